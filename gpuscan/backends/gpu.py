@@ -1,0 +1,92 @@
+"""Calls on CUDA tensors: the grid, the scratch layout and the launch. See `gpu/tile.cuh`."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Sequence
+
+import torch
+
+from ..call import Operands
+from ..problem import Problem
+from ..view import divisor
+from . import scratch, tiling
+from .gpus import Gpu
+from .plan import Plan
+
+_CACHE_LINE = 128
+KNOB = (0, 128)
+PREFETCH_BYTES = 4 << 20
+
+
+def _whole_lines(size: int) -> int:
+    return size + -size % _CACHE_LINE
+
+
+class GpuPlan(Plan):
+    template = "scan.cu.j2"
+
+    def __init__(
+        self, problem: Problem, operands: Operands, outputs: Sequence[torch.Tensor], gpu: Gpu
+    ) -> None:
+        super().__init__(problem, operands, outputs)
+        self.target = gpu.target
+        if self.is_empty:
+            return
+        self.tiling = strategy, shape, warps, blocks_per_sm, words = tiling.choose(
+            problem, self.view, gpu
+        )
+        self.parameters |= shape._asdict() | {
+            "warps": warps,
+            "blocks_per_sm": blocks_per_sm,
+            "state_words": words,
+            "persistent": strategy == "persistent",
+            "passes": {"two_pass": 2, "three_pass": 3}.get(strategy, 1),
+            "knob": KNOB,
+        }
+
+        counts = tiling.tile_counts(tiling.extents(problem, self.view), shape)
+        tiles, steps = self.view.batches * math.prod(counts), counts.positions
+        if tiles >= 2**31:
+            raise ValueError(f"{tiles:,} tiles are too many for one launch; raise block_size")
+        has_offsets = operands.offsets is not None
+        publishes = steps > 1 or strategy.endswith("_pass")
+        slot_bytes = _whole_lines(shape.rows * shape.columns * words * 8)
+        # Counters, a slot for each tile, a range of segments for each step, a bit a position.
+        self.needs_zeros = has_offsets or strategy == "persistent"
+        slots_at = _CACHE_LINE * self.needs_zeros
+        ranges_at = slots_at + tiles * slot_bytes * publishes
+        flags_at = ranges_at + 16 * steps * has_offsets
+        self.scratch_bytes = flags_at + _whole_lines(steps * shape.positions // 8 + 1) * has_offsets
+
+        resident = gpu.multiprocessors * blocks_per_sm
+        read = sum(each.itemsize for each in problem.cast_dtypes) * math.prod(shape)
+        distance = PREFETCH_BYTES // read if steps > 1 else 0
+        grid = [tiles, min(tiles, resident) if strategy == "persistent" else tiles]
+        grid += [gpu.multiprocessors, distance]
+        grid += [*divisor(counts.columns), *divisor(steps), *divisor(counts.rows)]
+        grid += [slots_at, ranges_at, flags_at, self.scratch_bytes]
+        self.packed_grid = struct.pack(f"{len(grid)}Q", *grid)
+        self.pack = struct.Struct(f"{len(self.packed_grid)}s3Q{self.tensors_format}").pack
+
+    def launch(self, pointers: list[int], eager: bool) -> None:
+        index = self.device.index
+        if torch._C._cuda_getDevice() != index:
+            with torch.cuda.device(index):
+                return self.launch(pointers, eager)
+        # torch.cuda.current_stream() would cost as much as the launch.
+        stream = torch._C._cuda_getCurrentRawStream(index)
+        address = tag = 0
+        if self.scratch_bytes:
+            if eager and not self.needs_zeros:
+                memory, tag = scratch.tagged(self.scratch_bytes, self.device, stream)
+            else:
+                memory, tag = scratch.fresh(self.scratch_bytes, self.device)
+            address = memory.data_ptr()
+        self.enqueue(stream, address, tag, pointers)
+
+    def enqueue(self, stream: int, address: int, tag: int, pointers: list[int]) -> None:
+        packed = self.pack(self.packed_grid, stream, address, tag, self.packed_view, *pointers)
+        if error := self.entry(packed):
+            raise RuntimeError(f"CUDA could not launch: {error.decode()}; try `gpuscan doctor`")

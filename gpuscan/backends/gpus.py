@@ -1,0 +1,96 @@
+"""What is known of a GPU, and the table of launch settings by GPU and size."""
+
+from __future__ import annotations
+
+import functools
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+
+from ..jit.source import Target
+
+KB = 1024
+
+# Shared memory and resident threads of one multiprocessor, by architecture.
+_LIMITS = {75: (64, 1024), 80: (164, 2048), 87: (164, 1536), 90: (228, 2048)}
+_LIMITS |= {100: (228, 2048), 103: (228, 2048), 110: (228, 1536)}
+_OTHER_LIMITS = (100, 1536)
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """Kernels depend on `arch` and `name` alone, so they can be built where the GPU is not."""
+
+    arch: int
+    name: str | None = None
+    multiprocessors: int = 1
+    l2_bytes: int = 0
+
+    @property
+    def target(self) -> Target:
+        return Target(self.arch, self.name)
+
+    @property
+    def shared_bytes(self) -> int:
+        return _LIMITS.get(self.arch, _OTHER_LIMITS)[0] * KB
+
+    @property
+    def threads(self) -> int:
+        return _LIMITS.get(self.arch, _OTHER_LIMITS)[1]
+
+
+@functools.cache
+def gpu_at(index: int) -> Gpu:
+    found = torch.cuda.get_device_properties(index)
+    arch = found.major * 10 + found.minor
+    if arch < 75:
+        raise RuntimeError(f"gpuscan needs sm_75 or newer, and {found.name} is sm_{arch}")
+    return Gpu(arch, found.name, found.multi_processor_count, found.L2_cache_size)
+
+
+class Settings(NamedTuple):
+    strategy: str
+    tile_bytes: int  # of shared memory; the block size follows from the dtypes
+    warps: int
+
+
+SIZES = ("small", "medium", "large")
+
+
+def size_of(elements: int) -> str:
+    return SIZES[(elements > 2**20) + (elements > 2**23)]
+
+
+class Row(NamedTuple):
+    arch: int
+    measured: bool
+    small: Settings
+    medium: Settings
+    large: Settings
+
+
+_SMALL = Settings("lookback", 16 * KB, 8)
+_LARGE = Settings("lookback", 32 * KB, 8)
+
+TABLE = {
+    "H100": Row(90, True, _SMALL, _LARGE, _LARGE),
+    "H200": Row(90, True, _SMALL, _LARGE, _LARGE),
+    # Unmeasured: these strategies follow published contest entries. `gpuscan tune` measures.
+    "A100": Row(80, False, _SMALL, _LARGE, Settings("persistent", 32 * KB, 8)),
+    "B200": Row(100, False, _SMALL, _LARGE, Settings("two_pass", 32 * KB, 8)),
+    "L4": Row(89, False, _SMALL, _SMALL, _SMALL),
+}
+
+
+def row_for(gpu: Gpu) -> Row:
+    """The card's own row, else that of its architecture, else one that suits its memory."""
+    rows = {name: row for name, row in TABLE.items() if row.arch == gpu.arch}
+    for name, row in rows.items():
+        if re.search(rf"\b{name}\b", gpu.name or ""):
+            return row
+    if rows:
+        return next(iter(rows.values()))._replace(measured=False)
+    large = _LARGE if gpu.shared_bytes >= 160 * KB else _SMALL
+    return Row(gpu.arch, False, _SMALL, large, large)

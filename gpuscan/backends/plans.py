@@ -1,0 +1,78 @@
+"""Makes each distinct call's plan once."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from ..call import Operands, Request, Results
+from ..problem import Problem, describe
+from . import recorded
+from .cpu import CpuPlan
+from .gpu import GpuPlan
+from .gpus import Gpu, gpu_at
+from .plan import Plan
+
+_MOST_PLANS = 4096
+
+_plans: dict[tuple[object, ...], Plan] = {}
+
+
+class _WideThreePass(GpuPlan):
+    """`three_pass` parks states in its output; if that is narrower, it runs wide and then casts."""
+
+    def __init__(self, problem: Problem, operands: Operands, gpu: Gpu) -> None:
+        wide = dataclasses.replace(problem, result_dtypes=problem.field_dtypes)
+        super().__init__(wide, operands, (), gpu)
+        self.problem = problem
+
+    def __call__(self, operands: Operands, outputs: Results = (), eager: bool = True) -> Results:
+        (wide,) = super().__call__(operands, (), eager)
+        return (outputs[0].copy_(wide) if outputs else wide.to(self.problem.result_dtypes[0]),)
+
+
+def make_plan(request: Request, operands: Operands, outputs: Results, gpu: Gpu | None) -> Plan:
+    """The plan for a GPU, or with None for the CPU. The tensors may be on the meta device."""
+    problem = describe(request, operands)
+    three_pass = request.strategy == "three_pass" and not request.reduce
+    if three_pass and (
+        len(problem.field_dtypes) > 1 or operands.resets is not None or operands.offsets is not None
+    ):
+        raise ValueError(
+            "three_pass keeps its state in the output, so it takes neither segments nor an "
+            "operator whose state is a tuple; choose another strategy"
+        )
+    plan: Plan
+    if gpu is None:
+        plan = CpuPlan(problem, operands, outputs)
+    elif three_pass and problem.result_dtypes != problem.field_dtypes:
+        plan = _WideThreePass(problem, operands, gpu)
+    else:
+        plan = GpuPlan(problem, operands, outputs, gpu)
+    plan.record = recorded.encode(request, operands, outputs, plan.target)
+    return plan
+
+
+def plan_for(request: Request, operands: Operands, outputs: Results = ()) -> Plan:
+    inputs, mask, resets, offsets, initial = operands
+    parts: list[object] = [request, len(inputs), len(initial)]
+    for tensor in (mask, resets, offsets, *inputs, *initial, *outputs):
+        parts.append(
+            None if tensor is None else (tensor.shape, tensor.stride(), tensor.dtype, tensor.device)
+        )
+    key = tuple(parts)
+    plan = _plans.get(key)
+    if plan is None:
+        if len(_plans) >= _MOST_PLANS:
+            _plans.clear()
+        gpu = gpu_at(inputs[-1].device.index) if inputs and inputs[-1].is_cuda else None
+        plan = _plans[key] = make_plan(request, operands, outputs, gpu)
+    return plan
+
+
+def execute(request: Request, operands: Operands) -> Results:
+    return plan_for(request, operands)(operands)
+
+
+def forget_plans() -> None:
+    """Later calls plan afresh, as they must after tuning."""
+    _plans.clear()

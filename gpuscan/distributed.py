@@ -1,0 +1,91 @@
+"""Scans and sums of a sequence that is sharded along `dim` across a process group.
+
+Shards follow in rank order and may be uneven or empty; all other dims must agree. Every rank makes
+the same call, with its own shard of `mask` and `resets` and the same `initial`. If a gradient is
+taken, every rank takes it, and it is that of the sum of the ranks' losses.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from . import arguments, sharded
+from .call import Operands, Request, Results
+from .dispatch import run
+from .operators import Operator
+
+__all__ = ["cumprod", "cumsum", "linear_recurrence", "scan", "sum"]
+
+Group = dist.ProcessGroup | None
+
+_SUM_OPTIONS = ("keepdim", "dtype", "mask", "accumulate", "config")
+_SCAN_OPTIONS = ("exclusive", "reverse", "initial", "mask", "resets", "accumulate", "config")
+
+
+def _call(
+    operator: str, inputs: Results, dim: int, group: Group, options: dict[str, Any], reduce: bool
+) -> Results:
+    allowed = _SUM_OPTIONS if reduce else _SCAN_OPTIONS
+    if operator in ("sum", "prod"):
+        allowed = (*allowed, "dtype")  # type: ignore[assignment]
+    for name in options:
+        if name not in allowed:
+            raise TypeError(f"{name}= is not supported across ranks; there are {', '.join(allowed)}")
+    if not (dist.is_available() and dist.is_initialized()):
+        raise RuntimeError(
+            "gpuscan.distributed needs a process group: start with torchrun, and call "
+            "torch.distributed.init_process_group() first"
+        )
+    if dist.get_rank(group) < 0:
+        raise ValueError("this rank is not in `group`; call from its members only")
+    if any(hasattr(each, "device_mesh") for each in inputs):
+        raise TypeError("pass a DTensor to gpuscan's ordinary functions, or its .to_local() here")
+    if inputs[-1].ndim == 0:
+        raise ValueError("a shard needs a dim to be sharded along, and this one is 0-d")
+    mask, resets, initial = (options.pop(name, None) for name in ("mask", "resets", "initial"))
+    strategy, block_size, warps = arguments.config(options.pop("config", None))
+    operands = Operands(
+        inputs,
+        None if mask is None else arguments.tensor(mask, "a shard's mask"),
+        None if resets is None else arguments.tensor(resets, "resets"),
+        initial=() if initial is None else arguments.initial(initial, inputs[-1]),
+    )
+    options |= {"strategy": strategy, "block_size": block_size, "warps": warps}
+    request = Request(operator, (arguments.dim(dim),), reduce, **options)
+    return (sharded.reduce if reduce else sharded.scan)(request, operands, group, run)
+
+
+def cumsum(shard: Tensor, dim: int = -1, group: Group = None, **options: Any) -> Tensor:
+    """This rank's shard of `gpuscan.cumsum` of the whole sequence."""
+    return _call("sum", (arguments.tensor(shard, "shard"),), dim, group, options, False)[0]
+
+
+def cumprod(shard: Tensor, dim: int = -1, group: Group = None, **options: Any) -> Tensor:
+    """This rank's shard of `gpuscan.cumprod` of the whole sequence."""
+    return _call("prod", (arguments.tensor(shard, "shard"),), dim, group, options, False)[0]
+
+
+def linear_recurrence(
+    a: Tensor | float, b: Tensor, dim: int = -1, group: Group = None, **options: Any
+) -> Tensor:
+    """This rank's shard of `gpuscan.linear_recurrence` of the whole sequence."""
+    inputs = arguments.multiplier(a, arguments.tensor(b, "b"), options.get("accumulate")), b
+    return _call("recurrence", inputs, dim, group, options, False)[0]
+
+
+def scan(
+    shard: Tensor | Results, op: Operator, dim: int = -1, group: Group = None, **options: Any
+) -> Any:
+    """This rank's shard of `gpuscan.scan` of the whole sequence."""
+    inputs = arguments.tensors(shard, "shard")
+    results = _call(arguments.operator_text(op), inputs, dim, group, options, False)
+    return results[0] if isinstance(shard, torch.Tensor) else results
+
+
+def sum(shard: Tensor, dim: int = -1, group: Group = None, **options: Any) -> Tensor:
+    """The sum of the whole sequence along `dim`, with the same bits on every rank."""
+    return _call("sum", (arguments.tensor(shard, "shard"),), dim, group, options, True)[0]

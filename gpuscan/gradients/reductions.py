@@ -1,0 +1,64 @@
+"""Gradients of reductions: the result's gradient, spread over its elements and weighted."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ..call import Operands
+from . import scans
+from .forward import Forward, softmax_weight
+
+
+def _spread(call: Forward, reduced: Tensor) -> Tensor:
+    """Gives each element the value of the result it went into."""
+    offsets, dim = call.operands.offsets, call.dims[0]
+    if offsets is None:
+        shape = [1 if dim in call.dims else size for dim, size in enumerate(call.shape)]
+        return reduced.reshape(shape).expand(call.shape)
+    positions = torch.arange(call.shape[dim], device=call.device)
+    return reduced.index_select(dim, torch.searchsorted(offsets[1:-1].contiguous(), positions, right=True))
+
+
+def _count(call: Forward, flags: Tensor) -> Tensor:
+    operands = Operands((flags.expand(call.shape),), offsets=call.operands.offsets)
+    return call.run("sum", operands, reduce=True, accumulate=None).clamp(min=1)
+
+
+def _product_of_the_others(call: Forward) -> Tensor:
+    last = tuple(range(-len(call.dims), 0))
+    moved = call.kept(call.inputs[0], 1).movedim(call.dims, last)
+    lines = Operands((moved.flatten(last[0]),), offsets=call.operands.offsets)
+    before, after = (
+        call.run("prod", lines, dims=(-1,), exclusive=True, reverse=reverse, dtype=call.wide)
+        for reverse in (False, True)
+    )
+    return (before * after).reshape(moved.shape).movedim(last, call.dims)
+
+
+def backward(call: Forward, grad: Tensor, wanted: Sequence[bool]) -> list[Tensor | None]:
+    operator, x, offsets = call.request.operator, call.inputs[0], call.operands.offsets
+    if operator == "recurrence":
+        return scans.backward_from_last(call, _spread(call, grad), wanted)
+    if operator == "sum":
+        found = _spread(call, grad)
+    elif operator == "mean" and call.mask is None and offsets is None:
+        found = _spread(call, grad / math.prod([call.shape[dim] for dim in call.dims]))
+    elif operator == "mean":
+        count = _count(call, x.new_ones((), dtype=torch.bool) if call.mask is None else call.mask)
+        found = _spread(call, grad.to(call.wide).reshape(count.shape) / count)
+    elif operator == "prod":
+        found = _spread(call, grad) * _product_of_the_others(call)
+    elif operator == "logsumexp":
+        terms = call.kept(x.to(call.wide), -torch.inf)
+        total = call.run(operator, Operands((terms,), offsets=offsets), reduce=True)
+        found = _spread(call, grad) * softmax_weight(terms, _spread(call, total))
+    else:  # amax and amin share evenly among ties, as in torch
+        assert call.result is not None
+        ties = call.kept((x == _spread(call, call.result)) | x.isnan(), False)
+        count = _count(call, ties)
+        found = torch.where(ties, _spread(call, grad.to(call.wide).reshape(count.shape) / count), 0)
+    return [call.kept(found)]

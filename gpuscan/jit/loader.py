@@ -1,0 +1,167 @@
+"""From a source to a loaded library: memory, then disk, then a build."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import logging
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+from . import cache, leftovers
+from .build import build, private_folder
+from .errors import BuildError, CacheMiss
+from .source import Source, Target
+
+LOCK_TIMEOUT_SECONDS = 60.0
+
+
+class _StderrUnlessConfigured(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if not logging.root.handlers and logger.handlers == [self] and sys.stderr:
+            sys.stderr.write(f"{self.format(record)}\n")
+
+
+logger = logging.getLogger("gpuscan")
+logger.addHandler(_StderrUnlessConfigured())
+if logger.level == logging.NOTSET:
+    logger.setLevel(logging.INFO)
+
+_loaded: dict[str, ctypes.CDLL] = {}
+_thread_locks: dict[str, threading.Lock] = {}
+_unwritable: set[Path] = set()
+# A fork copies locks but not the threads that would release them.
+os.register_at_fork(after_in_child=_thread_locks.clear)
+
+
+def _open(path: Path, library: bytes) -> ctypes.CDLL:
+    with contextlib.suppress(OSError):
+        if cache.cannot_be_swapped(path):
+            return ctypes.CDLL(str(path))
+    # The cache is shared, mounted noexec, or was just cleared: run the bytes we checked.
+    with private_folder() as folder:
+        (folder / path.name).write_bytes(library)
+        return ctypes.CDLL(str(folder / path.name))
+
+
+def _from_disk(name: str, target: Target, problems: list[str]) -> ctypes.CDLL | None:
+    for path in cache.paths(name, target):
+        try:
+            if (library := cache.read(path)) is not None:
+                return _open(path, library)
+        except cache.Unusable as problem:
+            problems.append(str(problem))
+        except OSError as error:
+            problems.append(f"{path} does not load on this machine ({error})")
+    return None
+
+
+@contextlib.contextmanager
+def _one_builder(entry: Path) -> Iterator[None]:
+    """Saves duplicate work where locks work. Nothing depends on it: publishing is atomic."""
+    import filelock
+
+    path = entry.with_name(f"{entry.name}.lock")
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError, NotImplementedError):  # a timeout is an OSError
+            stack.enter_context(filelock.FileLock(path, timeout=LOCK_TIMEOUT_SECONDS))
+        try:
+            yield
+        finally:
+            leftovers.remove(path)
+
+
+@contextlib.contextmanager
+def _building(source: Source, target: Target) -> Iterator[Path]:
+    with private_folder() as folder:
+        try:
+            built = build(source, target, folder)
+        except OSError as error:
+            raise BuildError(
+                f"cannot build {source.name} in {folder.parent} ({error}): "
+                "make room there, or set TMPDIR to another folder"
+            ) from error
+        yield built
+
+
+def _cannot_store(error: OSError) -> str:
+    return (
+        f"cannot write to the kernel cache {cache.root()} ({error.strerror or error}); "
+        "set GPUSCAN_CACHE_DIR to a writable folder with room"
+    )
+
+
+def _warn_unwritable(error: OSError) -> None:
+    if cache.root() not in _unwritable:
+        _unwritable.add(cache.root())
+        message = f"gpuscan {_cannot_store(error)}. Until then every process builds its kernels."
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def _build_and_load(source: Source, target: Target, name: str, why: str) -> ctypes.CDLL:
+    with contextlib.ExitStack() as stack:
+        entry = None
+        try:
+            entry = cache.writable_folder(target) / name
+        except OSError as error:
+            _warn_unwritable(error)
+        if entry:
+            stack.enter_context(_one_builder(entry))
+            if library := _from_disk(name, target, []):
+                return library
+        logger.info("gpuscan: building %s for %s%s", source.name, target.folders[0], why)
+        built = stack.enter_context(_building(source, target))
+        try:
+            if entry:
+                cache.publish(entry, built.read_bytes())
+        except OSError as error:
+            _warn_unwritable(error)
+        return ctypes.CDLL(str(built))
+
+
+def load_library(source: Source, target: Target) -> ctypes.CDLL:
+    name = source.entry_name(target)
+    with _thread_locks.setdefault(name, threading.Lock()):
+        if name not in _loaded:
+            problems: list[str] = []
+            library = _from_disk(name, target, problems)
+            why = f": {problems[0]}" if problems else ""
+            if library is None and cache.is_set("GPUSCAN_NO_BUILD"):
+                raise CacheMiss(
+                    f"GPUSCAN_NO_BUILD is set and {cache.root()} has no usable {name} for "
+                    f"{target.folders[0]}{why}. Run the job once with GPUSCAN_RECORD=FILE and "
+                    "then `gpuscan warm --from FILE`, or unset GPUSCAN_NO_BUILD"
+                )
+            _loaded[name] = library or _build_and_load(source, target, name, why)
+        return _loaded[name]
+
+
+def store(source: Source, target: Target) -> bool:
+    """Sees that the cache has an entry, without loading it. Returns whether it was built."""
+    name = source.entry_name(target)
+
+    def is_cached() -> bool:
+        for path in cache.paths(name, target):
+            with contextlib.suppress(cache.Unusable):
+                if cache.read(path) is not None:
+                    return True
+        return False
+
+    if is_cached():
+        return False
+    try:
+        # root warms images for other users.
+        cache.make_root(readable_by_all=os.geteuid() == 0)
+        entry = cache.writable_folder(target) / name
+        with _one_builder(entry):
+            if is_cached():
+                return False
+            with _building(source, target) as built:
+                cache.publish(entry, built.read_bytes())
+    except OSError as error:
+        raise BuildError(_cannot_store(error)) from error
+    return True

@@ -1,0 +1,124 @@
+"""From a template to everything a build needs, and the name of its cache entry."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+import platform
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from .errors import TemplateError
+
+ENTRY_FORMAT = 1
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+TEMPLATES = (_PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent) / "templates"
+
+# Hidden symbols keep the statics of one library from being shared with another.
+_HOST_FLAGS = ["-ffp-contract=off", "-fwrapv", "-fvisibility=hidden"]
+_INCLUDE = re.compile(r'^([ \t]*#[ \t]*include[ \t]*)"([^"\n]+)"', re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a library is built for: the CPU, a named GPU, or any GPU of one architecture."""
+
+    arch: int | None = None  # 90 for compute capability 9.0
+    gpu_name: str | None = None
+
+    @property
+    def folders(self) -> list[str]:
+        """Where its entries are looked for; the first is also where they are put."""
+        if self.arch is None:
+            return ["cpu"]
+        return [*([safe_name(self.gpu_name)] if self.gpu_name else []), f"sm_{self.arch}"]
+
+    @property
+    def flags(self) -> list[str]:
+        common = ["-std=c++17", "-O2"]
+        if self.arch is None:
+            return common + _HOST_FLAGS
+        gencode = f"-gencode=arch=compute_{self.arch},code=sm_{self.arch}"
+        return [*common, gencode, "-fmad=false", f"-Xcompiler={','.join(_HOST_FLAGS)}"]
+
+
+@dataclass(frozen=True)
+class Source:
+    """Rendered text with the headers it includes, which need no other file of ours to build."""
+
+    name: str
+    text: str
+    headers: Mapping[str, str]
+
+    def entry_name(self, target: Target) -> str:
+        parts = [ENTRY_FORMAT, self.text, self.headers, target.flags, platform.machine()]
+        digest = hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+        return f"{safe_name(self.name)}-{digest[:32]}.so"
+
+
+def safe_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_]+", "-", name).strip("-")[:60] or "kernel"
+
+
+def read_text(path: Path) -> str:
+    """Reads a file as editors save it: any line ending, with or without a byte-order mark."""
+    data = path.read_bytes()
+    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    return re.sub("\r\n?", "\n", data.decode(encoding, errors="replace"))
+
+
+@functools.cache
+def _environment(folder: Path) -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.FileSystemLoader(folder, encoding="utf-8-sig"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _compile(text: str, folder: Path) -> jinja2.Template:
+    return _environment(folder).from_string(text)
+
+
+def render(name: str, template: str, folder: Path, parameters: Mapping[str, Any]) -> str:
+    """Fills in a template whose Jinja includes lie in `folder`."""
+    try:
+        return _compile(template, folder).render(parameters)
+    except jinja2.UndefinedError as error:
+        raise TemplateError(f"template {name}: {error}; pass it as a keyword argument") from None
+    except jinja2.TemplateSyntaxError as error:
+        raise TemplateError(f"template {name}, line {error.lineno}: {error.message}") from None
+    except jinja2.TemplateNotFound as error:
+        raise TemplateError(f"template {name} needs {error}, which is not in {folder}") from None
+
+
+def with_headers(name: str, text: str, folder: Path) -> Source:
+    """Gathers the quoted includes under flat names, so the bytes hashed are the bytes built."""
+    names: dict[Path, str] = {}
+    headers: dict[str, str] = {}
+
+    def gather(text: str, folder: Path) -> str:
+        def rename(include: re.Match[str]) -> str:
+            found = [root / include[2] for root in (folder, TEMPLATES)]
+            path = next((path.resolve() for path in found if path.is_file()), None)
+            if path is None:  # a system header in quotes, or the compiler will name it
+                return include[0]
+            if path not in names:
+                flat = f"{safe_name(path.stem)}.{safe_name(path.suffix)}"
+                names[path] = f"{len(names)}-{flat}" if flat in names.values() else flat
+                headers[names[path]] = gather(read_text(path), path.parent)
+            return f'{include[1]}"{names[path]}"'
+
+        return _INCLUDE.sub(rename, text)
+
+    return Source(name, gather(text, folder), headers)

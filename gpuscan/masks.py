@@ -1,0 +1,89 @@
+"""Masks that are compiled into the kernel."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+MAX_ELEMENTS = 65536
+
+
+class StaticMask:
+    """A mask known ahead of time, from nested lists or a tensor; nonzero keeps.
+
+    It broadcasts against the input, and the elements it drops are never read. Each distinct mask
+    is a kernel of its own, and holds at most 65,536 elements.
+    """
+
+    def __init__(self, rows: Any) -> None:
+        if hasattr(rows, "tolist"):
+            _check_size(tuple(rows.shape))
+            self.shape, rows = tuple(rows.shape), rows.tolist()
+        else:
+            self.shape = _shape_of(rows)
+            _check_size(self.shape)
+        # The whole value as a string: cheap to hash, and torch.compile can pass it on.
+        self.text = "x".join([str(size) for size in self.shape]) + ":" + _bits(rows, self.shape)
+
+    @classmethod
+    def from_lengths(cls, lengths: Sequence[int] | torch.Tensor, width: int) -> StaticMask:
+        """Row i keeps its first `lengths[i]` of `width` elements."""
+        _check_size((len(lengths), width))
+        kept = [operator.index(length) for length in lengths]
+        for length in kept:
+            if not 0 <= length <= width:
+                raise ValueError(f"the length {length} is not between 0 and width={width}")
+        return cls([[1] * length + [0] * (width - length) for length in kept])
+
+    def to_tensor(self, device: torch.device | str | None = None) -> torch.Tensor:
+        return to_tensor(self.text, device)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, StaticMask) and self.text == other.text
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def __repr__(self) -> str:
+        return f"StaticMask(shape={self.shape}, kept={parse(self.text)[1].count('1')})"
+
+
+def parse(text: str) -> tuple[tuple[int, ...], str]:
+    """A mask's shape, and its elements as a string of 0 and 1."""
+    shape, bits = text.split(":")
+    return tuple([int(size) for size in shape.split("x") if size]), bits
+
+
+def to_tensor(text: str, device: torch.device | str | None) -> torch.Tensor:
+    shape, bits = parse(text)
+    return torch.tensor([bit == "1" for bit in bits], dtype=torch.bool, device=device).view(shape)
+
+
+def _check_size(shape: tuple[int, ...]) -> None:
+    if math.prod(shape) > MAX_ELEMENTS:
+        raise ValueError(
+            f"a StaticMask holds at most {MAX_ELEMENTS:,} elements, and shape {shape} is larger; "
+            "pass a tensor as the mask instead"
+        )
+
+
+def _shape_of(rows: Any) -> tuple[int, ...]:
+    if not isinstance(rows, (list, tuple)):
+        return ()
+    return (len(rows), *(_shape_of(rows[0]) if rows else ()))
+
+
+def _bits(rows: Any, shape: tuple[int, ...]) -> str:
+    if isinstance(rows, (list, tuple)):
+        if shape and len(rows) == shape[0]:
+            return "".join([_bits(row, shape[1:]) for row in rows])
+    elif not shape:
+        if not isinstance(rows, numbers.Real):
+            raise TypeError(f"a StaticMask holds numbers or booleans, not {type(rows).__name__}")
+        return "1" if rows else "0"
+    raise ValueError("a StaticMask's rows must be equally long; see StaticMask.from_lengths")

@@ -1,0 +1,135 @@
+"""Scans. Each result is the same, bit for bit, on every run, layout and device.
+
+Options, which combine freely:
+
+- `exclusive`: leave each element out of its own result.
+- `reverse`: run from the last element.
+- `initial`: a number, or a tensor without `dim`, combined in front of every segment.
+- `include_initial`: n + 1 results; not with `exclusive` or segments.
+- `mask`: a broadcastable tensor (nonzero keeps) or a `StaticMask`; the rest count as the identity.
+- `resets`: broadcastable flags; the scan starts afresh at a flagged element.
+- `offsets`: 1-D segment boundaries along `dim`, from 0 to its length.
+- `accumulate`: the dtype of the running state; float32 for 16-bit floats unless given.
+- `config`: a `Config` that overrides the per-GPU choice.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import arguments
+from .arguments import Initial, Mask
+from .call import Operands, Request, Results
+from .config import Config
+from .dispatch import dispatch
+from .operators import Operator
+
+# Every function spells out the options, so that editors show them and calls stay cheap.
+# fmt: off
+
+
+def _scan(
+    operator: str, inputs: tuple[Tensor, ...], dim: int, dtype: torch.dtype | None, out: Any,
+    exclusive: bool, reverse: bool, initial: Any, include_initial: bool, mask: Mask,
+    resets: Tensor | None, offsets: Tensor | None, accumulate: torch.dtype | None,
+    config: Config | None,
+) -> Results:
+    mask_tensor, static_mask = arguments.mask(mask)
+    request = Request(
+        operator, (arguments.dim(dim),), False, False, bool(exclusive), bool(reverse),
+        bool(include_initial), dtype, accumulate, static_mask, *arguments.config(config),
+    )
+    starts = () if initial is None else arguments.initial(initial, inputs[-1])
+    return dispatch(request, Operands(inputs, mask_tensor, resets, offsets, starts), out)
+
+
+def cumsum(
+    input: Tensor, dim: int = -1, *, dtype: torch.dtype | None = None, out: Tensor | None = None,
+    exclusive: bool = False, reverse: bool = False, initial: Initial = None,
+    include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
+    offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
+    config: Config | None = None,
+) -> Tensor:
+    """Running sums along `dim`, like `torch.cumsum`. Options: see `gpuscan.scans`."""
+    return _scan("sum", (arguments.tensor(input, "input"),), dim, dtype, out, exclusive, reverse,
+                 initial, include_initial, mask, resets, offsets, accumulate, config)[0]
+
+
+def cumprod(
+    input: Tensor, dim: int = -1, *, dtype: torch.dtype | None = None, out: Tensor | None = None,
+    exclusive: bool = False, reverse: bool = False, initial: Initial = None,
+    include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
+    offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
+    config: Config | None = None,
+) -> Tensor:
+    """Running products along `dim`, like `torch.cumprod`. Options: see `gpuscan.scans`."""
+    return _scan("prod", (arguments.tensor(input, "input"),), dim, dtype, out, exclusive, reverse,
+                 initial, include_initial, mask, resets, offsets, accumulate, config)[0]
+
+
+def logcumsumexp(
+    input: Tensor, dim: int = -1, *, dtype: torch.dtype | None = None, out: Tensor | None = None,
+    exclusive: bool = False, reverse: bool = False, initial: Initial = None,
+    include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
+    offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
+    config: Config | None = None,
+) -> Tensor:
+    """`log(cumsum(exp(input)))` without overflow, like `torch.logcumsumexp`."""
+    return _scan("logsumexp", (arguments.tensor(input, "input"),), dim, dtype, out, exclusive,
+                 reverse, initial, include_initial, mask, resets, offsets, accumulate, config)[0]
+
+
+def cummax(
+    input: Tensor, dim: int = -1, *, out: tuple[Tensor, Tensor] | None = None,
+    exclusive: bool = False, reverse: bool = False, initial: Initial = None,
+    include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
+    offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
+    config: Config | None = None,
+) -> torch.return_types.cummax:
+    """Running maxima and their indices, like `torch.cummax`; -1 where no element is the maximum."""
+    return torch.return_types.cummax(
+        _scan("cummax", (arguments.tensor(input, "input"),), dim, None, out, exclusive, reverse,
+              initial, include_initial, mask, resets, offsets, accumulate, config))  # type: ignore[arg-type]
+
+
+def cummin(
+    input: Tensor, dim: int = -1, *, out: tuple[Tensor, Tensor] | None = None,
+    exclusive: bool = False, reverse: bool = False, initial: Initial = None,
+    include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
+    offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
+    config: Config | None = None,
+) -> torch.return_types.cummin:
+    """Running minima and their indices, like `torch.cummin`; -1 where no element is the minimum."""
+    return torch.return_types.cummin(
+        _scan("cummin", (arguments.tensor(input, "input"),), dim, None, out, exclusive, reverse,
+              initial, include_initial, mask, resets, offsets, accumulate, config))  # type: ignore[arg-type]
+
+
+def linear_recurrence(
+    a: Tensor | float, b: Tensor, dim: int = -1, *,
+    exclusive: bool = False, reverse: bool = False, initial: Initial = None,
+    include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
+    offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
+    config: Config | None = None,
+) -> Tensor:
+    """`h[t] = a[t] * h[t-1] + b[t]` from `initial` or 0. A masked step carries the state on."""
+    inputs = arguments.multiplier(a, arguments.tensor(b, "b"), accumulate), b
+    return _scan("recurrence", inputs, dim, None, None, exclusive, reverse,
+                 initial, include_initial, mask, resets, offsets, accumulate, config)[0]
+
+
+def scan(
+    input: Tensor | tuple[Tensor, ...], op: Operator, dim: int = -1, *,
+    exclusive: bool = False, reverse: bool = False, initial: Initial | tuple[Initial, ...] = None,
+    include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
+    offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
+    config: Config | None = None,
+) -> Any:
+    """Scans a tensor, or a tuple of them, with your own `Operator`; returns the same kind."""
+    results = _scan(arguments.operator_text(op), arguments.tensors(input, "input"), dim, None, None,
+                    exclusive, reverse, initial, include_initial, mask, resets, offsets, accumulate,
+                    config)
+    return results[0] if isinstance(input, Tensor) else results

@@ -1,0 +1,38 @@
+// Helpers for the expressions of the built-in operators.
+#pragma once
+#include "numbers.h"
+
+namespace gpuscan {
+
+// A NaN outranks every number, as in torch.
+template <bool kMax, class T> GPUSCAN_INLINE bool outranks_or_ties(T x, T y) {
+  return (kMax ? x >= y : x <= y) | (x != x);
+}
+
+template <bool kMax, class T> GPUSCAN_INLINE T extreme(T a, T b) {
+  return outranks_or_ties<kMax>(a, b) ? a : b;
+}
+
+// Whether b replaces a. An index of -1 marks a value that is no element.
+template <bool kMax, class T> GPUSCAN_INLINE bool last_wins(T a, T b, Index b_index) {
+  return (b_index >= 0) & outranks_or_ties<kMax>(b, a);
+}
+
+template <bool kMax, class T> GPUSCAN_INLINE bool first_wins(T a, Index a_index, T b) {
+  return (a_index < 0) | !outranks_or_ties<kMax>(a, b);
+}
+
+// The builtins spare CPU builds <math.h>, which doubles their time.
+GPUSCAN_INLINE float exponential(float x) { return __builtin_expf(x); }
+GPUSCAN_INLINE double exponential(double x) { return __builtin_exp(x); }
+GPUSCAN_INLINE float log_one_plus(float x) { return __builtin_log1pf(x); }
+GPUSCAN_INLINE double log_one_plus(double x) { return __builtin_log1p(x); }
+
+// A sum of exponentials is kept as exp(peak) * (1 + rest): one exp a combine, one log a result.
+template <class T> GPUSCAN_INLINE T merged_rest(T a_peak, T a_rest, T b_peak, T b_rest) {
+  const bool a_leads = a_peak >= b_peak;
+  const T gap = a_peak == b_peak ? T(0) : a_leads ? b_peak - a_peak : a_peak - b_peak;
+  return (a_leads ? a_rest : b_rest) + (1 + (a_leads ? b_rest : a_rest)) * exponential(gap);
+}
+
+}  // namespace gpuscan

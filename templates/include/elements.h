@@ -1,0 +1,86 @@
+// Load, combine and store for one call: masks, segments and initial values wrapped round the
+// operator. A Place is anything with read<Operand>() and write<Operand>(value).
+#pragma once
+#include "view.h"
+
+namespace gpuscan {
+
+template <class Value, bool kSegmented> struct Running {
+  Value value;
+};
+
+template <class Value> struct Running<Value, true> {
+  Value value;
+  int restarts;  // a segment begins somewhere in what this covers
+};
+
+template <class Call> struct Elements {
+  using Operator = typename Call::Operator;
+  using Value = typename Operator::Value;
+  using State = Running<Value, Call::kSegmented>;
+
+  static GPUSCAN_INLINE State identity() { return {Operator::identity()}; }
+
+  static GPUSCAN_INLINE State combine(State a, State b) {
+    const Value both = Operator::combine(a.value, b.value);
+    if constexpr (Call::kSegmented) return {b.restarts ? b.value : both, a.restarts | b.restarts};
+    else return {both};
+  }
+
+  // What stands in front of a line, and of each of its segments.
+  template <class Place> static GPUSCAN_INLINE Value initial(Place&& place) {
+    return initial(place, typename Call::Initial{});
+  }
+
+  // A reset on a line's first element changes nothing, so it must not change the bracketing.
+  template <class Place>
+  static GPUSCAN_INLINE State load(Place&& place, Index index, bool is_first, bool at_offset,
+                                   Value initial) {
+    Value value = lift(place, index, typename Call::Inputs{});
+    if constexpr (Call::Mask::kSize > 0)
+      value = any_set(place, typename Call::Mask{}) ? value : Operator::identity();
+    if constexpr (Call::kSegmented) {
+      const bool restarts = (any_set(place, typename Call::Resets{}) | at_offset) & !is_first;
+      if constexpr (Call::Initial::kSize > 0)
+        value = restarts ? Operator::combine(initial, value) : value;
+      return {value, restarts};
+    } else {
+      return {value};
+    }
+  }
+
+  // The exclusive result at an element.
+  static GPUSCAN_INLINE Value before(State prefix, State element, Value initial) {
+    if constexpr (Call::kSegmented) return element.restarts ? initial : prefix.value;
+    else return prefix.value;
+  }
+
+  template <class Place> static GPUSCAN_INLINE void store(Place&& place, Value value) {
+    store(place, value, typename Call::Outputs{});
+  }
+
+ private:
+  template <class Place, class... Os>
+  static GPUSCAN_INLINE Value initial(Place& place, List<Os...>) {
+    if constexpr (sizeof...(Os) == 0) return Operator::identity();
+    else return Operator::start(place.template read<Os>()...);
+  }
+
+  template <class Place, class... Os>
+  static GPUSCAN_INLINE Value lift(Place& place, Index index, List<Os...>) {
+    return Operator::lift(index, place.template read<Os>()...);
+  }
+
+  template <class Place, class... Os> static GPUSCAN_INLINE bool any_set(Place& place, List<Os...>) {
+    return (false | ... | cast<bool>(place.template read<Os>()));
+  }
+
+  template <class Place, class... Os>
+  static GPUSCAN_INLINE void store(Place& place, Value value, List<Os...>) {
+    (place.template write<Os>(Operator::result(Os{}, value)), ...);
+  }
+};
+
+template <class Call> using StateOf = typename Elements<Call>::State;
+
+}  // namespace gpuscan

@@ -1,0 +1,119 @@
+// One tile, start to finish: fetch, total up the tree, hand prefixes down it, flush.
+#pragma once
+#include "chunk.cuh"
+#include "offsets.cuh"
+#include "team.cuh"
+#include "transfer.cuh"
+
+namespace gpuscan {
+
+enum class Pass {
+  whole,   // everything
+  totals,  // publish the tile's total and stop
+  local,   // publish it, and scan the tile as if it were the whole line
+};
+
+// After the planes, a span for each group. On the way up, `end` holds the group's total.
+template <class Call> constexpr int kGroups =
+    Call::Shape::kChunksPerLine > 1 ? Call::Shape::kLines * Call::Shape::kGroupsPerLine : 0;
+template <class Call> constexpr int kClaimAt =
+    kPlaneBytes<Call> + (kGroups<Call> * sizeof(Span<Call>) + 3) / 4 * 4;
+template <class Call> constexpr int kSharedBytes = kClaimAt<Call> + (Call::kPersistent ? 4 : 0);
+
+template <class Call> GPUSCAN_INLINE Span<Call>& group_span(int row, int column, unsigned group) {
+  using Shape = typename Call::Shape;
+  auto* spans = reinterpret_cast<Span<Call>*>(gpuscan_shared + kPlaneBytes<Call>);
+  return spans[(row * Shape::kColumns + column) * Shape::kGroupsPerLine + group];
+}
+
+template <class Call>
+GPUSCAN_INLINE void store_total(const Tile<Call>& tile, int row, int column, StateOf<Call> total) {
+  using E = Elements<Call>;
+  if (tile.holds(row, column)) E::store(tile.cell(row, column), E::combine(E::identity(), total).value);
+}
+
+// Lines so short that a thread takes them whole.
+template <class Call> GPUSCAN_INLINE void run_short_lines(const Tile<Call>& tile) {
+  using Shape = typename Call::Shape;
+  await_copies();
+#pragma unroll 1
+  for (unsigned line = threadIdx.x; line < tile.rows * Shape::kColumns; line += Shape::kThreads) {
+    Chunk<Call> chunk(tile, line);
+    if constexpr (Call::kScans)
+      chunk.store_inclusive(Elements<Call>::combine({chunk.initial}, chunk.scan({chunk.initial})));
+    else
+      store_total(tile, chunk.row, chunk.column, chunk.total());
+  }
+}
+
+// From the totals of a line's groups to their spans.
+template <class Call, Pass kPass> GPUSCAN_INLINE void join_groups(const Team<Call>& team) {
+  using E = Elements<Call>;
+  constexpr int kCount = Call::Shape::kGroupsPerLine;
+  const Tile<Call>& tile = team.tile;
+  Span<Call>& shared = group_span<Call>(team.row(), team.column(), team.member % kCount);
+  const auto group_total = shared.end;
+  auto total = sweep_up<Call, kCount>(group_total);
+
+  if constexpr (kPass == Pass::whole) total = team.climb(total, !Call::kScans && tile.is_last());
+  if (kPass != Pass::whole || !tile.is_last()) team.publish(total);
+
+  if constexpr (!Call::kScans) {
+    if (kPass == Pass::whole && tile.is_last() && team.member == 0)
+      store_total(tile, team.row(), team.column(), total);
+  } else if constexpr (kPass != Pass::totals) {
+    const auto begin = kPass == Pass::local ? E::identity() : team.initial();
+    Span<Call> span{begin, E::combine(begin, total)};
+    if (kPass == Pass::whole && tile.step > 0) span = team.descend(total);
+    span = sweep_down<Call, kCount>(group_total, span);
+    __syncwarp();
+    if (team.member < kCount) shared = span;
+  }
+}
+
+template <class Call, Pass kPass> GPUSCAN_INLINE void run_long_lines(const Tile<Call>& tile) {
+  using Shape = typename Call::Shape;
+  Chunk<Call> chunk(tile, threadIdx.x);
+  Span<Call>& shared = group_span<Call>(chunk.row, chunk.column, chunk.number / Shape::kGroup);
+  await_copies();
+  const auto total = chunk.total();
+  const auto group_total = sweep_up<Call, Shape::kGroup, Shape::kColumns>(total);
+  if (chunk.number % Shape::kGroup == 0) shared.end = group_total;
+  __syncthreads();
+  const Team<Call> team(tile);
+  if (team.exists()) join_groups<Call, kPass>(team);
+  if constexpr (Call::kScans && kPass != Pass::totals) {
+    __syncthreads();
+    const Span<Call> span = sweep_down<Call, Shape::kGroup, Shape::kColumns>(total, shared);
+    chunk.scan(span.begin);
+    chunk.store_inclusive(span.end);
+  }
+}
+
+template <class Call, Pass kPass> GPUSCAN_INLINE void run_tile(const Tile<Call>& tile) {
+  const Arguments<Call>& args = tile.args;
+  const Index length = tile.view().length;
+  fetch(tile, length, typename Call::Mask{});
+  fetch(tile, length, typename Call::Inputs{});
+  fetch(tile, length, typename Call::Resets{});
+  // A tile waits for the slowest load among those before it. Loads that hit L2 are never slow.
+  if (args.prefetch_distance > 0 && tile.number + args.prefetch_distance < args.tiles) {
+    const Tile<Call> ahead(args, tile.number + args.prefetch_distance);
+    prefetch(ahead, typename Call::Mask{});
+    prefetch(ahead, typename Call::Inputs{});
+    prefetch(ahead, typename Call::Resets{});
+  }
+  SegmentRange range{};
+  if (Call::kReduce && Call::kOffsets) range = args.template in_scratch<SegmentRange>(args.ranges_at)[tile.step];
+
+  if constexpr (Call::Shape::kChunksPerLine == 1) run_short_lines(tile);
+  else run_long_lines<Call, kPass>(tile);
+
+  if constexpr (Call::kScans && kPass != Pass::totals) {
+    __syncthreads();
+    if constexpr (Call::kReduce) flush_segment_totals(tile, range, typename Call::Outputs{});
+    else flush(tile, typename Call::Outputs{});
+  }
+}
+
+}  // namespace gpuscan

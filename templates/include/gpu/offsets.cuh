@@ -1,0 +1,104 @@
+// Segments given by offsets. A first kernel turns them into one flag bit a position, so that the
+// work of a tile does not depend on how long its segments are.
+#pragma once
+#include "../elements.h"
+#include "plane.cuh"
+
+namespace gpuscan {
+
+// The segments whose last element lies in one step of tiles.
+struct SegmentRange {
+  Index begin, end;
+};
+
+GPUSCAN_INLINE Index grid_thread() { return Index(blockIdx.x) * blockDim.x + threadIdx.x; }
+GPUSCAN_INLINE Index grid_threads() { return Index(gridDim.x) * blockDim.x; }
+
+template <class Call, class Visit>
+GPUSCAN_INLINE void for_each_result(const Tensors<Call>& tensors, Visit visit) {
+  const View<Call>& view = tensors.view;
+  const Index count = view.batches * view.rows.value * view.results.value * view.columns.value;
+  for (Index n = grid_thread(); n < count; n += grid_threads()) {
+    Index rest = n;
+    const Index column = view.columns.split(rest), position = view.results.split(rest);
+    const Index row = view.rows.split(rest);
+    visit(Cell<Call>{tensors, {rest, row, column}, position});
+  }
+}
+
+template <class Call>
+__global__ void mark_segments(const __grid_constant__ Arguments<Call> args, int) {
+  const auto* offsets = args.tensors.offsets;
+  const Index length = args.tensors.view.length, segments = args.tensors.view.segments;
+  for (Index j = grid_thread(); j <= segments; j += grid_threads()) {
+    const Index end = offsets[j], begin = j > 0 ? offsets[j - 1] : 0;
+    if (begin < 0 || end < begin || end > length || (j == 0 && end != 0) || (j == segments && end != length)) {
+      *args.bad_offsets() = 1;
+      continue;
+    }
+    if (begin == end) continue;
+    const Index first = Call::kReverse ? length - end : begin;
+    atomicOr(args.template in_scratch<unsigned>(args.flags_at) + first / 32, 1u << first % 32);
+    if constexpr (Call::kReduce) {
+      const Index step = (end - 1) / Call::Shape::kPositions, start = step * Call::Shape::kPositions;
+      SegmentRange& range = args.template in_scratch<SegmentRange>(args.ranges_at)[step];
+      if (begin <= start) range.begin = j - 1;
+      // The next offset may close an empty segment, so several can claim to be the last.
+      if (j == segments || offsets[j + 1] == end || offsets[j + 1] > start + Call::Shape::kPositions)
+        atomicMax(reinterpret_cast<Word*>(&range.end), Word(j));
+    }
+  }
+  if constexpr (Call::kReduce)
+    for_each_result(args.tensors, [&](Cell<Call> cell) {
+      if (offsets[cell.position] == offsets[cell.position + 1])
+        Elements<Call>::store(cell, Call::Operator::identity());
+    });
+}
+
+// The segment that holds a position.
+template <class Offset>
+GPUSCAN_INLINE Index segment_at(Index position, const Offset* offsets, SegmentRange range) {
+  while (range.end - range.begin > 1) {
+    const Index middle = (range.begin + range.end) / 2;
+    (offsets[middle] <= position ? range.begin : range.end) = middle;
+  }
+  return range.begin;
+}
+
+// A segment's total is the scan at its last element.
+template <class Call, class... Os>
+GPUSCAN_INLINE void flush_segment_totals(const Tile<Call>& tile, SegmentRange range, List<Os...>) {
+  using Shape = typename Call::Shape;
+  const auto* offsets = tile.args.tensors.offsets;
+  // Empty segments can outnumber the positions without bound; then each position finds its own.
+  const bool by_position = range.end - range.begin > Shape::kPositions;
+  const unsigned count = by_position ? Shape::kPositions : max(range.end - range.begin, 0);
+  for (unsigned n = threadIdx.x; n < count * Shape::kColumns * tile.rows; n += Shape::kThreads) {
+    const int column = n % Shape::kColumns, row = Shape::kRows > 1 ? n / Shape::kColumns / count : 0;
+    const int nth = n / Shape::kColumns - row * count;
+    const Index segment = by_position ? segment_at(tile.start() + nth, offsets, range) : range.begin + nth;
+    const Index end = offsets[segment + 1], slot = end - 1 - tile.start();
+    if (column >= tile.columns || offsets[segment] >= end || Word(slot) >= Shape::kPositions) continue;
+    if (by_position && slot != nth) continue;
+    const Cell<Call> cell = tile.cell(row, column, segment);
+    (cell.template write<Os>(*staged<Call, Os>({row, int(slot), column})), ...);
+  }
+}
+
+template <class T> GPUSCAN_INLINE T poison() {
+  if constexpr (kIsFloat<T>) return cast<T>(not_a_number());
+  else return T(Word(1) << (8 * sizeof(T) - 1));
+}
+
+template <class Call, class... Os> GPUSCAN_INLINE void write_poison(Cell<Call> cell, List<Os...>) {
+  (cell.template write<Os>(poison<typename Os::Type>()), ...);
+}
+
+// The host cannot be told without a sync, so bad offsets must not leave plausible numbers.
+template <class Call>
+__global__ void poison_if_bad(const __grid_constant__ Arguments<Call> args, int) {
+  if (*args.bad_offsets())
+    for_each_result(args.tensors, [](Cell<Call> cell) { write_poison(cell, typename Call::Outputs{}); });
+}
+
+}  // namespace gpuscan

@@ -1,0 +1,124 @@
+// The kernels, and the order in which each strategy launches them.
+#pragma once
+#include "block.cuh"
+
+#define GPUSCAN_TILE_KERNEL __global__ __launch_bounds__(Call::Shape::kThreads, Call::kBlocksPerSm)
+
+namespace gpuscan {
+
+// A block waits only for lower-numbered blocks, which the GPU has started before it.
+template <class Call, Pass kPass>
+GPUSCAN_TILE_KERNEL void block_per_tile(const __grid_constant__ Arguments<Call> args, int) {
+  const Tile<Call> tile(args, blockIdx.x);
+  const bool only_the_root_is_left = !Call::kScans && Call::kPasses > 1 && kPass == Pass::whole;
+  if (!only_the_root_is_left || tile.is_last()) run_tile<Call, kPass>(tile);
+}
+
+template <class Call>
+GPUSCAN_TILE_KERNEL void claim_tiles(const __grid_constant__ Arguments<Call> args, int) {
+  unsigned& claimed = *reinterpret_cast<unsigned*>(gpuscan_shared + kClaimAt<Call>);
+  for (;;) {
+    if (threadIdx.x == 0) claimed = atomicAdd(args.claimed_tiles(), 1u);
+    __syncthreads();
+    const unsigned number = claimed;
+    if (number >= args.tiles) return;
+    run_tile<Call, Pass::whole>(Tile<Call>(args, number));
+    __syncthreads();
+  }
+}
+
+// One level of the tree over the published totals, so that the last pass never waits.
+template <class Call>
+GPUSCAN_TILE_KERNEL void join_totals(const __grid_constant__ Arguments<Call> args, int shift) {
+  const unsigned span = Team<Call>::kSize << shift, columns = args.column_tiles.value;
+  const unsigned steps = args.steps.value, nodes = steps / span, node = blockIdx.x / columns;
+  const unsigned last_step = node / nodes * steps + (node % nodes + 1) * span - 1;
+  const Tile<Call> tile(args, last_step * columns + blockIdx.x % columns);
+  const Team<Call> team(tile);
+  if (team.exists())
+    team.publish(sweep_up<Call, Team<Call>::kSize>(team.child(shift, team.await(tile.step))));
+}
+
+// The third pass: what came before the tile, combined in front of each of its results.
+template <class Call, class Output>
+GPUSCAN_TILE_KERNEL void add_carry(const __grid_constant__ Arguments<Call> args, int) {
+  using E = Elements<Call>;
+  const Tile<Call> tile(args, blockIdx.x);
+  fetch(tile, tile.view().results.value, List<Output>{});
+  const Team<Call> team(tile);
+  if (team.exists()) {
+    const Span<Call> span = team.descend(E::identity());
+    if (team.member == 0) group_span<Call>(team.row(), team.column(), 0) = span;
+  }
+  Chunk<Call> chunk(tile, threadIdx.x);
+  await_copies();
+  const auto carry = group_span<Call>(chunk.row, chunk.column, 0).begin;
+#pragma unroll
+  for (int k = 0; k < chunk.kLength; ++k) {
+    auto& place = chunk.cursors.at(k);
+    E::store(place, E::combine(carry, {{place.template read<Output>()}}).value);
+  }
+  __syncthreads();
+  flush(tile, List<Output>{});
+}
+
+// Remembers the first error, and launches nothing after it.
+template <class Call> struct Launcher {
+  using Kernel = void (*)(Arguments<Call>, int);
+  Arguments<Call> args;
+  cudaError_t error = cudaSuccess;
+
+  void launch(Kernel kernel, Index blocks, int threads, int shared_bytes = 0, int shift = 0) {
+    void* parameters[] = {&args, &shift};
+    if (!error && shared_bytes > 48 * 1024)
+      error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes);
+    if (!error)
+      error = cudaLaunchKernel(kernel, dim3(blocks), dim3(threads), parameters, shared_bytes,
+                               cudaStream_t(args.stream));
+  }
+
+  void over_tiles(Kernel kernel) { launch(kernel, args.blocks, Call::Shape::kThreads, kSharedBytes<Call>); }
+  void over_gpu(Kernel kernel) { launch(kernel, args.multiprocessors * 8, 256); }
+
+  void over_totals() {
+    const Index steps = args.steps.value;
+    for (int shift = 0; steps >> shift >= Team<Call>::kSize; shift += Team<Call>::kBits)
+      launch(join_totals<Call>, args.tiles / steps * ((steps >> shift) / Team<Call>::kSize),
+             Call::Shape::kThreads, 0, shift);
+  }
+
+  template <class Output> void three_passes(List<Output>) {
+    over_tiles(block_per_tile<Call, Pass::local>);
+    over_totals();
+    over_tiles(add_carry<Call, Output>);
+  }
+
+  void run() {
+    if (args.tag == 0 && args.scratch_bytes > 0)
+      error = cudaMemsetAsync(args.scratch, 0, args.scratch_bytes, cudaStream_t(args.stream));
+    args.tag = max(args.tag, Word(1));
+    if constexpr (Call::kOffsets) over_gpu(mark_segments<Call>);
+    if constexpr (Call::kPersistent) {
+      over_tiles(claim_tiles<Call>);
+    } else if constexpr (Call::kPasses == 3) {
+      three_passes(typename Call::Outputs{});
+    } else {
+      if constexpr (Call::kPasses == 2) {
+        over_tiles(block_per_tile<Call, Pass::totals>);
+        over_totals();
+      }
+      over_tiles(block_per_tile<Call, Pass::whole>);
+    }
+    if constexpr (Call::kOffsets) over_gpu(poison_if_bad<Call>);
+  }
+};
+
+// Returns null, or what went wrong.
+template <class Call> const char* run(const void* packed) {
+  Launcher<Call> launcher;
+  memcpy(&launcher.args, packed, sizeof launcher.args);
+  launcher.run();
+  return launcher.error ? cudaGetErrorString(launcher.error) : nullptr;
+}
+
+}  // namespace gpuscan

@@ -1,0 +1,79 @@
+// A tile is the box of rows x positions x columns that one block works on.
+#pragma once
+#include "../view.h"
+
+namespace gpuscan {
+
+// All powers of two. Positions count from the start of the line, so a tile is a node of the tree.
+template <int kRows_, int kPositions_, int kColumns_, int kWarps> struct TileShape {
+  static constexpr int kRows = kRows_, kPositions = kPositions_, kColumns = kColumns_;
+  static constexpr int kThreads = kWarps * 32, kLines = kRows * kColumns;
+  // A thread takes a chunk of consecutive positions. Chunks are numbered by row, then position,
+  // then column; if a chunk is a whole line, a thread may take several.
+  static constexpr int kChunk = min(kPositions, kLines * kPositions / kThreads);
+  static constexpr int kChunksPerLine = kPositions / kChunk;
+  // A line's chunks in one warp form a group. A team of lanes joins the groups, and the tiles.
+  static constexpr int kGroup = min(max(32 / kColumns, 1), kChunksPerLine);
+  static constexpr int kGroupsPerLine = kChunksPerLine / kGroup;
+  static constexpr int kTeam = min(32, kChunksPerLine);
+};
+
+// gpuscan/backends/gpu.py packs this.
+template <class Call> struct Arguments {
+  Index tiles, blocks, multiprocessors, prefetch_distance;
+  Divisor column_tiles, steps, row_tiles;  // steps: tiles along a line
+  Index slots_at, ranges_at, flags_at, scratch_bytes;
+  void* stream;
+  char* scratch;
+  Word tag;  // 0 asks for the scratch to be cleared
+  Tensors<Call> tensors;
+
+  template <class T> GPUSCAN_INLINE T* in_scratch(Index at) const {
+    return reinterpret_cast<T*>(scratch + at);
+  }
+  GPUSCAN_INLINE unsigned* claimed_tiles() const { return in_scratch<unsigned>(0); }
+  GPUSCAN_INLINE unsigned* bad_offsets() const { return in_scratch<unsigned>(4); }
+};
+
+// A place in a tile. Slots are positions in memory order: mirrored when the scan is reversed.
+struct Spot {
+  int row, slot, column;
+};
+
+template <class Call> struct Tile {
+  using Shape = typename Call::Shape;
+  const Arguments<Call>& args;
+  unsigned number, step;
+  LineIndex first;
+  int rows, columns;  // those that lie inside the tensor
+
+  // Columns run fastest, so that blocks which run together touch memory that lies together.
+  GPUSCAN_INLINE Tile(const Arguments<Call>& args, unsigned number) : args(args), number(number) {
+    first.column = Index(args.column_tiles.split(number)) * Shape::kColumns;
+    step = args.steps.split(number);
+    first.row = Index(args.row_tiles.split(number)) * Shape::kRows;
+    first.batch = number;
+    rows = min(view().rows.value - first.row, Shape::kRows);
+    columns = min(view().columns.value - first.column, Shape::kColumns);
+  }
+
+  GPUSCAN_INLINE const View<Call>& view() const { return args.tensors.view; }
+  GPUSCAN_INLINE Index start() const { return Index(step) * Shape::kPositions; }
+  GPUSCAN_INLINE bool is_last() const { return step + 1 == args.steps.value; }
+  GPUSCAN_INLINE bool holds(int row, int column) const { return row < rows && column < columns; }
+
+  GPUSCAN_INLINE int positions_of(Index length) const {
+    return min(length - start(), Shape::kPositions);
+  }
+
+  GPUSCAN_INLINE LineIndex line(int row, int column) const {
+    return {first.batch, first.row + row, first.column + column};
+  }
+
+  // Lines beyond the tensor's edge stand in for the tile's first, so reading is always safe.
+  GPUSCAN_INLINE Cell<Call> cell(int row, int column, Index position = 0) const {
+    return {args.tensors, holds(row, column) ? line(row, column) : first, position};
+  }
+};
+
+}  // namespace gpuscan

@@ -1,0 +1,102 @@
+// Moving planes between global and shared memory: by vectors where a tile is aligned, else by
+// single elements. Slots outside the tensor are left as they were.
+#pragma once
+#include "plane.cuh"
+
+namespace gpuscan {
+
+template <class Call, class... Masks> GPUSCAN_INLINE bool kept(Spot spot, List<Masks...>) {
+  return (*staged<Call, Masks>(spot) && ...);
+}
+
+template <class Call, class O, int kWidth, class Masks>
+GPUSCAN_INLINE void fetch_by(const Walk<Call, O, kWidth>& walk, Masks masks) {
+  using Piece = typename Walk<Call, O, kWidth>::Piece;
+  constexpr int kMoves = Walk<Call, O, kWidth>::kMoves;
+  // Without asynchronous copies, a batch of loads is in flight before the first is stored.
+  constexpr int kBatch = kCopiesAsync<Piece> ? 1 : min(kMoves, sizeof(Piece) > 4 ? 4 : 16);
+#pragma unroll
+  for (int first = 0; first < kMoves; first += kBatch) {
+    Piece held[kBatch] = {};
+#pragma unroll
+    for (int move = first; move < first + kBatch; ++move) {
+      const bool wanted = walk.is_inside(move) && kept<Call>(walk.spot(move), masks);
+      if constexpr (kCopiesAsync<Piece>) copy_async(walk.in_shared(move), walk.in_global(move), wanted);
+      else if (wanted) held[move - first] = *walk.in_global(move);
+    }
+#pragma unroll
+    for (int move = first; move < first + kBatch; ++move)
+      if (!kCopiesAsync<Piece> && walk.own.row < Call::Shape::kRows)
+        *walk.in_shared(move) = held[move - first];
+  }
+}
+
+template <class Call, class O> GPUSCAN_INLINE void fetch_plane(const Tile<Call>& tile, Index length) {
+  using P = Plane<Call, O>;
+  if constexpr (P::kStaged) {
+    const Walk<Call, O, P::kVector> vectors(tile, length);
+    const Walk<Call, O, 1> elements(tile, length);
+    if constexpr (O::kIndex == Call::kStaticMask) {
+#pragma unroll 4
+      for (int move = 0; move < elements.kMoves; ++move)
+        if (elements.is_inside(move)) elements.in_shared(move)->at[0] = Call::keeps(elements.offset(move));
+      __syncthreads();
+    } else if constexpr (Call::kStaticMask >= 0 && O::kIndex > Call::Resets::kSize &&
+                         O::kIndex < Call::kFirstOutput && O::kLayout != Layout::shared) {
+      fetch_by(elements, typename Call::Mask{});  // dropped elements are never read
+    } else if (P::kVector > 1 && vectors.is_aligned()) {
+      fetch_by(vectors, List<>{});
+    } else {
+      fetch_by(elements, List<>{});
+    }
+  }
+}
+
+template <class Call, class... Os>
+GPUSCAN_INLINE void fetch(const Tile<Call>& tile, Index length, List<Os...>) {
+  (fetch_plane<Call, Os>(tile, length), ...);
+}
+
+template <class Call, class O> GPUSCAN_INLINE void prefetch_plane(const Tile<Call>& tile) {
+  using P = Plane<Call, O>;
+  if constexpr (P::kStaged && Call::kStaticMask < 0 && !O::kFolded) {
+    constexpr int kWidth = min(PREFETCH_BYTES / P::kSize, P::kAcross ? P::kColumns : Call::Shape::kPositions);
+    const Walk<Call, O, kWidth> walk(tile, tile.view().length);
+    const auto& strides = tile.view().strides[O::kIndex];
+    if ((P::kAcross ? strides.column : strides.position[0]) != 1) return;
+#pragma unroll
+    for (int move = 0; move < walk.kMoves; ++move)
+      if (walk.is_inside(move)) prefetch_to_l2(walk.in_global(move));
+  }
+}
+
+template <class Call, class... Os> GPUSCAN_INLINE void prefetch(const Tile<Call>& tile, List<Os...>) {
+  (prefetch_plane<Call, Os>(tile), ...);
+}
+
+template <class Walk> GPUSCAN_INLINE void flush_by(const Walk& walk) {
+  constexpr int kBatch = min(Walk::kMoves, sizeof(typename Walk::Piece) > 4 ? 4 : 8);
+  if (walk.own.row >= walk.tile.rows) return;
+#pragma unroll
+  for (int first = 0; first < Walk::kMoves; first += kBatch) {
+    typename Walk::Piece held[kBatch];
+#pragma unroll
+    for (int move = first; move < first + kBatch; ++move) held[move - first] = *walk.in_shared(move);
+#pragma unroll
+    for (int move = first; move < first + kBatch; ++move)
+      if (walk.is_inside(move)) *walk.in_global(move) = held[move - first];
+  }
+}
+
+template <class Call, class O> GPUSCAN_INLINE void flush_plane(const Tile<Call>& tile) {
+  const Index length = tile.view().results.value;
+  const Walk<Call, O, Plane<Call, O>::kVector> vectors(tile, length);
+  if (Plane<Call, O>::kVector > 1 && vectors.is_aligned()) flush_by(vectors);
+  else flush_by(Walk<Call, O, 1>(tile, length));
+}
+
+template <class Call, class... Os> GPUSCAN_INLINE void flush(const Tile<Call>& tile, List<Os...>) {
+  (flush_plane<Call, Os>(tile), ...);
+}
+
+}  // namespace gpuscan

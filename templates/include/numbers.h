@@ -1,0 +1,108 @@
+// Element types and casts that give the same bits on the CPU and the GPU.
+#pragma once
+#include <stdint.h>
+#include <string.h>
+
+#ifdef __CUDACC__
+#define GPUSCAN_INLINE __device__ __forceinline__
+#define GPUSCAN_CONSTEXPR __host__ __device__ constexpr
+#define GPUSCAN_TABLE __device__ const
+#else
+#define GPUSCAN_INLINE inline __attribute__((always_inline))
+#define GPUSCAN_CONSTEXPR constexpr
+#define GPUSCAN_TABLE const
+#endif
+
+#define GPUSCAN_EXPORT extern "C" __attribute__((visibility("default")))
+
+namespace gpuscan {
+
+using Index = int64_t;
+using Word = unsigned long long;
+
+template <class A, class B> constexpr bool kSame = false;
+template <class A> constexpr bool kSame<A, A> = true;
+
+template <class A, class B> GPUSCAN_CONSTEXPR auto min(A a, B b) { return b < a ? b : a; }
+template <class A, class B> GPUSCAN_CONSTEXPR auto max(A a, B b) { return a < b ? b : a; }
+
+template <class To, class From> GPUSCAN_INLINE To bit_cast(From from) {
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+// The 16-bit floats only store; arithmetic is in float. CUDA's own types would tie the CPU build
+// to the toolkit and slow every compilation.
+struct BFloat16 {
+  uint16_t bits;
+
+  GPUSCAN_INLINE float value() const { return bit_cast<float>(uint32_t(bits) << 16); }
+
+  static GPUSCAN_INLINE BFloat16 nearest(float x) {
+    BFloat16 result;
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result.bits) : "f"(x));
+#else
+    const uint32_t wide = bit_cast<uint32_t>(x);
+    result.bits = x != x ? 0x7fff : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
+#endif
+    return result;
+  }
+};
+
+struct Half {
+  uint16_t bits;
+
+  GPUSCAN_INLINE float value() const {
+#ifdef __CUDA_ARCH__
+    float x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+    return x;
+#else
+    const uint32_t size = bits & 0x7fff;
+    const float x = size < 0x400    ? size * 0x1p-24f
+                    : size < 0x7c00 ? bit_cast<float>((size << 13) + (112u << 23))
+                                    : bit_cast<float>(size << 13 | 0x7f800000);
+    return bits >> 15 ? -x : x;
+#endif
+  }
+
+  static GPUSCAN_INLINE Half nearest(float x) {
+    Half result;
+#ifdef __CUDA_ARCH__
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result.bits) : "f"(x));
+#else
+    const uint32_t wide = bit_cast<uint32_t>(x), size = wide & 0x7fffffff;
+    const float magnitude = bit_cast<float>(size);
+    // Floats just above 0.5 are as far apart as subnormal halves, so the addition rounds for us.
+    const uint32_t subnormal = bit_cast<uint32_t>(magnitude + 0.5f) & 0x7ff;
+    const uint32_t normal = (size - (112u << 23) + 0xfff + (size >> 13 & 1)) >> 13;
+    const uint32_t rounded = magnitude < 0x1p-14f ? subnormal : min(normal, 0x7c00u);
+    result.bits = x != x ? 0x7fff : (wide >> 16 & 0x8000) | rounded;
+#endif
+    return result;
+  }
+};
+
+template <class T> constexpr bool kIs16BitFloat = kSame<T, Half> || kSame<T, BFloat16>;
+template <class T> constexpr bool kIsFloat = kIs16BitFloat<T> || kSame<T, float> || kSame<T, double>;
+
+template <class T> GPUSCAN_INLINE auto widen(T x) {
+  if constexpr (kIs16BitFloat<T>) return x.value();
+  else return x;
+}
+
+// Follows Tensor.to.
+template <class To, class From> GPUSCAN_INLINE To cast(From x) {
+  if constexpr (kSame<To, From>) return x;
+  else if constexpr (kIs16BitFloat<To>) return To::nearest(float(widen(x)));
+  else if constexpr (kIsFloat<From> && !kIsFloat<To> && !kSame<To, bool> && sizeof(To) < 4)
+    return To(int64_t(widen(x)));
+  else return To(widen(x));
+}
+
+GPUSCAN_INLINE double infinity() { return bit_cast<double>(0x7ffull << 52); }
+GPUSCAN_INLINE double not_a_number() { return bit_cast<double>(0xfffull << 51); }
+
+}  // namespace gpuscan
