@@ -56,7 +56,7 @@ class Formula:
     results: tuple[str, ...] = ("a0",)  # the outputs, from a0, a1, ...
     inputs: int = 1
     initials: int = 1
-    index_fields: tuple[int, ...] = ()  # int64, whatever the dtype; so is a result that is one
+    index_fields: tuple[int, ...] = ()  # integers, whatever the dtype; as results, int64
     integers: Literal["keep", "widen", "refuse"] = "keep"
     needs_elements: bool = False
     indexed: bool = True  # False: the operands are plain a and b

@@ -25,6 +25,7 @@ class Operand(NamedTuple):
     role: str  # Input, Mask, Resets, Initial or Output
     dtype: torch.dtype
     layout: str
+    dense: bool
     folded: bool
     grain: int
 
@@ -47,6 +48,11 @@ class View:
     @property
     def length(self) -> int:
         return math.prod(axis.size for axis in self.positions)
+
+    @property
+    def longest_stride(self) -> int:
+        """Of those that a tile steps by."""
+        return max(*self.rows.strides, *self.columns.strides, *self.positions[0].strides)
 
     def numbers(self) -> list[int]:
         """The fields of the C++ View, in order."""
@@ -152,10 +158,13 @@ def arrange(problem: Problem, operands: Operands, outputs: Sequence[torch.Tensor
         aligned = [axis.strides[n] for axis in [rows, *others]]
         aligned += [axis.strides[0] for axis in own[1:]]
         if layout == "across":
-            aligned += [step, sideways != 1]
+            aligned.append(step)
+            dense = sideways == 1
         else:
-            aligned += [sideways, step != 1, own[0].size * (len(own) > 1)]
-        return Operand(role, dtype, layout, len(own) > 1, functools.reduce(operator.or_, aligned))
+            aligned += [sideways, own[0].size * (len(own) > 1)]
+            dense = step == 1 or (step == 0 and positions[0].size <= 1)
+        grain = functools.reduce(operator.or_, aligned)
+        return Operand(role, dtype, layout, dense, len(own) > 1, grain)
 
     return View(
         batch=others or [unit],

@@ -10,18 +10,22 @@ import torch
 
 from ..call import Operands
 from ..problem import Problem
-from ..view import divisor
 from . import scratch, tiling
 from .gpus import Gpu
 from .plan import Plan
 
 _CACHE_LINE = 128
-KNOB = (0, 128)
 PREFETCH_BYTES = 4 << 20
 
 
 def _whole_lines(size: int) -> int:
     return size + -size % _CACHE_LINE
+
+
+def _divisor(value: int) -> tuple[int, int]:
+    """A TileDivisor's two words."""
+    shift = 31 + (value - 1).bit_length()
+    return value | -(-(1 << shift) // value) << 32, shift
 
 
 class GpuPlan(Plan):
@@ -34,7 +38,7 @@ class GpuPlan(Plan):
         self.target = gpu.target
         if self.is_empty:
             return
-        self.tiling = strategy, shape, warps, blocks_per_sm, words = tiling.choose(
+        self.tiling = strategy, shape, warps, team, levels, blocks_per_sm, words = tiling.choose(
             problem, self.view, gpu
         )
         self.parameters |= shape._asdict() | {
@@ -43,7 +47,10 @@ class GpuPlan(Plan):
             "state_words": words,
             "persistent": strategy == "persistent",
             "passes": {"two_pass": 2, "three_pass": 3}.get(strategy, 1),
-            "knob": KNOB,
+            "stride_type": "int" if self.view.longest_stride < 2**31 else "Index",
+            "team": team,
+            "levels": levels,
+            "batched": self.view.batches > 1,
         }
 
         counts = tiling.tile_counts(tiling.extents(problem, self.view), shape)
@@ -65,7 +72,7 @@ class GpuPlan(Plan):
         distance = PREFETCH_BYTES // read if steps > 1 else 0
         grid = [tiles, min(tiles, resident) if strategy == "persistent" else tiles]
         grid += [gpu.multiprocessors, distance]
-        grid += [*divisor(counts.columns), *divisor(steps), *divisor(counts.rows)]
+        grid += [*_divisor(counts.columns), *_divisor(steps), *_divisor(counts.rows)]
         grid += [slots_at, ranges_at, flags_at, self.scratch_bytes]
         self.packed_grid = struct.pack(f"{len(grid)}Q", *grid)
         self.pack = struct.Struct(f"{len(self.packed_grid)}s3Q{self.tensors_format}").pack

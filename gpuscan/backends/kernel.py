@@ -44,6 +44,7 @@ def parameters(problem: Problem, view: View) -> dict[str, Any]:
                 "name": f"{each.role}{len(by_role[each.role])}",
                 "type": dtypes.CXX_NAMES[each.dtype],
                 "layout": each.layout,
+                "dense": each.dense,
                 "folded": each.folded,
                 "home": home,
             }

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import math
+
+import torch
 
 from ..call import Operands, Request, Results
 from ..problem import Problem, describe
@@ -30,9 +33,19 @@ class _WideThreePass(GpuPlan):
         return (outputs[0].copy_(wide) if outputs else wide.to(self.problem.result_dtypes[0]),)
 
 
+def _with_short_indices(problem: Problem) -> Problem:
+    """Indices and counts travel as int32 where they fit, which halves such a state."""
+    if math.prod(problem.shape[dim] for dim in problem.dims) >= 2**31:
+        return problem
+    fields = list(problem.field_dtypes)
+    for field in problem.formula.index_fields:
+        fields[field] = torch.int32
+    return dataclasses.replace(problem, field_dtypes=tuple(fields))
+
+
 def make_plan(request: Request, operands: Operands, outputs: Results, gpu: Gpu | None) -> Plan:
     """The plan for a GPU, or with None for the CPU. The tensors may be on the meta device."""
-    problem = describe(request, operands)
+    problem = _with_short_indices(describe(request, operands))
     three_pass = request.strategy == "three_pass" and not request.reduce
     if three_pass and (
         len(problem.field_dtypes) > 1 or operands.resets is not None or operands.offsets is not None

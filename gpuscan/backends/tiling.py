@@ -12,6 +12,10 @@ from ..view import View
 from . import gpus, kernel, tuning
 
 
+TEAM = 32
+REGS = 32
+
+
 class Shape(NamedTuple):
     rows: int
     positions: int
@@ -22,6 +26,8 @@ class Tiling(NamedTuple):
     strategy: str
     shape: Shape
     warps: int
+    team: int  # lanes that join the tiles of a line
+    levels: int  # of the tree above the tiles
     blocks_per_sm: int
     state_words: int
 
@@ -148,7 +154,15 @@ def choose(problem: Problem, view: View, gpu: gpus.Gpu) -> Tiling:
         strategy = "two_pass"  # there are no results to add a carry to
     if strategy.endswith("_pass") and shape.positions <= block_size // threads:
         strategy = "lookback"  # whole lines to a thread leave no totals to scan
-    registers = min(32 + 8 * max(words, staged // 4) + 8 * (strategy == "persistent"), 255)
+    registers = min(REGS + 8 * max(words, staged // 4) + 8 * (strategy == "persistent"), 255)
     held = gpu.shared_bytes // int(1.125 * block_size * staged + 1.5 * gpus.KB)
     blocks = min(held, gpu.threads // threads, 65536 // (registers * threads), 16)
-    return Tiling(strategy, shape, warps, max(blocks, 1), words)
+    lines = shape.rows * shape.columns
+    team = max(min(32, threads // lines), 1)
+    if lines >= 4:
+        team = min(team, max(TEAM, warps))
+    steps = tile_counts(extent, shape).positions
+    if extent.rows == extent.columns == 1:  # one kernel for every length of a size class
+        steps = max(steps, 2**15 if size == "large" else 2**10)
+    levels = next(n for n in range(32) if team**n >= steps)
+    return Tiling(strategy, shape, warps, team, levels, max(blocks, 1), words)

@@ -14,24 +14,34 @@ template <bool kMax, class T> GPUSCAN_INLINE T extreme(T a, T b) {
 }
 
 // Whether b replaces a. An index of -1 marks a value that is no element.
-template <bool kMax, class T> GPUSCAN_INLINE bool last_wins(T a, T b, Index b_index) {
+template <bool kMax, class T, class I> GPUSCAN_INLINE bool last_wins(T a, T b, I b_index) {
   return (b_index >= 0) & outranks_or_ties<kMax>(b, a);
 }
 
-template <bool kMax, class T> GPUSCAN_INLINE bool first_wins(T a, Index a_index, T b) {
+template <bool kMax, class T, class I> GPUSCAN_INLINE bool first_wins(T a, I a_index, T b) {
   return (a_index < 0) | !outranks_or_ties<kMax>(a, b);
 }
 
 // The builtins spare CPU builds <math.h>, which doubles their time.
-GPUSCAN_INLINE float exponential(float x) { return __builtin_expf(x); }
+GPUSCAN_INLINE float exponential(float x) {
+#ifdef __CUDA_ARCH__
+  // Its error grows with -x, but a term that far below the peak weighs nothing.
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.442695041f));
+  return x;
+#else
+  return __builtin_expf(x);
+#endif
+}
 GPUSCAN_INLINE double exponential(double x) { return __builtin_exp(x); }
+GPUSCAN_INLINE float magnitude(float x) { return __builtin_fabsf(x); }
+GPUSCAN_INLINE double magnitude(double x) { return __builtin_fabs(x); }
 GPUSCAN_INLINE float log_one_plus(float x) { return __builtin_log1pf(x); }
 GPUSCAN_INLINE double log_one_plus(double x) { return __builtin_log1p(x); }
 
 // A sum of exponentials is kept as exp(peak) * (1 + rest): one exp a combine, one log a result.
 template <class T> GPUSCAN_INLINE T merged_rest(T a_peak, T a_rest, T b_peak, T b_rest) {
   const bool a_leads = a_peak >= b_peak;
-  const T gap = a_peak == b_peak ? T(0) : a_leads ? b_peak - a_peak : a_peak - b_peak;
+  const T gap = a_peak == b_peak ? T(0) : -magnitude(a_peak - b_peak);
   return (a_leads ? a_rest : b_rest) + (1 + (a_leads ? b_rest : a_rest)) * exponential(gap);
 }
 

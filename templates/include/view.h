@@ -12,13 +12,13 @@ enum class Layout {
   per_line,  // the same at every position
 };
 
-// kHome is the operand whose shared memory it uses on the GPU. A folded operand needs a stride
-// for each of the dims that make up the length.
-template <class T, int kIndex_, Layout kLayout_, bool kFolded_, int kHome_> struct Operand {
+// A dense operand's neighbours are one element apart. A folded one needs a stride for each of the
+// dims that make up the length. kHome is the operand whose shared memory it uses on the GPU.
+template <class T, int kIndex_, Layout kLayout_, bool kDense_, bool kFolded_, int kHome_> struct Operand {
   using Type = T;
   static constexpr int kIndex = kIndex_, kHome = kHome_;
   static constexpr Layout kLayout = kLayout_;
-  static constexpr bool kFolded = kFolded_;
+  static constexpr bool kDense = kDense_, kFolded = kFolded_;
 };
 
 template <class... Operands> struct List {

@@ -105,7 +105,14 @@ __attribute__((noinline)) inline unsigned __shfl_sync(unsigned, unsigned value, 
   return emulator::fibers[threadIdx.x / 32 * 32 + lane % 32].sent[turn];
 }
 
-inline int __clz(unsigned n) { return __builtin_clz(n); }
+__attribute__((noinline)) inline bool __any_sync(unsigned, bool vote) {
+  const unsigned turn = emulator::fibers[threadIdx.x].shuffles % 2;
+  __shfl_sync(0, vote, 0);
+  for (int lane = 0; lane < 32; ++lane) vote |= emulator::fibers[threadIdx.x / 32 * 32 + lane].sent[turn];
+  return vote;
+}
+
+inline bool __all_sync(unsigned lanes, bool vote) { return !__any_sync(lanes, !vote); }
 template <class T> T atomicAdd(T* at, T n) { return (*at += n) - n; }
 template <class T> void atomicOr(T* at, T bits) { *at |= bits; }
 template <class T> void atomicMax(T* at, T n) { *at = *at < n ? n : *at; }

@@ -54,17 +54,21 @@ template <class Call, Pass kPass> GPUSCAN_INLINE void join_groups(const Team<Cal
   Span<Call>& shared = group_span<Call>(team.row(), team.column(), team.member % kCount);
   const auto group_total = shared.end;
   auto total = sweep_up<Call, kCount>(group_total);
+  constexpr bool kLooksBack = kPass == Pass::whole && Call::kLevels > 0;
+  if (kPass != Pass::whole) team.publish(total);
 
-  if constexpr (kPass == Pass::whole) total = team.climb(total, !Call::kScans && tile.is_last());
-  if (kPass != Pass::whole || !tile.is_last()) team.publish(total);
-
-  if constexpr (!Call::kScans) {
-    if (kPass == Pass::whole && tile.is_last() && team.member == 0)
-      store_total(tile, team.row(), team.column(), total);
+  if constexpr (!Call::kScans && kPass == Pass::whole) {
+    StateOf<Call> children[Team<Call>::kLevels];
+    if (kLooksBack) total = team.template climb<true>(total, children, tile.is_last());
+    if (tile.is_last() && team.member == 0) store_total(tile, team.row(), team.column(), total);
   } else if constexpr (kPass != Pass::totals) {
-    const auto begin = kPass == Pass::local ? E::identity() : team.initial();
-    Span<Call> span{begin, E::combine(begin, total)};
-    if (kPass == Pass::whole && tile.step > 0) span = team.descend(total);
+    Span<Call> span;
+    if (kLooksBack && tile.args.steps.value > 1) {
+      span = team.look_back(total);
+    } else {
+      span.begin = kPass == Pass::local ? E::identity() : team.initial();
+      span.end = E::combine(span.begin, total);
+    }
     span = sweep_down<Call, kCount>(group_total, span);
     __syncwarp();
     if (team.member < kCount) shared = span;
@@ -91,20 +95,22 @@ template <class Call, Pass kPass> GPUSCAN_INLINE void run_long_lines(const Tile<
 }
 
 template <class Call, Pass kPass> GPUSCAN_INLINE void run_tile(const Tile<Call>& tile) {
+  GPUSCAN_ASSUME(threadIdx.x < Call::Shape::kThreads);
   const Arguments<Call>& args = tile.args;
   const Index length = tile.view().length;
   fetch(tile, length, typename Call::Mask{});
   fetch(tile, length, typename Call::Inputs{});
   fetch(tile, length, typename Call::Resets{});
   // A tile waits for the slowest load among those before it. Loads that hit L2 are never slow.
-  if (args.prefetch_distance > 0 && tile.number + args.prefetch_distance < args.tiles) {
+  if (Call::kScans && Call::kLevels > 0 && threadIdx.x >= Call::Shape::kThreads - 32 &&
+      args.prefetch_distance > 0 && tile.number + args.prefetch_distance < args.tiles) {
     const Tile<Call> ahead(args, tile.number + args.prefetch_distance);
     prefetch(ahead, typename Call::Mask{});
     prefetch(ahead, typename Call::Inputs{});
     prefetch(ahead, typename Call::Resets{});
   }
   SegmentRange range{};
-  if (Call::kReduce && Call::kOffsets) range = args.template in_scratch<SegmentRange>(args.ranges_at)[tile.step];
+  if constexpr (Call::kReduce && Call::kOffsets) range = segments_ending_in(tile);
 
   if constexpr (Call::Shape::kChunksPerLine == 1) run_short_lines(tile);
   else run_long_lines<Call, kPass>(tile);

@@ -4,6 +4,12 @@
 
 #include "../numbers.h"
 
+#ifdef __CUDA_ARCH__
+#define GPUSCAN_ASSUME __builtin_assume
+#else
+#define GPUSCAN_ASSUME(condition)
+#endif
+
 extern __shared__ __align__(16) unsigned char gpuscan_shared[];
 
 namespace gpuscan {
@@ -12,6 +18,38 @@ namespace gpuscan {
 template <class T, int kCount> struct alignas(sizeof(T) * kCount) Vector {
   T at[kCount];
 };
+
+// Keeps the compiler from folding constants into a value that many addresses share.
+GPUSCAN_INLINE int opaque(int value) {
+  asm("" : "+r"(value));
+  return value;
+}
+
+template <class T> GPUSCAN_INLINE T* opaque(T* in_global) {
+#ifdef __CUDA_ARCH__
+  asm("" : "+l"(in_global));
+  __builtin_assume(__isGlobal(in_global));
+#endif
+  return in_global;
+}
+
+// Left to itself the compiler branches round a guarded store, and may split a vector.
+template <class T> GPUSCAN_INLINE void store_if(bool wanted, T* to, T value) {
+#ifdef __CUDA_ARCH__
+#define GPUSCAN_STORE(text, ...) \
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global." text ";}" ::"r"(int(wanted)), "l"(to), __VA_ARGS__)
+  unsigned at[4] = {};
+  memcpy(at, &value, sizeof value);
+  if constexpr (sizeof(T) == 16) GPUSCAN_STORE("v4.b32 [%1], {%2, %3, %4, %5}", "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]));
+  if constexpr (sizeof(T) == 8) GPUSCAN_STORE("v2.b32 [%1], {%2, %3}", "r"(at[0]), "r"(at[1]));
+  if constexpr (sizeof(T) == 4) GPUSCAN_STORE("b32 [%1], %2", "r"(at[0]));
+  if constexpr (sizeof(T) == 2) GPUSCAN_STORE("b16 [%1], %2", "r"(at[0]));
+  if constexpr (sizeof(T) == 1) GPUSCAN_STORE("b8 [%1], %2", "r"(at[0]));
+#undef GPUSCAN_STORE
+#else
+  if (wanted) *to = value;
+#endif
+}
 
 #if __CUDA_ARCH__ >= 800
 template <class T> constexpr bool kCopiesAsync = sizeof(T) >= 4;
@@ -41,13 +79,7 @@ GPUSCAN_INLINE void await_copies() {
 
 GPUSCAN_INLINE void prefetch_to_l2(const void* address) {
 #ifdef __CUDA_ARCH__
-#if PREFETCH_KIND == 1
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(size_t(address) & ~size_t(15)), "n"(PREFETCH_BYTES));
-#elif PREFETCH_KIND == 2
-  asm volatile("prefetch.global.L2::evict_last [%0];" ::"l"(address));
-#else
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-#endif
 #endif
 }
 
@@ -60,13 +92,12 @@ GPUSCAN_INLINE void store_relaxed(Word* to, Word word) {
 #endif
 }
 
-GPUSCAN_INLINE Word load_relaxed(const Word* from) {
+GPUSCAN_INLINE void load_relaxed_if(bool wanted, Word& word, const Word* from) {
 #ifdef __CUDA_ARCH__
-  Word word;
-  asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(word) : "l"(from) : "memory");
-  return word;
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p ld.relaxed.gpu.global.u64 %0, [%1];}"
+               : "+l"(word) : "l"(from), "r"(int(wanted)) : "memory");
 #else
-  return *static_cast<const volatile Word*>(from);
+  if (wanted) word = *from;
 #endif
 }
 

@@ -55,6 +55,13 @@ __global__ void mark_segments(const __grid_constant__ Arguments<Call> args, int)
     });
 }
 
+template <class Call> GPUSCAN_INLINE SegmentRange segments_ending_in(const Tile<Call>& tile) {
+  const SegmentRange range = tile.args.template in_scratch<SegmentRange>(tile.args.ranges_at)[tile.step];
+  const Index segment = range.begin + threadIdx.x * 16;
+  if (segment <= range.end) prefetch_to_l2(tile.args.tensors.offsets + segment);
+  return range;
+}
+
 // The segment that holds a position.
 template <class Offset>
 GPUSCAN_INLINE Index segment_at(Index position, const Offset* offsets, SegmentRange range) {

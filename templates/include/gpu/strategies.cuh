@@ -29,14 +29,13 @@ GPUSCAN_TILE_KERNEL void claim_tiles(const __grid_constant__ Arguments<Call> arg
 
 // One level of the tree over the published totals, so that the last pass never waits.
 template <class Call>
-GPUSCAN_TILE_KERNEL void join_totals(const __grid_constant__ Arguments<Call> args, int shift) {
-  const unsigned span = Team<Call>::kSize << shift, columns = args.column_tiles.value;
+GPUSCAN_TILE_KERNEL void join_totals(const __grid_constant__ Arguments<Call> args, int level) {
+  const unsigned span = Team<Call>::kSize << level * Team<Call>::kBits, columns = args.column_tiles.value;
   const unsigned steps = args.steps.value, nodes = steps / span, node = blockIdx.x / columns;
   const unsigned last_step = node / nodes * steps + (node % nodes + 1) * span - 1;
   const Tile<Call> tile(args, last_step * columns + blockIdx.x % columns);
   const Team<Call> team(tile);
-  if (team.exists())
-    team.publish(sweep_up<Call, Team<Call>::kSize>(team.child(shift, team.await(tile.step))));
+  if (team.exists()) team.publish(sweep_up<Call, Team<Call>::kSize>(team.await(team.back_to_child(level))));
 }
 
 // The third pass: what came before the tile, combined in front of each of its results.
@@ -47,7 +46,7 @@ GPUSCAN_TILE_KERNEL void add_carry(const __grid_constant__ Arguments<Call> args,
   fetch(tile, tile.view().results.value, List<Output>{});
   const Team<Call> team(tile);
   if (team.exists()) {
-    const Span<Call> span = team.descend(E::identity());
+    const Span<Call> span = team.template look_back<false>(E::identity());
     if (team.member == 0) group_span<Call>(team.row(), team.column(), 0) = span;
   }
   Chunk<Call> chunk(tile, threadIdx.x);
@@ -68,8 +67,8 @@ template <class Call> struct Launcher {
   Arguments<Call> args;
   cudaError_t error = cudaSuccess;
 
-  void launch(Kernel kernel, Index blocks, int threads, int shared_bytes = 0, int shift = 0) {
-    void* parameters[] = {&args, &shift};
+  void launch(Kernel kernel, Index blocks, int threads, int shared_bytes = 0, int level = 0) {
+    void* parameters[] = {&args, &level};
     if (!error && shared_bytes > 48 * 1024)
       error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes);
     if (!error)
@@ -82,9 +81,9 @@ template <class Call> struct Launcher {
 
   void over_totals() {
     const Index steps = args.steps.value;
-    for (int shift = 0; steps >> shift >= Team<Call>::kSize; shift += Team<Call>::kBits)
-      launch(join_totals<Call>, args.tiles / steps * ((steps >> shift) / Team<Call>::kSize),
-             Call::Shape::kThreads, 0, shift);
+    int level = 0;
+    for (Index nodes = steps / Team<Call>::kSize; nodes > 0; nodes /= Team<Call>::kSize)
+      launch(join_totals<Call>, args.tiles / steps * nodes, Call::Shape::kThreads, 0, level++);
   }
 
   template <class Output> void three_passes(List<Output>) {

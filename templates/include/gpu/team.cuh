@@ -13,7 +13,7 @@ template <class Call> struct Team {
   using Shape = typename Call::Shape;
   using E = Elements<Call>;
   using State = StateOf<Call>;
-  static constexpr int kSize = Shape::kTeam, kPieces = Pieces<State>::kCount;
+  static constexpr int kSize = Shape::kTeam, kLevels = max(Call::kLevels, 1), kPieces = Pieces<State>::kCount;
   static constexpr int kBits = (kSize > 1) + (kSize > 2) + (kSize > 4) + (kSize > 8) + (kSize > 16);
   // Tiles that shared a 128-byte line would contend for it.
   static constexpr int kSlotWords = (Shape::kLines * Call::kStateWords + 15) / 16 * 16;
@@ -30,11 +30,12 @@ template <class Call> struct Team {
   GPUSCAN_INLINE int column() const { return line % Shape::kColumns; }
   GPUSCAN_INLINE State initial() const { return {E::initial(tile.cell(row(), column()))}; }
 
-  // At level `shift`, a node spans 2^shift tiles; this tile lies in the digit-th child.
-  GPUSCAN_INLINE unsigned digit(int shift) const { return (tile.step >> shift) % kSize; }
+  // A node of this level spans kSize^(level + 1) tiles; this tile lies in its digit-th child.
+  GPUSCAN_INLINE unsigned digit(int level) const { return (tile.step >> level * kBits) % kSize; }
 
-  GPUSCAN_INLINE Word* slot(unsigned step) const {
-    const unsigned number = tile.number - (tile.step - step) * unsigned(tile.args.column_tiles.value);
+  // That of the tile so many steps earlier in the same lines.
+  GPUSCAN_INLINE Word* slot(unsigned back) const {
+    const unsigned number = tile.number - back * (Shape::kColumns > 1 ? tile.args.column_tiles.value : 1);
     return tile.args.template in_scratch<Word>(tile.args.slots_at) + size_t(number) * kSlotWords +
            line * kPieces;
   }
@@ -44,45 +45,91 @@ template <class Call> struct Team {
     const Pieces<State> pieces(total);
     if (member != 0) return;
 #pragma unroll
-    for (int i = 0; i < kPieces; ++i) store_relaxed(slot(tile.step) + i, tile.args.tag << 32 | pieces.at[i]);
+    for (int i = 0; i < kPieces; ++i) store_relaxed(slot(0) + i, tile.args.tag << 32 | pieces.at[i]);
   }
 
-  GPUSCAN_INLINE State await(unsigned step) const {
-    const Word* words = slot(step);
-    Pieces<State> pieces;
-    for (bool ready = false; !ready;) {
-      ready = true;
+  // What was last seen in a slot. Looking does not wait; only is_ready does.
+  struct Sighting {
+    Word words[kPieces];
+
+    GPUSCAN_INLINE State total() const {
+      Pieces<State> pieces;
 #pragma unroll
-      for (int i = 0; i < kPieces; ++i) {
-        const Word word = load_relaxed(words + i);
-        pieces.at[i] = unsigned(word);
-        ready &= unsigned(word >> 32) == unsigned(tile.args.tag);
-      }
+      for (int i = 0; i < kPieces; ++i) pieces.at[i] = unsigned(words[i]);
+      return pieces.value();
     }
-    return pieces.value();
+  };
+
+  GPUSCAN_INLINE void look(Sighting& seen, unsigned back, bool wanted) const {
+#pragma unroll
+    for (int i = 0; i < kPieces; ++i) load_relaxed_if(wanted, seen.words[i], slot(back) + i);
   }
 
-  // Each member's child of this tile's node; later children count as the identity.
-  GPUSCAN_INLINE State child(int shift, State own) const {
-    const unsigned mine = digit(shift);
-    if (member < mine) return await((((tile.step >> shift) - mine + member + 1) << shift) - 1);
-    return member == mine ? own : E::identity();
+  GPUSCAN_INLINE bool is_ready(const Sighting& seen) const {
+    bool ready = true;
+#pragma unroll
+    for (int i = 0; i < kPieces; ++i) ready &= unsigned(seen.words[i] >> 32) == unsigned(tile.args.tag);
+    return ready;
   }
 
-  // From the tile's total to the one it publishes, or with `to_root` to that of the whole line.
-  GPUSCAN_INLINE State climb(State total, bool to_root = false) const {
-    for (int shift = 0; to_root ? Word(tile.step) >> shift != 0 : digit(shift) == kSize - 1; shift += kBits)
-      total = sweep_up<Call, kSize>(child(shift, total));
+  GPUSCAN_INLINE State await(unsigned back) const {
+    Sighting seen{};
+    do look(seen, back, true);
+    while (!is_ready(seen));
+    return seen.total();
+  }
+
+  // How far back the last tile of this member's child is.
+  GPUSCAN_INLINE unsigned back_to_child(int level) const {
+    const int shift = level * kBits;
+    return tile.step + 1 - (((tile.step >> shift) - digit(level) + member + 1) << shift);
+  }
+
+  // From the tile's total to the totals of each level's children, one a member; later children
+  // count as the identity. Publishes on the way, and returns the total of the line so far. A
+  // round trip to L2 is slow under load, so the levels' polls travel together.
+  template <bool kPublish>
+  GPUSCAN_INLINE State climb(State total, State (&children)[kLevels], bool to_root) const {
+    Sighting seen[kLevels] = {};
+    bool closes = kPublish && !tile.is_last();  // it is the last tile of every node so far
+    auto is_missing = [&](int level) { return (member < digit(level)) & !is_ready(seen[level]); };
+#pragma unroll
+    for (int level = 0; level < kLevels; ++level) {
+      if (closes && digit(level) != kSize - 1) {
+        publish(total);
+        closes = false;
+      }
+      if (!closes && !to_root) break;
+      while (__any_sync(0xffffffffu, is_missing(level))) {
+        bool missing[kLevels];
+#pragma unroll
+        for (int above = level; above < kLevels; ++above) missing[above] = is_missing(above) & (to_root || above == level);
+#pragma unroll
+        for (int above = level; above < kLevels; ++above) look(seen[above], back_to_child(above), missing[above]);
+      }
+      children[level] = member < digit(level) ? seen[level].total() : member == digit(level) ? total : E::identity();
+      total = sweep_up<Call, kSize>(children[level]);
+    }
     return total;
   }
 
-  // The tile's span, given what climb returned. Above that total's level only `begin` is right;
-  // that level sets `end`, and below it the tile is a last child and inherits it.
-  GPUSCAN_INLINE Span<Call> descend(State climbed) const {
-    Span<Call> span{initial(), climbed};
-    for (int shift = (31 - __clz(tile.step + 1)) / kBits * kBits; shift >= 0; shift -= kBits) {
-      const int lane = threadIdx.x % 32 - member + digit(shift);
-      span = from_lane(sweep_down<Call, kSize>(child(shift, climbed), span), lane);
+  // The tile's span.
+  template <bool kPublish = true> GPUSCAN_INLINE Span<Call> look_back(State total) const {
+    if constexpr (Call::kSegmented) {
+      // Nothing before a restart matters, so with short segments the nearest total is enough.
+      if (tile.step > 0 && __all_sync(0xffffffffu, total.restarts)) {
+        publish(total);
+        const State before = await(1);
+        if (__all_sync(0xffffffffu, before.restarts)) return {before, total};
+      }
+    }
+    State children[kLevels];
+    Span<Call> span{initial()};
+    span.end = E::combine(span.begin, climb<kPublish>(total, children, true));
+#pragma unroll
+    for (int level = kLevels - 1; level >= 0; --level) {
+      const int lane = threadIdx.x % 32 - member + digit(level);
+      span = from_lane(sweep_down<Call, kSize>(children[level], span), lane);
     }
     return span;
   }

@@ -5,7 +5,7 @@
 namespace gpuscan {
 
 // All powers of two. Positions count from the start of the line, so a tile is a node of the tree.
-template <int kRows_, int kPositions_, int kColumns_, int kWarps> struct TileShape {
+template <int kRows_, int kPositions_, int kColumns_, int kWarps, int kTeam_> struct TileShape {
   static constexpr int kRows = kRows_, kPositions = kPositions_, kColumns = kColumns_;
   static constexpr int kThreads = kWarps * 32, kLines = kRows * kColumns;
   // A thread takes a chunk of consecutive positions. Chunks are numbered by row, then position,
@@ -15,13 +15,25 @@ template <int kRows_, int kPositions_, int kColumns_, int kWarps> struct TileSha
   // A line's chunks in one warp form a group. A team of lanes joins the groups, and the tiles.
   static constexpr int kGroup = min(max(32 / kColumns, 1), kChunksPerLine);
   static constexpr int kGroupsPerLine = kChunksPerLine / kGroup;
-  static constexpr int kTeam = min(32, kChunksPerLine);
+  static constexpr int kTeam = kTeam_;
+};
+
+// For numbers below 2^31, a division is one multiplication and a shift.
+struct TileDivisor {
+  unsigned value, multiplier;
+  Word shift;
+
+  GPUSCAN_INLINE unsigned split(unsigned& n) const {
+    const unsigned whole = n;
+    n = Word(n) * multiplier >> unsigned(shift);
+    return whole - n * value;
+  }
 };
 
 // gpuscan/backends/gpu.py packs this.
 template <class Call> struct Arguments {
   Index tiles, blocks, multiprocessors, prefetch_distance;
-  Divisor column_tiles, steps, row_tiles;  // steps: tiles along a line
+  TileDivisor column_tiles, steps, row_tiles;  // steps: tiles along a line
   Index slots_at, ranges_at, flags_at, scratch_bytes;
   void* stream;
   char* scratch;
@@ -49,17 +61,17 @@ template <class Call> struct Tile {
 
   // Columns run fastest, so that blocks which run together touch memory that lies together.
   GPUSCAN_INLINE Tile(const Arguments<Call>& args, unsigned number) : args(args), number(number) {
-    first.column = Index(args.column_tiles.split(number)) * Shape::kColumns;
-    step = args.steps.split(number);
-    first.row = Index(args.row_tiles.split(number)) * Shape::kRows;
-    first.batch = number;
-    rows = min(view().rows.value - first.row, Shape::kRows);
-    columns = min(view().columns.value - first.column, Shape::kColumns);
+    first.column = Shape::kColumns > 1 ? Index(args.column_tiles.split(number)) * Shape::kColumns : 0;
+    step = Call::kLevels > 0 ? args.steps.split(number) : 0;
+    first.row = Index(Call::kBatched ? args.row_tiles.split(number) : number) * Shape::kRows;
+    first.batch = Call::kBatched ? number : 0;
+    rows = Shape::kRows > 1 ? min(view().rows.value - first.row, Shape::kRows) : 1;
+    columns = Shape::kColumns > 1 ? min(view().columns.value - first.column, Shape::kColumns) : 1;
   }
 
   GPUSCAN_INLINE const View<Call>& view() const { return args.tensors.view; }
   GPUSCAN_INLINE Index start() const { return Index(step) * Shape::kPositions; }
-  GPUSCAN_INLINE bool is_last() const { return step + 1 == args.steps.value; }
+  GPUSCAN_INLINE bool is_last() const { return Call::kLevels == 0 || step + 1 == args.steps.value; }
   GPUSCAN_INLINE bool holds(int row, int column) const { return row < rows && column < columns; }
 
   GPUSCAN_INLINE int positions_of(Index length) const {

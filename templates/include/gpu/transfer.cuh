@@ -1,7 +1,7 @@
 // Moving planes between global and shared memory: by vectors where a tile is aligned, else by
 // single elements. Slots outside the tensor are left as they were.
 #pragma once
-#include "plane.cuh"
+#include "walk.cuh"
 
 namespace gpuscan {
 
@@ -44,7 +44,7 @@ template <class Call, class O> GPUSCAN_INLINE void fetch_plane(const Tile<Call>&
     } else if constexpr (Call::kStaticMask >= 0 && O::kIndex > Call::Resets::kSize &&
                          O::kIndex < Call::kFirstOutput && O::kLayout != Layout::shared) {
       fetch_by(elements, typename Call::Mask{});  // dropped elements are never read
-    } else if (P::kVector > 1 && vectors.is_aligned()) {
+    } else if (O::kDense && P::kVector > 1 && vectors.is_aligned()) {
       fetch_by(vectors, List<>{});
     } else {
       fetch_by(elements, List<>{});
@@ -57,13 +57,12 @@ GPUSCAN_INLINE void fetch(const Tile<Call>& tile, Index length, List<Os...>) {
   (fetch_plane<Call, Os>(tile, length), ...);
 }
 
+// One warp asks for each cache line.
 template <class Call, class O> GPUSCAN_INLINE void prefetch_plane(const Tile<Call>& tile) {
   using P = Plane<Call, O>;
-  if constexpr (P::kStaged && Call::kStaticMask < 0 && !O::kFolded) {
-    constexpr int kWidth = min(PREFETCH_BYTES / P::kSize, P::kAcross ? P::kColumns : Call::Shape::kPositions);
-    const Walk<Call, O, kWidth> walk(tile, tile.view().length);
-    const auto& strides = tile.view().strides[O::kIndex];
-    if ((P::kAcross ? strides.column : strides.position[0]) != 1) return;
+  if constexpr (P::kStaged && O::kDense && !O::kFolded && Call::kStaticMask < 0) {
+    constexpr int kLine = min(128 / P::kSize, P::kAcross ? P::kColumns : Call::Shape::kPositions);
+    const Walk<Call, O, kLine, 32> walk(tile, tile.view().length);
 #pragma unroll
     for (int move = 0; move < walk.kMoves; ++move)
       if (walk.is_inside(move)) prefetch_to_l2(walk.in_global(move));
@@ -84,14 +83,14 @@ template <class Walk> GPUSCAN_INLINE void flush_by(const Walk& walk) {
     for (int move = first; move < first + kBatch; ++move) held[move - first] = *walk.in_shared(move);
 #pragma unroll
     for (int move = first; move < first + kBatch; ++move)
-      if (walk.is_inside(move)) *walk.in_global(move) = held[move - first];
+      store_if(walk.is_inside(move), walk.in_global(move), held[move - first]);
   }
 }
 
 template <class Call, class O> GPUSCAN_INLINE void flush_plane(const Tile<Call>& tile) {
   const Index length = tile.view().results.value;
   const Walk<Call, O, Plane<Call, O>::kVector> vectors(tile, length);
-  if (Plane<Call, O>::kVector > 1 && vectors.is_aligned()) flush_by(vectors);
+  if (O::kDense && Plane<Call, O>::kVector > 1 && vectors.is_aligned()) flush_by(vectors);
   else flush_by(Walk<Call, O, 1>(tile, length));
 }
 

@@ -1,0 +1,79 @@
+// One thread's share of moving a plane, kWidth elements a move. A spot is the thread's own plus
+// that of the move, which is a constant. Integer arithmetic is what limits misaligned tiles, so
+// as much of each address as possible is left to the compiler.
+#pragma once
+#include "plane.cuh"
+
+namespace gpuscan {
+
+template <class Call, class O, int kWidth, int kThreads = Call::Shape::kThreads> struct Walk {
+  using P = Plane<Call, O>;
+  using Shape = typename Call::Shape;
+  using Piece = Vector<typename O::Type, kWidth>;
+  static constexpr int kMoves = max(P::kElements / kWidth / kThreads, 1);
+
+  const Tile<Call>& tile;
+  const Spot own = P::spot(threadIdx.x % kThreads * kWidth);
+  const int own_index = opaque(P::index(own));
+  const int positions;  // of the tile's, those that the line has
+  const Index origin;   // the position in memory of slot 0
+  const Index corner;   // the offset of the tile's first spot; if folded, of its first line
+
+  GPUSCAN_INLINE Walk(const Tile<Call>& tile, Index length)
+      : tile(tile),
+        positions(tile.positions_of(length)),
+        origin(Call::kReverse ? length - tile.start() - Shape::kPositions : tile.start()),
+        corner(tile.view().template line_offset<O>(tile.first) + (O::kFolded ? 0 : origin * slot_stride())) {}
+
+  GPUSCAN_INLINE const auto& strides() const { return tile.view().strides[O::kIndex]; }
+  GPUSCAN_INLINE auto* data() const { return tile.args.tensors.template pointer<O>(); }
+
+  GPUSCAN_INLINE typename Call::Stride slot_stride() const {
+    return O::kDense && !P::kAcross ? 1 : strides().position[0];
+  }
+
+  GPUSCAN_INLINE Index distance(Spot by) const {
+    using Stride = typename Call::Stride;
+    const Stride column_stride = O::kDense && P::kAcross ? 1 : strides().column;
+    return Index(by.row) * Stride(strides().row) + Index(by.column) * column_stride +
+           (O::kFolded ? 0 : Index(by.slot) * slot_stride());
+  }
+
+  // The same in every thread of the block.
+  GPUSCAN_INLINE bool is_aligned() const {
+    const unsigned extents = P::kAcross ? tile.columns : positions | unsigned(origin);
+    const unsigned address = reinterpret_cast<size_t>(data());
+    return (address | (extents | unsigned(strides().grain)) * P::kSize) % sizeof(Piece) == 0;
+  }
+
+  static GPUSCAN_CONSTEXPR Spot step(int move) { return P::spot(move * kThreads * kWidth); }
+
+  GPUSCAN_INLINE Spot spot(int move) const {
+    const Spot by = step(move);
+    return {own.row + by.row, own.slot + by.slot, own.column + by.column};
+  }
+
+  GPUSCAN_INLINE bool is_inside(int move) const {
+    const Spot by = step(move);
+    return (by.row < tile.rows - own.row) & (by.column < tile.columns - own.column) &
+           (Call::kReverse ? by.slot >= Shape::kPositions - positions - own.slot
+                           : by.slot < positions - own.slot);
+  }
+
+  GPUSCAN_INLINE Index rest_of_offset(int move) const {
+    return distance(step(move)) +
+           (O::kFolded ? tile.view().template position_offset<O>(origin + spot(move).slot) : 0);
+  }
+
+  GPUSCAN_INLINE Index offset(int move) const { return corner + distance(own) + rest_of_offset(move); }
+
+  GPUSCAN_INLINE Piece* in_global(int move) const {
+    return reinterpret_cast<Piece*>(opaque(data() + corner + distance(own)) + rest_of_offset(move));
+  }
+
+  GPUSCAN_INLINE Piece* in_shared(int move) const {
+    return reinterpret_cast<Piece*>(staged<Call, O>({}) + own_index + P::index(step(move)));
+  }
+};
+
+}  // namespace gpuscan
