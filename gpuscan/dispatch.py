@@ -18,12 +18,18 @@ _FULL_PRECISION = {
 }
 
 
-def dispatch(request: Request, operands: Operands, out: Any = None) -> Results:
+def dispatch(fields: tuple[Any, ...], tensors: tuple[Any, ...], out: Any) -> Results:
+    """Takes a Request and Operands as bare tuples: the commonest calls never build either."""
+    inputs, mask, resets, offsets, initial = tensors
+    autocasts = torch._C._is_any_autocast_enabled()
+    has_extras = mask is not None or resets is not None or offsets is not None or out is not None
+    is_bare = not (has_extras or initial or autocasts) and len(inputs) == 1
+    if is_bare and is_plain(inputs) and not needs_gradient(inputs):
+        return backends.execute_on(inputs[0], fields)
+    request, operands = Request(*fields), Operands(*tensors)
     if out is not None:
         return _into(request, operands, arguments.tensors(out, "out"))
-    if torch._C._is_any_autocast_enabled():
-        request = _autocast(request, operands.inputs[-1])
-    return run(request, operands)
+    return run(_autocast(request, inputs[-1]) if autocasts else request, operands)
 
 
 def run(request: Request, operands: Operands) -> Results:

@@ -34,7 +34,9 @@ def _call(
         allowed = (*allowed, "dtype")  # type: ignore[assignment]
     for name in options:
         if name not in allowed:
-            raise TypeError(f"{name}= is not supported across ranks; there are {', '.join(allowed)}")
+            raise TypeError(
+                f"{name}= is not supported across ranks; there are {', '.join(allowed)}"
+            )
     if not (dist.is_available() and dist.is_initialized()):
         raise RuntimeError(
             "gpuscan.distributed needs a process group: start with torchrun, and call "

@@ -19,7 +19,9 @@ def is_among(tensors: Sequence[Tensor | None]) -> bool:
 
 def run(request: Request, operands: Operands, run_locally: Run) -> Results:
     problem = describe(request, operands)
-    flat = [each for each in (*operands.inputs[::-1], *operands.flat()) if isinstance(each, DTensor)]
+    flat = [
+        each for each in (*operands.inputs[::-1], *operands.flat()) if isinstance(each, DTensor)
+    ]
     lead, rank, dims = flat[0], len(problem.shape), problem.dims
     mesh = lead.device_mesh
     if request.static_mask is not None:  # each rank needs another part of it

@@ -18,7 +18,9 @@ def _check(out: Results, dtypes: Sequence[torch.dtype], device: torch.device) ->
         raise TypeError(f"out must be {len(dtypes)} tensors, not {len(out)}")
     for each, dtype in zip(out, dtypes):
         if each.dtype != dtype or each.device != device:
-            raise RuntimeError(f"out must be {dtype} on {device}, not {each.dtype} on {each.device}")
+            raise RuntimeError(
+                f"out must be {dtype} on {device}, not {each.dtype} on {each.device}"
+            )
 
 
 def _resize(out: Tensor, shape: tuple[int, ...]) -> None:

@@ -145,5 +145,7 @@ def _dtypes(
         results[f"a{field}"] = torch.int64 if is_index else value
     for each, state in zip(operands.initial, fields):
         if each.dtype.is_floating_point and not state.is_floating_point:
-            raise TypeError(f"initial is floating and the scan is in {state}; pass a floating dtype")
+            raise TypeError(
+                f"initial is floating and the scan is in {state}; pass a floating dtype"
+            )
     return casts, tuple(fields), tuple(results.get(each, values[0]) for each in formula.results)

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from . import arguments
 from .arguments import Dims, Mask
-from .call import Operands, Request, Results
+from .call import Results
 from .config import Config
 from .dispatch import dispatch
 from .masks import StaticMask
@@ -32,12 +32,13 @@ def _reduce(
     out: Tensor | None, mask: Mask, offsets: Tensor | None, accumulate: torch.dtype | None,
     config: Config | None, empty: str = "nan",
 ) -> Results:
-    mask_tensor, static_mask = arguments.mask(mask)
-    request = Request(
-        operator, arguments.dims(dim), True, bool(keepdim), False, False, False, dtype, accumulate,
-        static_mask, *arguments.config(config), empty,
+    tensor_mask, static_mask = (None, None) if mask is None else arguments.mask(mask)
+    strategy, block_size, warps = (None, None, None) if config is None else arguments.config(config)
+    request = (
+        operator, (dim,) if type(dim) is int else arguments.dims(dim), True, bool(keepdim), False,
+        False, False, dtype, accumulate, static_mask, strategy, block_size, warps, empty,
     )
-    return dispatch(request, Operands(inputs, mask_tensor, None, offsets), out)
+    return dispatch(request, (inputs, tensor_mask, None, offsets, ()), out)
 
 
 def sum(

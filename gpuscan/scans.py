@@ -22,7 +22,7 @@ from torch import Tensor
 
 from . import arguments
 from .arguments import Initial, Mask
-from .call import Operands, Request, Results
+from .call import Results
 from .config import Config
 from .dispatch import dispatch
 from .operators import Operator
@@ -37,13 +37,14 @@ def _scan(
     resets: Tensor | None, offsets: Tensor | None, accumulate: torch.dtype | None,
     config: Config | None,
 ) -> Results:
-    mask_tensor, static_mask = arguments.mask(mask)
-    request = Request(
+    tensor_mask, static_mask = (None, None) if mask is None else arguments.mask(mask)
+    strategy, block_size, warps = (None, None, None) if config is None else arguments.config(config)
+    request = (
         operator, (arguments.dim(dim),), False, False, bool(exclusive), bool(reverse),
-        bool(include_initial), dtype, accumulate, static_mask, *arguments.config(config),
+        bool(include_initial), dtype, accumulate, static_mask, strategy, block_size, warps, "nan",
     )
     starts = () if initial is None else arguments.initial(initial, inputs[-1])
-    return dispatch(request, Operands(inputs, mask_tensor, resets, offsets, starts), out)
+    return dispatch(request, (inputs, tensor_mask, resets, offsets, starts), out)
 
 
 def cumsum(

@@ -55,7 +55,11 @@ class _Exchange(torch.autograd.Function):
         if not ctx.is_replicated and summed.numel():
             dist.all_reduce(summed, group=ctx.group)
         own = iter(summed[:, dist.get_rank(ctx.group)])
-        return None, None, *(next(own).to(g.dtype) if g.is_floating_point() else None for g in grads)
+        return (
+            None,
+            None,
+            *(next(own).to(g.dtype) if g.is_floating_point() else None for g in grads),
+        )
 
 
 def _totals(problem: Problem, operands: Operands, run: Run) -> Results:

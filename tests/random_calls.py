@@ -128,10 +128,14 @@ class RandomCall:
         if self.name in SCANS:
             fields = oracle.scan(self.operator, self.inputs, *self.dims, self.state, **self.options)
         else:
-            fields = oracle.reduce(self.operator, self.inputs, self.dims, self.state, **self.options)
+            fields = oracle.reduce(
+                self.operator, self.inputs, self.dims, self.state, **self.options
+            )
         if self.name == "mean":
             ones = (torch.ones(self.shape),)
-            fields = (fields[0] / oracle.reduce("sum", ones, self.dims, self.state, **self.options)[0],)
+            fields = (
+                fields[0] / oracle.reduce("sum", ones, self.dims, self.state, **self.options)[0],
+            )
         if self.name.startswith("arg"):
             return fields[1:]
         value = fields[self.operator == "recurrence"].to(self.result)
@@ -140,7 +144,9 @@ class RandomCall:
     def check(self, results):
         for actual, expected in zip(results, self.expected(), strict=True):
             if self.operator == "logsumexp":
-                torch.testing.assert_close(actual.cpu(), expected, rtol=8 * torch.finfo(self.result).eps, atol=1e-5)
+                torch.testing.assert_close(
+                    actual.cpu(), expected, rtol=8 * torch.finfo(self.result).eps, atol=1e-5
+                )
             else:
                 oracle.assert_same(actual, expected)
 

@@ -1,5 +1,5 @@
 """Problem and device, to plan, to launch."""
 
-from .plans import execute, forget_plans, plan_for
+from .plans import execute, execute_on, forget_plans, plan_for
 
-__all__ = ["execute", "forget_plans", "plan_for"]
+__all__ = ["execute", "execute_on", "forget_plans", "plan_for"]

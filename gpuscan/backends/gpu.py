@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -15,6 +16,8 @@ from .gpus import Gpu
 from .plan import Plan
 
 _CACHE_LINE = 128
+# What Inductor's code allocates with: half the time of torch.empty.
+_allocate_on_current_gpu = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
 PREFETCH_BYTES = 4 << 20
 
 
@@ -35,7 +38,7 @@ class GpuPlan(Plan):
         self, problem: Problem, operands: Operands, outputs: Sequence[torch.Tensor], gpu: Gpu
     ) -> None:
         super().__init__(problem, operands, outputs)
-        self.target = gpu.target
+        self.target, self.index = gpu.target, self.device.index
         if self.is_empty:
             return
         self.tiling = strategy, shape, warps, team, levels, blocks_per_sm, words = tiling.choose(
@@ -77,8 +80,13 @@ class GpuPlan(Plan):
         self.packed_grid = struct.pack(f"{len(grid)}Q", *grid)
         self.pack = struct.Struct(f"{len(self.packed_grid)}s3Q{self.tensors_format}").pack
 
+    def allocate(self, shape: Any, strides: Any, dtype: torch.dtype) -> torch.Tensor:
+        if self.index is not None and torch._C._cuda_getDevice() == self.index:
+            return _allocate_on_current_gpu(shape, strides, dtype)
+        return super().allocate(shape, strides, dtype)
+
     def launch(self, pointers: list[int], eager: bool) -> None:
-        index = self.device.index
+        index = self.index
         if torch._C._cuda_getDevice() != index:
             with torch.cuda.device(index):
                 return self.launch(pointers, eager)
@@ -91,9 +99,6 @@ class GpuPlan(Plan):
             else:
                 memory, tag = scratch.fresh(self.scratch_bytes, self.device)
             address = memory.data_ptr()
-        self.enqueue(stream, address, tag, pointers)
-
-    def enqueue(self, stream: int, address: int, tag: int, pointers: list[int]) -> None:
         packed = self.pack(self.packed_grid, stream, address, tag, self.packed_view, *pointers)
         if error := self.entry(packed):
             raise RuntimeError(f"CUDA could not launch: {error.decode()}; try `gpuscan doctor`")

@@ -60,7 +60,7 @@ SIZES = ("small", "medium", "large")
 
 
 def size_of(elements: int) -> str:
-    return SIZES[(elements > 2**20) + (elements > 2**23)]
+    return SIZES[(elements > 2**21) + (elements > 2**23)]
 
 
 class Row(NamedTuple):
@@ -71,16 +71,17 @@ class Row(NamedTuple):
     large: Settings
 
 
-_SMALL = Settings("lookback", 16 * KB, 8)
-_LARGE = Settings("lookback", 32 * KB, 8)
+_SMALL = Settings("lookback", 8 * KB, 4)
+_MEDIUM = Settings("lookback", 16 * KB, 4)
+_LARGE = Settings("lookback", 32 * KB, 4)
 
 TABLE = {
     "H100": Row(90, True, _SMALL, _LARGE, _LARGE),
     "H200": Row(90, True, _SMALL, _LARGE, _LARGE),
     # Unmeasured: these strategies follow published contest entries. `gpuscan tune` measures.
-    "A100": Row(80, False, _SMALL, _LARGE, Settings("persistent", 32 * KB, 8)),
-    "B200": Row(100, False, _SMALL, _LARGE, Settings("two_pass", 32 * KB, 8)),
-    "L4": Row(89, False, _SMALL, _SMALL, _SMALL),
+    "A100": Row(80, False, _SMALL, _LARGE, _LARGE._replace(strategy="persistent")),
+    "B200": Row(100, False, _SMALL, _LARGE, _LARGE._replace(strategy="two_pass")),
+    "L4": Row(89, False, _SMALL, _MEDIUM, _MEDIUM),
 }
 
 
@@ -92,5 +93,5 @@ def row_for(gpu: Gpu) -> Row:
             return row
     if rows:
         return next(iter(rows.values()))._replace(measured=False)
-    large = _LARGE if gpu.shared_bytes >= 160 * KB else _SMALL
+    large = _LARGE if gpu.shared_bytes >= 160 * KB else _MEDIUM
     return Row(gpu.arch, False, _SMALL, large, large)

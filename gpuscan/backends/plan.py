@@ -39,15 +39,13 @@ class Plan(abc.ABC):
         self.view = arrange(problem, operands, outputs or blank)
         self.parameters = kernel.parameters(problem, self.view)
         self.is_empty = 0 in shape
-        self.allocators = [
-            functools.partial(torch.empty_strided, shape, each.stride(), dtype=each.dtype, device=self.device)
-            for each in blank
-        ]  # fmt: skip
+        self.blanks = [(shape, each.stride(), each.dtype) for each in blank]
         self.record: dict[str, Any] = {}  # the call, for a warm-up list
 
         numbers = self.view.numbers()
         self.packed_view = struct.pack(f"{len(numbers)}Q", *numbers)
         # Offsets have a pointer even when absent, and a static mask has one it never uses.
+        self.unused_pointers = [0] * (1 + (problem.request.static_mask is not None))
         self.tensors_format = f"{len(self.packed_view)}s{1 + len(self.view.operands)}Q"
 
     def source(self) -> Source:
@@ -75,23 +73,31 @@ class Plan(abc.ABC):
 
     def __call__(self, operands: Operands, outputs: Results = (), eager: bool = True) -> Results:
         """Runs the call. Only an eager one may keep memory for later calls."""
-        outputs = outputs or tuple([allocate() for allocate in self.allocators])
+        outputs = outputs or tuple([self.allocate(*blank) for blank in self.blanks])
         inputs, mask, resets, offsets, initial = operands
-        if offsets is None:
-            pointers = [0]
-        else:
+        pointers = list(self.unused_pointers)
+        if offsets is not None:
             offsets = offsets.contiguous()
             self.check_offsets(offsets)
-            pointers = [offsets.data_ptr()]
+            pointers[0] = offsets.data_ptr()
         if self.is_empty:
             return outputs
-        if self.problem.request.static_mask is not None:
-            pointers.append(0)
         for tensor in (mask, resets, *inputs, *initial, *outputs):
             if tensor is not None:
                 pointers.append(tensor.data_ptr())
         self.launch(pointers, eager)
         return outputs
+
+    def on(self, input: torch.Tensor) -> Results:
+        """The same for a call whose only tensor is its input."""
+        if self.is_empty or len(self.blanks) > 1:
+            return self(Operands((input,)))
+        output = self.allocate(*self.blanks[0])
+        self.launch([*self.unused_pointers, input.data_ptr(), output.data_ptr()], True)
+        return (output,)
+
+    def allocate(self, shape: Any, strides: Any, dtype: torch.dtype) -> torch.Tensor:
+        return torch.empty_strided(shape, strides, dtype=dtype, device=self.device)
 
     def check_offsets(self, offsets: torch.Tensor) -> None:
         """Raises for bad offsets, where they can be read without waiting for a GPU."""

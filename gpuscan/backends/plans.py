@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from typing import Any
 
 import torch
 
@@ -31,6 +32,9 @@ class _WideThreePass(GpuPlan):
     def __call__(self, operands: Operands, outputs: Results = (), eager: bool = True) -> Results:
         (wide,) = super().__call__(operands, (), eager)
         return (outputs[0].copy_(wide) if outputs else wide.to(self.problem.result_dtypes[0]),)
+
+    def on(self, input: torch.Tensor) -> Results:
+        return self(Operands((input,)))
 
 
 def _with_short_indices(problem: Problem) -> Problem:
@@ -84,6 +88,15 @@ def plan_for(request: Request, operands: Operands, outputs: Results = ()) -> Pla
 
 def execute(request: Request, operands: Operands) -> Results:
     return plan_for(request, operands)(operands)
+
+
+def execute_on(input: torch.Tensor, fields: tuple[Any, ...]) -> Results:
+    """`execute` for a lone tensor and the fields of a Request, with half the work on the host."""
+    key = fields, input.shape, input.stride(), input.dtype, input.device
+    plan = _plans.get(key)
+    if plan is None:
+        plan = _plans[key] = plan_for(Request(*fields), Operands((input,)))
+    return plan.on(input)
 
 
 def forget_plans() -> None:

@@ -96,7 +96,7 @@ def candidates(extent: Shape, block_size: int, threads: int, is_small: bool) -> 
         for positions in lengths:
             rows = block_size // (positions * columns)
             # Joining tiles takes a team of lanes for each line, and a slot in the scratch.
-            can_join = positions >= 4 * chunk and (positions >= 128 or rows == 1)
+            can_join = positions >= 2 * chunk and (positions >= 64 or rows == 1)
             if rows >= 1 and (positions >= extent.positions or can_join):
                 yield Shape(rows, positions, columns)
 
@@ -129,7 +129,9 @@ def choose(problem: Problem, view: View, gpu: gpus.Gpu) -> Tiling:
     sized = asked if asked.block_size or asked.warps else tuned
     if sized is tuned and shared_bytes(tuned.block_size or 0, tuned.warps or 8) > gpu.shared_bytes:
         sized = Config()  # tuned on a call with fewer operands
-    fitting = _power_below(1.3 * settings.tile_bytes / max(staged, 2))
+    fitting = _power_below(1.5 * settings.tile_bytes / max(staged, 2))
+    if request.reduce and size == "large" and view.offset_dtype is None:
+        fitting *= 2
     warps = sized.warps or settings.warps
     block_size = sized.block_size or min(max(fitting, 32 * warps), 2048 * warps)
     if not sized.warps:

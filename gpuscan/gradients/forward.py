@@ -23,7 +23,9 @@ class Forward:
         run: Run,
     ) -> None:
         self.request, self.operands, self._run = request, operands, run
-        inputs = [torch.atleast_1d(each.to(request.dtype or each.dtype)) for each in operands.inputs]
+        inputs = [
+            torch.atleast_1d(each.to(request.dtype or each.dtype)) for each in operands.inputs
+        ]
         self.inputs = torch.broadcast_tensors(*inputs)
         self.shape, self.device = self.inputs[0].shape, self.inputs[0].device
         self.dims = resolved_dims(request.dims, len(self.shape))

@@ -20,7 +20,9 @@ def _spread(call: Forward, reduced: Tensor) -> Tensor:
         shape = [1 if dim in call.dims else size for dim, size in enumerate(call.shape)]
         return reduced.reshape(shape).expand(call.shape)
     positions = torch.arange(call.shape[dim], device=call.device)
-    return reduced.index_select(dim, torch.searchsorted(offsets[1:-1].contiguous(), positions, right=True))
+    return reduced.index_select(
+        dim, torch.searchsorted(offsets[1:-1].contiguous(), positions, right=True)
+    )
 
 
 def _count(call: Forward, flags: Tensor) -> Tensor:

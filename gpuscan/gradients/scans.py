@@ -38,7 +38,9 @@ class _Lines:
             self.starts = starts[(None,) * (len(call.shape) - starts.ndim)]
 
     def positions(self) -> Tensor:
-        return torch.arange(self.length, device=self.call.device).view(self.length, *self.column[1:])
+        return torch.arange(self.length, device=self.call.device).view(
+            self.length, *self.column[1:]
+        )
 
     def first(self, tensor: Tensor, backwards: bool = False) -> Tensor:
         at = tensor.shape[self.dim] - 1 if self.reverse != backwards else 0
@@ -93,7 +95,9 @@ class _Lines:
         """The product of the factors, summed over the first elements of the segments."""
         head, *tail = factors if self.starts is not None else map(self.first, factors)
         product = head * tail[0] if tail else head
-        return product.squeeze(self.dim) if self.starts is None else self.total(product, self.starts)
+        return (
+            product.squeeze(self.dim) if self.starts is None else self.total(product, self.starts)
+        )
 
     def times_earlier(self, adjoint: Tensor, h: Tensor) -> Tensor:
         if self.starts is not None or not is_plain([adjoint, h]) or needs_gradient([adjoint, h]):

@@ -145,7 +145,9 @@ class Function:
         ]
         for place, kind in enumerate(self._parameters):
             if kind == "stream":
-                packed.insert(place, struct.pack("Q", torch.cuda.current_stream(device).cuda_stream))
+                packed.insert(
+                    place, struct.pack("Q", torch.cuda.current_stream(device).cuda_stream)
+                )
         if device not in self._entries:
             entry = self._module._library(device)[f"gpuscan_call_{self._name}"]
             entry.restype = ctypes.c_char_p

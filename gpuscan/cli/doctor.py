@@ -1,0 +1,123 @@
+"""Check the GPU, the compilers and the cache, and say how to mend what fails.
+
+It builds and runs a real kernel, in a temporary cache. Exits with 1 if a check fails.
+"""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from unittest import mock
+
+from . import shared
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared.add_json(parser)
+
+
+def _first_line(*command: str) -> str:
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
+    return done.stdout.partition("\n")[0]
+
+
+def _driver() -> str:
+    if not shutil.which("nvidia-smi"):
+        raise RuntimeError(
+            "no nvidia-smi: install NVIDIA's driver, or run the container with --gpus"
+        )
+    return _first_line("nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader")
+
+
+def _gpus() -> str:
+    import torch
+
+    from ..backends import gpus, tuning
+    from ..warmup import visible_gpus
+
+    def describe(gpu: gpus.Gpu) -> str:
+        measured = "measured" if gpus.row_for(gpu).measured else "unmeasured; try `gpuscan tune`"
+        return f"{gpu.name}, sm_{gpu.arch} (settings: {'tuned' if tuning.winners(gpu.target) else measured})"
+
+    if torch.version.cuda is None:
+        raise RuntimeError("this torch is a CPU build; for a GPU, install a CUDA build of torch")
+    if not visible_gpus():
+        raise RuntimeError("torch sees no GPU: check the driver and CUDA_VISIBLE_DEVICES")
+    return "; ".join(describe(gpu) for gpu in visible_gpus() if gpu)
+
+
+def _nvcc() -> str:
+    from ..jit import toolchain
+
+    toolkit = toolchain.find_toolkit()
+    return f"{toolkit.version} in {toolkit.home}"
+
+
+def _cache() -> str:
+    from ..jit import cache
+
+    entries, root = list(cache.entries()), cache.root()
+    for entry in entries:
+        try:
+            cache.read(entry.path)
+        except cache.Unusable as problem:
+            raise RuntimeError(f"{problem}; it will be rebuilt, or see `gpuscan cache`") from None
+    existing = next(folder for folder in (root, *root.parents) if folder.exists())
+    if not (existing.is_dir() and os.access(existing, os.W_OK)):
+        raise RuntimeError(f"{root} is not writable; to keep new kernels, set GPUSCAN_CACHE_DIR")
+    return f"{len(entries)} entries in {root}"
+
+
+def _build_and_run(device: str) -> str:
+    import torch
+
+    from ..scans import cumsum
+
+    start = time.monotonic()
+    with tempfile.TemporaryDirectory() as folder:
+        private = {"GPUSCAN_CACHE_DIR": folder, "GPUSCAN_NO_BUILD": "", "GPUSCAN_RECORD": ""}
+        with mock.patch.dict(os.environ, private):
+            result = cumsum(torch.ones(100_000, device=device))
+    if not torch.equal(result.cpu(), torch.arange(1.0, 100_001)):
+        raise RuntimeError("cumsum gave a wrong result; please report it, with this output")
+    return f"built and ran cumsum in {time.monotonic() - start:.1f} s"
+
+
+def _checks() -> Iterator[tuple[str, Callable[[], str], bool]]:
+    """Each check, and whether failing it is a fault on this machine."""
+    import torch
+
+    from ..jit import toolchain
+
+    has_gpu = torch.cuda.is_available()
+    yield "torch", lambda: str(torch.__version__), True
+    yield "driver", _driver, False
+    yield "GPU", _gpus, has_gpu or shutil.which("nvidia-smi") is not None
+    yield "C++ compiler", lambda: _first_line(toolchain.find_cxx(), "--version"), True
+    yield "ninja", lambda: _first_line(toolchain.find_ninja(), "--version"), True
+    yield "nvcc", _nvcc, has_gpu
+    yield "cache", _cache, False
+    for device in ["cpu", *(f"cuda:{n}" for n in range(torch.cuda.device_count() * has_gpu))]:
+        yield device, lambda device=device: _build_and_run(device), True  # type: ignore[misc]
+
+
+def run(args: argparse.Namespace) -> int:
+    logging.getLogger("gpuscan").setLevel(logging.WARNING)
+    found = []
+    for name, check, is_needed in _checks():
+        try:
+            status, detail = "ok", check()
+        except (RuntimeError, OSError, subprocess.SubprocessError) as error:
+            status, detail = "failed" if is_needed else "note", str(error)
+        found.append({"check": name, "status": status, "detail": detail})
+    if args.json:
+        shared.print_json(found)
+    else:
+        shared.print_table(("Check", "Status", "Detail"), [list(row.values()) for row in found])
+    return int(any(row["status"] == "failed" for row in found))
