@@ -1,4 +1,4 @@
-"""Routes a call. Plain eager ones go straight to a plan: torch's dispatcher costs more than they do."""
+"""Routes a call. Plain eager ones go straight to a plan, since torch's dispatcher is slow."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def dispatch(fields: tuple[Any, ...], tensors: tuple[Any, ...], out: Any) -> Res
     inputs, mask, resets, offsets, initial = tensors
     autocasts = torch._C._is_any_autocast_enabled()
     has_extras = mask is not None or resets is not None or offsets is not None or out is not None
-    is_bare = not (has_extras or initial or autocasts) and len(inputs) == 1
+    is_bare = len(inputs) + len(initial) == 1 and not has_extras and not autocasts
     if is_bare and is_plain(inputs) and not needs_gradient(inputs):
         return backends.execute_on(inputs[0], fields)
     request, operands = Request(*fields), Operands(*tensors)

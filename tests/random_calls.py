@@ -24,11 +24,9 @@ FLOATS = [dtype for dtype in CXX_NAMES if dtype.is_floating_point]
 
 
 class RandomCall:
-    """The seed fixes the kind of call and so its kernel, roughly; `variant` varies its numbers."""
-
-    def __init__(self, seed, device, most_elements=40_000, variant=0):
+    def __init__(self, seed, device, most_elements=40_000):
         self.random, self.device = random.Random(seed), device
-        self.generator = torch.Generator().manual_seed(seed + (variant << 20))
+        self.generator = torch.Generator().manual_seed(seed)
         pick, chance = self.random.choice, self.chance
         self.name = pick([*SCANS, "cumsum", "cumsum"] if chance(0.6) else [*REDUCTIONS, "sum"])
         self.operator = (SCANS | REDUCTIONS)[self.name]

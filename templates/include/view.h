@@ -89,6 +89,12 @@ template <class Call> struct Tensors {
   }
 };
 
+// An input whose elements are not read where a static mask drops them. Operands come in the order
+// mask, resets, inputs, initial values, outputs.
+template <class Call, class O>
+constexpr bool kSkipsDropped = Call::kStaticMask >= 0 && O::kIndex > Call::Resets::kSize &&
+                               O::kIndex < Call::kFirstOutput && O::kLayout <= Layout::across;
+
 // Random access to one position of one line, in memory order.
 template <class Call> struct Cell {
   const Tensors<Call>& tensors;
@@ -102,7 +108,12 @@ template <class Call> struct Cell {
 
   template <class O> GPUSCAN_INLINE typename O::Type read() const {
     if constexpr (O::kIndex == Call::kStaticMask) return Call::keeps(offset<O>());
+    else if constexpr (kSkipsDropped<Call, O>) return read_if_kept<O>(typename Call::Mask{});
     else return tensors.template pointer<O>()[offset<O>()];
+  }
+
+  template <class O, class Mask> GPUSCAN_INLINE typename O::Type read_if_kept(List<Mask>) const {
+    return read<Mask>() ? tensors.template pointer<O>()[offset<O>()] : typename O::Type{};
   }
 
   template <class O> GPUSCAN_INLINE void write(typename O::Type value) const {

@@ -41,9 +41,8 @@ template <class Call, class O> GPUSCAN_INLINE void fetch_plane(const Tile<Call>&
       for (int move = 0; move < elements.kMoves; ++move)
         if (elements.is_inside(move)) elements.in_shared(move)->at[0] = Call::keeps(elements.offset(move));
       __syncthreads();
-    } else if constexpr (Call::kStaticMask >= 0 && O::kIndex > Call::Resets::kSize &&
-                         O::kIndex < Call::kFirstOutput && O::kLayout != Layout::shared) {
-      fetch_by(elements, typename Call::Mask{});  // dropped elements are never read
+    } else if constexpr (kSkipsDropped<Call, O>) {
+      fetch_by(elements, typename Call::Mask{});
     } else if (O::kDense && P::kVector > 1 && vectors.is_aligned()) {
       fetch_by(vectors, List<>{});
     } else {

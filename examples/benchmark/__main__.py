@@ -1,0 +1,50 @@
+"""Checks gpuscan's results, then times it beside a copy, torch, torch.compile and CUB.
+
+python examples/benchmark [--only cases sweep calls loader] [--out FOLDER]
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+import report
+import torch
+
+PARTS = ("cases", "sweep", "calls", "loader")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--shapes", type=int, default=100, help="in the sweep")
+    parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
+    parser.add_argument("--out", type=Path, default=Path("benchmark-results"))
+    args = parser.parse_args()
+    if not torch.cuda.is_available():
+        parser.exit(1, "The benchmark needs a GPU, and torch sees none.\n")
+    import cases
+    import host
+    import kernels
+
+    versions = f"torch {torch.__version__}, CUDA {torch.version.cuda}"
+    results = {"machine": f"{torch.cuda.get_device_name()}, {versions}"}
+    chosen = {"cases": cases.listed(), "sweep": cases.random_shapes(args.shapes)}
+    chosen = {part: group for part, group in chosen.items() if part in args.only}
+    compile = not args.no_compile
+    kernels.build_in_parallel([case for group in chosen.values() for case in group], compile)
+    for part, group in chosen.items():
+        results[part] = [kernels.measure(case, compile) for case in group]
+    if "calls" in args.only:
+        results["calls"] = host.small_calls()
+    if "loader" in args.only:
+        results["loader"] = host.first_calls()
+
+    print(report.markdown(results))
+    args.out.mkdir(parents=True, exist_ok=True)
+    (args.out / "results.json").write_text(json.dumps(results, indent=1))
+    if "cases" in results:
+        report.plot(results, args.out / "shares.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,93 @@
+"""Checks each case, then times it beside a copy of the same bytes and its peers."""
+
+import multiprocessing
+import os
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+from cases import Case, listed
+
+import gpuscan
+from gpuscan.timing import microseconds
+
+# Compiled peers are built side by side; they must tune themselves later, on a quiet GPU.
+os.environ |= {"TORCHINDUCTOR_AUTOTUNE_LOCAL_CACHE": "0", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+
+
+def cub():
+    return gpuscan.jit.load(Path(__file__).with_name("cub.cu.j2"))
+
+
+def compiled(case: Case):
+    torch.compiler.reset()
+    return torch.compile(case.eager, dynamic=False)
+
+
+def _compile_peer(number: int) -> None:
+    case = listed()[number]
+    compiled(case)(*case.make())
+    torch.cuda.empty_cache()
+
+
+def _build(case: Case) -> None:
+    case.ours(*case.make())
+    if case.cub:
+        cub()
+
+
+def build_in_parallel(cases: list[Case], compile: bool) -> None:
+    peers = [number for number, case in enumerate(cases) if case.compile and compile]
+    workers = min(os.cpu_count(), 16)
+    with ProcessPoolExecutor(workers // 2 or 1, multiprocessing.get_context("spawn")) as processes:
+        pending = processes.map(_compile_peer, peers)
+        list(ThreadPoolExecutor(workers).map(_build, cases))
+        list(pending)
+    torch.cuda.empty_cache()
+
+
+def _check(case: Case, name: str, result: torch.Tensor, inputs: tuple[torch.Tensor, ...]) -> None:
+    wide = [each.detach().double() if each.is_floating_point() else each for each in inputs]
+    expected = case.reference(result, *wide)
+    error = ((result - expected).norm() / expected.norm()).item()
+    if not error < max(torch.finfo(result.dtype).eps, 1e-5):
+        raise SystemExit(f"{case.name}: {name} is wrong, with a relative error of {error:.2g}")
+
+
+def _time(work) -> float:
+    work()
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    work()
+    torch.cuda.synchronize()
+    return microseconds(work, 1 if time.perf_counter() - start > 0.02 else 31)
+
+
+def measure(case: Case, compile: bool) -> dict:
+    torch.manual_seed(0)
+    inputs = case.make()
+    results = case.ours(*inputs)
+    results = (results,) if isinstance(results, torch.Tensor) else tuple(results)
+    _check(case, "gpuscan", results[0], inputs)
+    moved = sum(each.nbytes for each in (*inputs, *results)) + case.extra_arrays * inputs[0].nbytes
+    source = torch.rand(moved // 8, device="cuda")
+    copy = torch.empty_like(source)
+
+    times = {
+        "copy": _time(lambda: copy.copy_(source)),
+        "gpuscan": _time(lambda: case.ours(*inputs)),
+    }
+    if case.eager:
+        times["torch"] = _time(lambda: case.eager(*inputs))
+    if case.compile and compile:
+        peer = compiled(case)
+        times["compiled"] = _time(lambda: peer(*inputs))
+    if case.cub:
+        function, (x,) = getattr(cub(), case.cub), inputs
+        y = torch.empty_like(results[0], dtype=torch.float64 if case.cub == "sum64" else x.dtype)
+        room = torch.empty(function(x, 0, x, y, len(x)), dtype=torch.uint8, device="cuda")
+        times["CUB"] = _time(lambda: function(room, len(room), x, y, len(x)))
+        _check(case, "CUB", y.float(), inputs)
+    share = times["copy"] / times["gpuscan"]
+    return {"name": case.name, "share": share, "target": case.target, "microseconds": times}

@@ -1,0 +1,67 @@
+"""The results as Markdown and as a plot."""
+
+import statistics
+from pathlib import Path
+
+PEERS = ("torch", "compiled", "CUB")
+
+
+def _table(headings, rows) -> str:
+    lines = [headings, ["---"] + ["--:"] * (len(headings) - 1), *rows]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def _row(case: dict) -> list[str]:
+    times, target = case["microseconds"], case["target"]
+    cells = [
+        "" if time is None else f"{time:,.{int(time < 100)}f}"
+        for time in map(times.get, ("copy", "gpuscan", *PEERS))
+    ]
+    for column, peer in enumerate(PEERS, start=2):
+        if times.get(peer, times["gpuscan"]) < times["gpuscan"]:
+            cells[column] = f"**{cells[column]}**"
+    verdict = "" if target is None else f"{target:.2f}" + " **missed**" * (case["share"] < target)
+    return [case["name"], f"{case['share']:.3f}", verdict, *cells]
+
+
+def markdown(results: dict) -> str:
+    parts = [results["machine"] + "\n"]
+    if "cases" in results:
+        headings = ["Case", "Share", "Target", "copy", "gpuscan", *PEERS]
+        parts.append(_table(headings, map(_row, results["cases"])))
+    if "sweep" in results:
+        ranked = sorted(results["sweep"], key=lambda case: case["share"])
+        median = statistics.median(case["share"] for case in ranked)
+        worst = "; ".join(f"{case['share']:.2f} for {case['name']}" for case in ranked[:3])
+        parts.append(f"{len(ranked)} random shapes: median share {median:.2f}. Worst: {worst}.\n")
+    if "calls" in results:
+        rows = [[f"`{name}`", f"{time:.1f}"] for name, time in results["calls"].items()]
+        parts.append(_table(["Wall time a call", "µs"], rows))
+    if "loader" in results:
+        rows = [
+            [f"`{name}`", f"{times['cold']:.1f} s", f"{1000 * times['warm']:.0f} ms"]
+            for name, times in results["loader"].items()
+        ]
+        parts.append(_table(["First call in a process", "Empty cache", "Warm cache"], rows))
+    return "\n".join(parts)
+
+
+def plot(results: dict, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    cases = results["cases"][::-1]
+    figure = Figure(figsize=(9, 1.2 + 0.24 * len(cases)), layout="constrained")
+    axes = figure.subplots()
+    names, shares = [case["name"] for case in cases], [case["share"] for case in cases]
+    axes.barh(names, shares, color="#9ecae1", label="gpuscan")
+    for peer, marker, colour in zip(PEERS, "osD", ("#d95f02", "#7570b3", "#1b7837")):
+        timed = [(row, case["microseconds"]) for row, case in enumerate(cases)]
+        points = [(times["copy"] / times[peer], row) for row, times in timed if peer in times]
+        if points:
+            axes.scatter(*zip(*points), marker=marker, color=colour, s=18, label=peer, zorder=3)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set(xlabel="share of copy speed", ylim=(-1, len(cases)))
+    axes.tick_params(labelsize=8)
+    figure.suptitle(results["machine"], fontsize=10)
+    figure.legend(loc="outside lower center", ncols=4, frameon=False)
+    figure.savefig(path, dpi=100)

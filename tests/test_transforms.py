@@ -1,0 +1,140 @@
+"""torch.compile, torch.func, fake tensors and modes."""
+
+import pytest
+import torch
+from torch._subclasses import FakeTensorMode
+
+import gpuscan
+from gpuscan import library
+from gpuscan.call import Operands, Request
+
+from .oracle import assert_same
+from .processes import run_python
+
+MASK = gpuscan.StaticMask([[1], [0], [1]])
+ADD = gpuscan.Operator("a + b", 0)
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+def everything(x, flags, offsets):
+    return (
+        gpuscan.cumsum(x, mask=MASK, initial=1, include_initial=True),
+        gpuscan.cumprod(x, resets=flags, exclusive=True),
+        gpuscan.cummax(x, 0).values,
+        gpuscan.logcumsumexp(x, reverse=True, config=gpuscan.Config(warps=2)),
+        gpuscan.linear_recurrence(x.sigmoid(), x, initial=x[:, 0]),
+        gpuscan.linear_recurrence(0.9, x, offsets=offsets),
+        gpuscan.mean(x, 1, mask=flags, empty=0),
+        gpuscan.sum(x, -1, offsets=offsets),
+        gpuscan.prod(x),
+        gpuscan.amax(x, (0, 1), True),
+        gpuscan.logsumexp(x, 1),
+        gpuscan.scan(x.detach(), ADD) * x,
+        gpuscan.reduce(x.detach(), gpuscan.Operator("max(a, b)", -1e9), 0) * x,
+    )
+
+
+def test_one_graph_for_every_length_forward_and_backward(device):
+    compiled = torch.compile(everything, fullgraph=True, dynamic=True, backend="aot_eager")
+    for length in (7, 12):
+        x = torch.randn(3, length, device=device, requires_grad=True)
+        arguments = x, torch.rand_like(x) < 0.4, torch.tensor([0, 2, 2, 4, length], device=device)
+        with torch.compiler.set_stance("default" if length == 7 else "fail_on_recompile"):
+            found, expected = compiled(*arguments), everything(*arguments)
+        torch.testing.assert_close(found, expected)
+        grads = [torch.autograd.grad(sum(y.sum() for y in ys), x) for ys in (found, expected)]
+        torch.testing.assert_close(*grads)
+
+
+def test_inductor_keeps_the_bits(device):
+    x = torch.rand(2**20, device=device)
+    compiled = torch.compile(lambda x: gpuscan.cumsum(x * 2), fullgraph=True)
+    expected = gpuscan.cumsum(x * 2)
+    assert all(torch.equal(compiled(x), expected) for _ in range(100))
+
+
+def test_the_first_use_may_be_under_compile():
+    script = """
+        import torch, gpuscan
+        def step(x, out):
+            return gpuscan.cumsum(x, out=out), gpuscan.masked_sum(x, gpuscan.StaticMask([1, 0, 1]))
+        out = torch.empty(3)
+        total = torch.compile(step, fullgraph=True, backend="aot_eager")(torch.ones(3), out)[1]
+        print(out.tolist(), total.item())
+    """
+    assert run_python(script).stdout == "[1.0, 2.0, 3.0] 2.0\n"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        Request("sum", (1,), include_initial=True),
+        Request("cummax", (0,), reverse=True),
+        Request("recurrence", (1,)),
+        Request("prod", (), reduce=True),
+        Request("mean", (1,), reduce=True, static_mask=MASK.text, empty="0"),
+    ],
+    ids=lambda call: call.operator,
+)
+def test_opcheck(device, call):
+    count = 1 + (call.operator == "recurrence")
+    inputs = tuple(torch.randn(3, 5, device=device, requires_grad=True) for _ in range(count))
+    report = torch.library.opcheck(torch.ops.gpuscan.run, library.arguments(call, Operands(inputs)))
+    assert set(report.values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("in_dims", [(0, 0, 0), (2, None, None), (None, 1, None), (None, None, 0)])
+def test_vmap(in_dims):
+    def call(x, flags, offsets):
+        return (*everything(x, flags, offsets), gpuscan.argmax(x), gpuscan.cumsum(x[0, 0]))
+
+    members = [
+        torch.randn(2, 3, 6),
+        torch.rand(2, 6) < 0.4,
+        torch.tensor([[0, 2, 6], [0, 5, 6]]),
+    ]
+    stacked = [m[0] if d is None else m.movedim(0, d) for m, d in zip(members, in_dims)]
+    each = [call(*(m[0 if d is None else n] for m, d in zip(members, in_dims))) for n in range(2)]
+    torch.testing.assert_close(
+        torch.vmap(call, in_dims)(*stacked), tuple(map(torch.stack, zip(*each)))
+    )
+
+
+def test_func_grad_and_per_sample_gradients():
+    def loss(x):
+        flags, offsets = torch.arange(6) % 4 == 1, torch.tensor([0, 2, 6])
+        return sum(each.sum() for each in everything(x, flags, offsets))
+
+    x = torch.randn(2, 3, 6, requires_grad=True)
+    (expected,) = torch.autograd.grad(loss(x[0]) + loss(x[1]), x)
+    torch.testing.assert_close(torch.func.grad(loss)(x[0]), expected[0])
+    torch.testing.assert_close(torch.vmap(torch.func.grad(loss))(x), expected)
+    jacobians = [torch.func.jacrev(f)(x[0, 0], 0) for f in (gpuscan.cumprod, torch.cumprod)]
+    torch.testing.assert_close(*jacobians)
+
+
+def test_meta_and_fake_tensors_build_nothing(monkeypatch):
+    monkeypatch.setenv("GPUSCAN_NO_BUILD", "1")
+    found = gpuscan.cumsum(torch.empty(2**40, device="meta").bool(), include_initial=True)
+    assert (found.shape, found.dtype, found.is_meta) == ((2**40 + 1,), torch.int64, True)
+    with FakeTensorMode():
+        assert gpuscan.argmin(torch.empty(5, 7).half(), 0, True).shape == (1, 7)
+
+
+@pytest.mark.parametrize("name", ["cumsum", "cumprod", "sum", "prod", "logsumexp", "amax"])
+def test_autocast_follows_torch(device, name):
+    x = torch.ones(4, dtype=torch.bfloat16, device=device)
+    with torch.autocast(device, torch.bfloat16):
+        torch.testing.assert_close(getattr(gpuscan, name)(x, 0), getattr(torch, name)(x, 0))
+
+
+def test_inference_mode(device):
+    weight = torch.ones(3, device=device, requires_grad=True)
+    with torch.inference_mode():
+        x = gpuscan.cumsum(weight)
+        gpuscan.cumsum(x, out=x)
+    assert_same(x, [1, 3, 6])
