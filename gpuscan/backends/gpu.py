@@ -18,6 +18,7 @@ from .plan import Plan
 _CACHE_LINE = 128
 # What Inductor's code allocates with: half the time of torch.empty.
 _allocate_on_current_gpu = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
+ALWAYS = False
 PREFETCH_BYTES = 4 << 20
 
 
@@ -72,7 +73,7 @@ class GpuPlan(Plan):
 
         resident = gpu.multiprocessors * blocks_per_sm
         read = sum(each.itemsize for each in problem.cast_dtypes) * math.prod(shape)
-        distance = PREFETCH_BYTES // read if steps > 1 else 0
+        distance = PREFETCH_BYTES // read if steps > 1 or ALWAYS else 0
         grid = [tiles, min(tiles, resident) if strategy == "persistent" else tiles]
         grid += [gpu.multiprocessors, distance]
         grid += [*_divisor(counts.columns), *_divisor(steps), *_divisor(counts.rows)]

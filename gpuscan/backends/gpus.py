@@ -57,10 +57,11 @@ class Settings(NamedTuple):
 
 
 SIZES = ("small", "medium", "large")
+SMALL, MEDIUM = 2**21, 2**23  # the most elements
 
 
 def size_of(elements: int) -> str:
-    return SIZES[(elements > 2**21) + (elements > 2**23)]
+    return SIZES[(elements > SMALL) + (elements > MEDIUM)]
 
 
 class Row(NamedTuple):

@@ -130,7 +130,7 @@ def choose(problem: Problem, view: View, gpu: gpus.Gpu) -> Tiling:
     if sized is tuned and shared_bytes(tuned.block_size or 0, tuned.warps or 8) > gpu.shared_bytes:
         sized = Config()  # tuned on a call with fewer operands
     fitting = _power_below(1.5 * settings.tile_bytes / max(staged, 2))
-    if request.reduce and size == "large" and view.offset_dtype is None:
+    if request.reduce and size != "small" and view.offset_dtype is None:
         fitting *= 2
     warps = sized.warps or settings.warps
     block_size = sized.block_size or min(max(fitting, 32 * warps), 2048 * warps)
@@ -165,6 +165,6 @@ def choose(problem: Problem, view: View, gpu: gpus.Gpu) -> Tiling:
         team = min(team, max(TEAM, warps))
     steps = tile_counts(extent, shape).positions
     if extent.rows == extent.columns == 1:  # one kernel for every length of a size class
-        steps = max(steps, 2**15 if size == "large" else 2**10)
+        steps = gpus.SMALL // block_size if size == "small" else max(steps, 2**15)
     levels = next(n for n in range(32) if team**n >= steps)
     return Tiling(strategy, shape, warps, team, levels, max(blocks, 1), words)

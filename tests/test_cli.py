@@ -1,0 +1,175 @@
+import json
+import os
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+from gpuscan import Config, backends, catalog
+from gpuscan.backends import gpus, tuning
+from gpuscan.backends.plans import make_plan
+from gpuscan.cli import main
+from gpuscan.jit import cache
+
+from .processes import finish, run_python, start, start_python
+
+FORMATS = Path(__file__).with_name("formats")
+JOB = """
+    import torch, gpuscan
+    x = torch.ones(4, 20, device="{device}", requires_grad=True)
+    mask = gpuscan.StaticMask.from_lengths([1, 2, 3, 4], 20)
+    gpuscan.masked_sum(gpuscan.cumprod(x, initial=2), mask).sum().backward()
+    parity = gpuscan.scan(x.detach().int(), gpuscan.Operator("a ^ b", 0), 0)
+    gpuscan.cumsum(parity, out=torch.empty(20, 4, device=x.device).T)
+    own = gpuscan.jit.load('extern "C" int answer() {{ return 42; }}')
+    print(x.grad.sum().item(), parity.sum().item(), own.answer())
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("GPUSCAN_CACHE_DIR", str(tmp_path / "cache"))
+    yield tmp_path / "cache"
+    backends.forget_plans()
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*arguments, code=0):
+        assert main([str(each) for each in arguments]) == code
+        printed = capsys.readouterr()
+        return printed.err if code == 2 else printed.out
+
+    return run
+
+
+def test_help_is_quick_and_usage_errors_exit_with_2():
+    done = finish(start("-X", "importtime", "-m", "gpuscan", "warm", "--help"))
+    assert "GPUSCAN_RECORD" in done.stdout and "torch" not in done.stderr
+    assert "usage" in finish(start("-m", "gpuscan", "cache"), code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("warm --op cumsun", "choose from cumsum"),
+        ("warm --dtype float", "choose from bool"),
+        ("warm --arch hopper", "like sm_90"),
+        ("warm --op sum -j 0", "at least 1"),
+        ("warm --from missing.txt", "missing.txt"),
+        ("render cumsum --dim 3", "out of range"),
+        ("render cumsum --warps 3", "power of two"),
+    ],
+)
+def test_user_errors_are_one_line(cli, arguments, words):
+    (line,) = cli(*arguments.split(), code=2).splitlines()
+    assert words in line
+
+
+def test_a_recorded_job_runs_without_a_compiler(cli, device, tmp_path, folder):
+    listed, job = tmp_path / "kernels.txt", JOB.format(device=device)
+    ranks = [start_python(job, GPUSCAN_RECORD=listed) for _ in range(2)]
+    first, _ = map(finish, ranks)
+    needed = {entry.path.name for entry in cache.entries()}
+    cli("cache", "clear")
+    listed.write_bytes(listed.read_text().replace("\n", "\r\n\r\n").encode("utf-8-sig"))
+    assert cli("warm", "--from", listed).startswith(f"{len(needed)} built")
+    assert {entry.path.name for entry in cache.entries()} == needed
+    assert run_python(job, GPUSCAN_NO_BUILD=1, PATH="").stdout == first.stdout
+
+
+def test_version_1_lists_still_warm(cli):
+    assert cli("warm", "--from", FORMATS / "kernels-1.txt").startswith("4 built")
+    assert [path.name for path in cache.folders()] in (["cpu", "sm_90"], [*_own_gpu(), "cpu"])
+
+
+def _own_gpu():
+    return gpus.gpu_at(0).target.folders[:1] if torch.cuda.is_available() else []
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [("cumsum", "not a line"), ('{"version": 2}', "upgrade"), ('{"version": 1}', "not describe")],
+)
+def test_a_bad_line_is_named_before_anything_is_built(cli, tmp_path, folder, line, words):
+    good = (FORMATS / "kernels-1.txt").read_text().splitlines()[0]
+    (tmp_path / "list").write_text(f"{good}\n\n{line}\n")
+    message = cli("warm", "--from", tmp_path / "list", code=2)
+    assert "line 3" in message and words in message and not folder.exists()
+
+
+def test_cache_commands(cli, folder):
+    assert cli("cache", "path") == f"{folder}\n" and cli("cache", "list", "--json") == "[]\n"
+    cli("warm", "--op", "sum", "prod", "amax", "--dtype", "int8", "--arch", "cpu")
+    listing = json.loads(cli("cache", "list", "--json"))
+    assert [(row["gpu"], row["bytes"] > 0) for row in listing] == [("cpu", True)] * 3
+    assert "reduce_prod_int8" in cli("cache", "list")
+
+    old, damaged, sound = (entry.path for entry in cache.entries())
+    os.utime(old, (time.time() - 40 * 86400,) * 2)
+    damaged.write_bytes(b"")
+    foreign = {folder / "notes.txt", folder / "cpu" / "mine.so"}
+    tuned = folder / "cpu" / "tuning.json"
+    for path in (*foreign, tuned):
+        path.touch()
+    for arguments, left in (
+        ("prune", {sound, tuned}),
+        ("clear", {tuned}),
+        ("clear --tuning", set()),
+    ):
+        cli("cache", *arguments.split())
+        assert {path for path in folder.rglob("*") if path.is_file()} == foreign | left
+
+
+def test_doctor(folder):
+    rows = json.loads(finish(start("-m", "gpuscan", "doctor", "--json")).stdout)
+    assert "built and ran" in rows[-1]["detail"] and not folder.exists()
+    done = finish(start("-m", "gpuscan", "doctor", CXX="missing++", COLUMNS=200), code=1)
+    assert "install g++" in done.stdout and "Traceback" not in done.stderr
+
+
+def test_render(cli):
+    text = cli(
+        *["render", "masked_sum", "--shape", "2", "9", "--lengths", "3", "7", "--warps", "2"]
+    )
+    assert "{ 3, 7 }" in text and "n % 9 < kMaskTable[n / 9]" in text
+    assert "sweep_down" in cli("render", "cumsum", "--headers")
+
+
+def planned():
+    gpu = gpus.Gpu(89, "NVIDIA L4")
+    return make_plan(*catalog.call("cumsum", torch.float32, (2**26,)), (), gpu).tiling
+
+
+def test_version_1_tuning_results_are_used_and_kept(folder):
+    (folder / "NVIDIA-L4").mkdir(parents=True)
+    (folder / "NVIDIA-L4" / "tuning.json").write_bytes((FORMATS / "tuning-1.json").read_bytes())
+    tuning.save(gpus.Gpu(89, "NVIDIA L4").target, {"another kind": Config(warps=2)})
+    found = planned()
+    assert (found.strategy, found.shape.positions, found.warps) == ("persistent", 2048, 8)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["", "[]", '{"version": 9}', '{"version": 1, "winners": {"k": {"strategy": "three_pass"}}}'],
+)
+def test_damaged_tuning_results_are_ignored_with_a_warning(folder, text):
+    (folder / "NVIDIA-L4").mkdir(parents=True)
+    (folder / "NVIDIA-L4" / "tuning.json").write_text(text)
+    with pytest.warns(RuntimeWarning, match="gpuscan tune"):
+        assert planned().strategy == "lookback"
+
+
+@pytest.mark.gpu
+def test_tune(cli, monkeypatch):
+    from gpuscan import tuner
+
+    slow, sound = Config("two_pass", 256, 8), Config("lookback", 8192, 4)
+    target, kind = gpus.gpu_at(0).target, "scan_sum_float32 rows large"
+    monkeypatch.setattr(catalog, "LENGTHS", (2**26,))
+    monkeypatch.setattr(tuner, "CANDIDATES", [slow, sound])
+    times = iter([9, 1, 5] * 2)  # the card is shared with other tests
+    monkeypatch.setattr(tuner.timing, "microseconds", lambda work: work() and next(times))
+    rows = json.loads(cli("tune", "--op", "cumsum", "--json"))
+    assert rows[0]["kind"] == kind and tuning.winners(target)[kind] == sound

@@ -1,0 +1,119 @@
+"""What nvcc and the planner can show without a GPU."""
+
+import random
+import re
+import subprocess
+
+import pytest
+import torch
+
+import gpuscan
+from gpuscan import catalog
+from gpuscan.backends import gpus
+from gpuscan.backends.plans import make_plan
+from gpuscan.call import changed
+from gpuscan.config import STRATEGIES
+from gpuscan.jit import BuildError, cache, loader, toolchain
+
+H100 = gpus.Gpu(90, "NVIDIA H100 80GB HBM3")
+
+
+def plan(name, dtype=torch.float32, shape=(2**26,), gpu=H100, dim=0, extras=(), **fields):
+    request, operands = catalog.call(name, dtype, shape, dim)
+    blanks = {
+        "resets": operands.inputs[0].bool(),
+        "offsets": torch.empty(9, dtype=torch.int64, device="meta"),
+    }
+    operands = operands._replace(**{name: blanks[name] for name in extras})
+    return make_plan(changed(request, **fields), operands, (), gpu)
+
+
+@pytest.fixture
+def nvcc():
+    try:
+        return toolchain.find_toolkit(120).home / "bin" / "nvcc"
+    except BuildError as error:
+        pytest.skip(str(error))
+
+
+def compile_report(nvcc, plan, folder):
+    source = plan.source()
+    for name, text in {**source.headers, "kernel.cu": source.text}.items():
+        (folder / name).write_text(text)
+    command = [nvcc, *plan.target.flags, "-Xptxas", "-v", "-cubin", "kernel.cu"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0 and "warning" not in done.stderr, done.stderr
+    return done.stderr
+
+
+@pytest.mark.parametrize("arch", [75, 80, 86, 89, 90, 100, 120])
+def test_every_architecture(nvcc, arch, tmp_path):
+    gpu = gpus.Gpu(arch)
+    for each in (
+        *(plan("cumsum", torch.bfloat16, gpu=gpu, strategy=name) for name in STRATEGIES[1:]),
+        plan("logsumexp", torch.float16, (2**20, 40), gpu, extras=["offsets"]),
+        plan("masked_sum", torch.float64, (4, 20), gpu),
+    ):
+        assert f"for 'sm_{arch}'" in compile_report(nvcc, each, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        *({"name": name} for name in catalog.NAMES),
+        *({"name": "cumsum", "dtype": dtype} for dtype in (torch.bfloat16, torch.int32)),
+        {"name": "cumsum", "shape": (2**18,)},
+        {"name": "cumsum", "shape": (2**22, 32), "dim": 1},
+        {"name": "cumsum", "shape": (2**20, 256)},
+        {"name": "cumsum", "shape": (2**22, 8)},
+        {"name": "cumsum", "extras": ["resets"]},
+        {"name": "sum", "extras": ["offsets"]},
+        {"name": "linear_recurrence", "shape": (16, 4096, 1024), "dim": 1},
+    ],
+    ids=lambda call: " ".join(map(str, call.values())),
+)
+def test_no_spills(nvcc, call, tmp_path):
+    report = compile_report(nvcc, plan(**call), tmp_path)
+    assert set(re.findall(r"(\d+) bytes (?:spill|stack)", report)) == {"0"}
+
+
+def test_two_kinds_of_gpu_and_the_fallback_to_an_architecture(nvcc, tmp_path, monkeypatch):
+    monkeypatch.setenv("GPUSCAN_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(loader, "_loaded", {})
+    home = tmp_path / "a b$c:é"
+    home.symlink_to(nvcc.parent.parent)
+    monkeypatch.setattr(toolchain, "find_toolkit", lambda _: toolchain.Toolkit(home, "", ()))
+    assert gpuscan.warm("cumsum", "float32", arch="sm_90").built <= 4
+    ampere = plan("cumsum", gpu=gpus.Gpu(80, "NVIDIA A100-SXM4-80GB"))
+    assert ampere.entry is not None
+    monkeypatch.setenv("GPUSCAN_NO_BUILD", "1")
+    assert plan("cumsum").entry is not ampere.entry
+    assert [path.name for path in cache.folders()] == ["NVIDIA-A100-SXM4-80GB", "sm_90"]
+
+
+@pytest.mark.parametrize("name", ["cumsum", "sum"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64], ids=str)
+def test_a_thousand_lengths_need_at_most_four_kernels(name, dtype):
+    lengths = [int(2 ** random.Random(seed).uniform(0, 31)) for seed in range(1000)]
+    assert len({repr(plan(name, dtype, (n,)).parameters) for n in lengths}) <= 4
+
+
+@pytest.mark.parametrize("name", gpus.TABLE)
+def test_the_table_fits_each_card(name):
+    row = gpus.TABLE[name]
+    gpu = gpus.Gpu(row.arch, f"NVIDIA {name}")
+    assert gpus.row_for(gpu) is row and (row.arch == 90 or not row.measured)
+    for length, size in zip(catalog.LENGTHS, gpus.SIZES):
+        settings = getattr(row, size)
+        assert settings.strategy != "three_pass" and 2 * settings.tile_bytes < gpu.shared_bytes
+        assert plan("cummax", torch.float64, (length,), gpu).tiling.strategy == settings.strategy
+
+
+def test_scratch_is_small_on_any_shape():
+    generator = random.Random(0)
+    for _ in range(300):
+        length, inner = (int(2 ** generator.uniform(0, power)) for power in (24, 12))
+        shape = (2**25 // (length * inner) + 1, length, inner)
+        dtype = generator.choice([torch.float32, torch.bfloat16, torch.float64])
+        found = plan(generator.choice(["cumsum", "sum", "cummax"]), dtype, shape, dim=1)
+        assert found.scratch_bytes <= 0.05 * shape[0] * length * inner * dtype.itemsize, shape

@@ -1,0 +1,78 @@
+"""The examples, the notebook and the manual's code all run."""
+
+import re
+import runpy
+
+import pytest
+import torch
+
+from . import oracle
+from .processes import ROOT, finish, start
+
+EXAMPLES = ROOT / "examples"
+SCRIPTS = "top_p expert_slots cu_seqlens mean_pooling advantages transmittance linear_rnn"
+
+
+@pytest.mark.parametrize(
+    "name", [*SCRIPTS.split(), pytest.param("own_kernel", marks=pytest.mark.gpu)]
+)
+def test_script(name, capsys):
+    runpy.run_path(f"{EXAMPLES}/{name}.py")  # each checks its own results
+    assert capsys.readouterr().out
+
+
+def test_the_quick_start_prints_no_warnings():
+    done = finish(start(EXAMPLES / "quickstart.py"))
+    assert "sum: 36.0" in done.stdout and done.stdout.endswith("True\n")
+    assert all(line.startswith("gpuscan: building") for line in done.stderr.splitlines())
+
+
+def test_gpu_mode_entries(device):
+    prefixsum, vectorsum = (
+        runpy.run_path(f"{EXAMPLES}/gpumode_{name}.py")["custom_kernel"]
+        for name in ("prefixsum", "vectorsum")
+    )
+    x = torch.randn(50_000, device=device)
+    oracle.assert_same(prefixsum((x, torch.empty_like(x))), oracle.cumsum(x))
+    oracle.assert_same(vectorsum((x, x.new_empty(1))), x.double().sum().float())
+
+
+def test_torchrun():
+    launcher = "-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 2"
+    process = start(*launcher.split(), EXAMPLES / "sharded_sequence.py", GLOO_SOCKET_IFNAME="lo")
+    assert finish(process).stdout.count("agree") == 2
+
+
+def test_the_notebook_runs_and_survives_an_interrupted_build(tmp_path, monkeypatch):
+    nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
+    stuck = tmp_path / "stuck++"
+    stuck.write_text("#!/bin/sh\nkill -INT $KERNEL; exec sleep 100\n")
+    stuck.chmod(0o755)
+    interrupted = nbformat.v4.new_code_cell(
+        f"import os, torch\nos.environ.update(CXX='{stuck}', KERNEL=str(os.getpid()))\n"
+        "try:\n    gpuscan.cumsum(torch.ones(5, 9))\nfinally:\n    del os.environ['CXX']",
+        metadata={"tags": ["raises-exception"]},
+    )
+    notebook = nbformat.read(EXAMPLES / "tour.ipynb", as_version=4)
+    notebook.cells.insert(2, interrupted)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("GPUSCAN_CACHE_DIR", str(tmp_path / "cache"))
+    nbclient.execute(notebook)
+    assert notebook.cells[1].outputs[0].text == "torch loaded: False\n"
+    assert interrupted.outputs[-1].ename == "KeyboardInterrupt"
+    assert "image/png" in notebook.cells[-1].outputs[-1].data
+
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_the_manual(page, capsys):
+    """A page's blocks share their names. `print(...)  # text` promises that output."""
+    text, names = page.read_text(), {}
+    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(block, names)
+        promised = re.findall(r"^print\(.*\)  # (.*)$", block, re.MULTILINE)
+        assert capsys.readouterr().out.splitlines() == promised
+    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / link).exists(), link
