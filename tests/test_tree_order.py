@@ -138,3 +138,21 @@ def test_large_tiles_at_their_edges(strategy):
     for length in around(2**21, 2**21 + 8192, 2**23, 2**23 + 2**18):
         assert_same(checked_cumsum(x[:length], config=Config(strategy)), expected[:length])
         assert_same(gpuscan.sum(x[:length], config=Config(strategy)), gpuscan.sum(x[:length].cpu()))
+
+
+@pytest.mark.parametrize(
+    ("columns", "dtype", "options"),
+    [
+        (2, torch.float32, {}),
+        (3, torch.bfloat16, {"reverse": True}),
+        (9, torch.float32, {"reverse": True, "include_initial": True}),
+        (33, torch.int32, {"exclusive": True}),
+    ],
+)
+@pytest.mark.parametrize("strategy", ["lookback", "three_pass"])
+def test_thin_columns(gpu, monkeypatch, columns, dtype, options, strategy):
+    monkeypatch.setattr(gpus, "size_of", lambda _: "large")
+    for length in (9000, 9001):  # the second leaves every other batch misaligned
+        x = torch.randint(-3, 4, (2, length, columns), device=gpu).to(dtype)
+        found = gpuscan.cumsum(x, 1, mask=x != 1, config=Config(strategy), **options)
+        assert_same(found, oracle.cumsum(x, 1, mask=x != 1, **options))

@@ -19,11 +19,7 @@ _CACHE_LINE = 128
 # What Inductor's code allocates with: half the time of torch.empty.
 _allocate_on_current_gpu = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
 ALWAYS = False
-PREFETCH_BYTES = 4 << 20
-
-
-def _whole_lines(size: int) -> int:
-    return size + -size % _CACHE_LINE
+PREFETCH_BYTES = 0
 
 
 def _divisor(value: int) -> tuple[int, int]:
@@ -42,38 +38,31 @@ class GpuPlan(Plan):
         self.target, self.index = gpu.target, self.device.index
         if self.is_empty:
             return
-        self.tiling = strategy, shape, warps, team, levels, blocks_per_sm, words = tiling.choose(
-            problem, self.view, gpu
-        )
-        self.parameters |= shape._asdict() | {
-            "warps": warps,
-            "blocks_per_sm": blocks_per_sm,
-            "state_words": words,
-            "persistent": strategy == "persistent",
-            "passes": {"two_pass": 2, "three_pass": 3}.get(strategy, 1),
+        self.tiling = tiling.choose(problem, self.view, gpu)
+        strategy, shape = self.tiling.strategy, self.tiling.shape
+        self.parameters |= self.tiling._asdict() | {
             "stride_type": "int" if self.view.longest_stride < 2**31 else "Index",
-            "team": team,
-            "levels": levels,
             "batched": self.view.batches > 1,
         }
 
-        counts = tiling.tile_counts(tiling.extents(problem, self.view), shape)
+        counts = shape.counts(tiling.extents(problem, self.view))
         tiles, steps = self.view.batches * math.prod(counts), counts.positions
         if tiles >= 2**31:
             raise ValueError(f"{tiles:,} tiles are too many for one launch; raise block_size")
         has_offsets = operands.offsets is not None
         publishes = steps > 1 or strategy.endswith("_pass")
-        slot_bytes = _whole_lines(shape.rows * shape.columns * words * 8)
+        slot_bytes = shape.slot_bytes(self.tiling.state_words, self.tiling.packed)
         # Counters, a slot for each tile, a range of segments for each step, a bit a position.
         self.needs_zeros = has_offsets or strategy == "persistent"
         slots_at = _CACHE_LINE * self.needs_zeros
         ranges_at = slots_at + tiles * slot_bytes * publishes
         flags_at = ranges_at + 16 * steps * has_offsets
-        self.scratch_bytes = flags_at + _whole_lines(steps * shape.positions // 8 + 1) * has_offsets
+        self.scratch_bytes = flags_at + 4 * (steps * shape.positions // 32 + 1) * has_offsets
 
-        resident = gpu.multiprocessors * blocks_per_sm
-        read = sum(each.itemsize for each in problem.cast_dtypes) * math.prod(shape)
-        distance = PREFETCH_BYTES // read if steps > 1 or ALWAYS else 0
+        resident = gpu.multiprocessors * self.tiling.blocks_per_sm
+        # Far enough ahead to hide the latency of memory, and near enough to stay in L2.
+        read = sum(each.dtype.itemsize for each in operands.inputs) * math.prod(shape)
+        distance = (PREFETCH_BYTES or gpu.l2_bytes // 12) // read if steps > 1 or ALWAYS else 0
         grid = [tiles, min(tiles, resident) if strategy == "persistent" else tiles]
         grid += [gpu.multiprocessors, distance]
         grid += [*_divisor(counts.columns), *_divisor(steps), *_divisor(counts.rows)]

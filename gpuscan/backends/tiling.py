@@ -1,65 +1,46 @@
-"""Chooses a call's strategy and the shape of its tiles: a pure function of call and GPU."""
+"""Chooses how a call is cut into tiles and launched, from the call and the GPU alone."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..config import Config
 from ..problem import Problem
 from ..view import View
-from . import gpus, kernel, tuning
-
-
-TEAM = 32
-REGS = 32
-
-
-class Shape(NamedTuple):
-    rows: int
-    positions: int
-    columns: int
+from . import gpus, kernel, shapes, tuning
+from .gpus import KB, Gpu, Settings
+from .shapes import Shape, Terrain
 
 
 class Tiling(NamedTuple):
+    """The template parameters of `scan.cu.j2`; `gpu/tile.cuh` explains them."""
+
     strategy: str
     shape: Shape
+    packed: int
     warps: int
-    team: int  # lanes that join the tiles of a line
-    levels: int  # of the tree above the tiles
+    team: int
+    levels: int
     blocks_per_sm: int
     state_words: int
 
 
-def _power_above(n: float) -> int:
-    return 1 << max(math.ceil(n) - 1, 0).bit_length()
-
-
-def _power_below(n: float) -> int:
-    return 1 << max(int(n), 1).bit_length() - 1
-
-
 def extents(problem: Problem, view: View) -> Shape:
-    """What the tiles must cover."""
     positions = view.length + problem.request.include_initial
     return Shape(view.rows.size, max(positions, 1), view.columns.size)
 
 
-def tile_counts(extent: Shape, shape: Shape) -> Shape:
-    return Shape(*(-(-whole // part) for whole, part in zip(extent, shape)))
-
-
-def size_class(problem: Problem) -> str:
+def _size(problem: Problem) -> str:
     return gpus.size_of(math.prod(problem.shape))
 
 
 def kind(problem: Problem, view: View) -> str:
     """The name under which tuning results are stored."""
-    roles = sorted({each.role.lower() for each in view.operands} & {"mask", "resets"})
-    roles += ["offsets"] * (view.offset_dtype is not None)
+    extras = sorted({each.role.lower() for each in view.operands} & {"mask", "resets"})
+    extras += ["offsets"] * (view.offset_dtype is not None)
     direction = "columns" if view.columns.size > 1 else "rows"
-    return " ".join([kernel.name(problem), *roles, direction, size_class(problem)])
+    return " ".join([kernel.name(problem), *extras, direction, _size(problem)])
 
 
 def _state_words(problem: Problem, view: View) -> int:
@@ -74,97 +55,100 @@ def _state_words(problem: Problem, view: View) -> int:
     return -(-end // 4)
 
 
-def _staged_bytes(view: View) -> int:
+def _terrain(problem: Problem, view: View) -> Terrain:
+    lead = [each for each in view.operands if each.role == "Input"][-1]
+    can_pack = problem.request.static_mask is None and all(
+        each.dense and not each.folded and stride == view.columns.size
+        for each, stride in zip(view.operands, view.positions[0].strides)
+        if each.layout == "across"
+    )
+    itemsize = lead.dtype.itemsize
+    is_aligned = lead.grain * itemsize % 32 == 0
+    extent, words = extents(problem, view), _state_words(problem, view)
+    return Terrain(extent, itemsize, words, is_aligned, can_pack)
+
+
+def _staged_bytes(view: View, layouts: tuple[str, ...] = ("along", "across", "shared")) -> int:
     """Shared memory for one element of a tile."""
     return sum(
         each.dtype.itemsize
         for n, (each, home) in enumerate(zip(view.operands, kernel.homes(view)))
-        if home == n and each.layout != "per_line"
+        if home == n and each.layout in layouts
     )
 
 
-def candidates(extent: Shape, block_size: int, threads: int, is_small: bool) -> Iterator[Shape]:
-    """Small problems choose among few shapes, because there a build costs more than it saves."""
-    chunk = block_size // threads
-    if is_small:
-        widths = [1] if extent.columns == 1 else [min(threads // 4, 32)]
-        lengths = [min(32, block_size // widths[0]), block_size // widths[0]]
-    else:
-        widths = [1 << n for n in range(extent.columns > 1, 11) if 1 << n < 2 * extent.columns]
-        lengths = [1 << n for n in range(17)]
-    for columns in widths:
-        for positions in lengths:
-            rows = block_size // (positions * columns)
-            # Joining tiles takes a team of lanes for each line, and a slot in the scratch.
-            can_join = positions >= 2 * chunk and (positions >= 64 or rows == 1)
-            if rows >= 1 and (positions >= extent.positions or can_join):
-                yield Shape(rows, positions, columns)
+def _from_table(problem: Problem, view: View, terrain: Terrain, table: Settings) -> Config:
+    """The table is for plain float32 scans; this adapts it."""
+    is_total = problem.request.reduce and view.offset_dtype is None
+    # Narrow elements move one by one when misaligned, and then many threads serve better.
+    element_bytes = max(_staged_bytes(view), 2 if terrain.is_aligned else 4)
+    block_size = 1 << max(3 * table.tile_bytes // (2 * element_bytes), 32).bit_length() - 1
+    warps = table.warps
+    if _size(problem) != "small":
+        if is_total and terrain.is_aligned:
+            block_size *= 2
+        is_busy = problem.formula.name == "logsumexp" or (problem.request.reduce and not is_total)
+        if is_busy or (not terrain.is_aligned and terrain.extent.columns > 32):
+            warps *= 2
+    return Config(table.strategy, block_size, _warps_for(block_size, warps))
 
 
-def cost(extent: Shape, shape: Shape, itemsize: int) -> float:
-    """Time relative to a copy, roughly."""
-    counts = tile_counts(extent, shape)
-    padding = math.prod(counts) * math.prod(shape) / math.prod(extent)
-    if counts.columns > 1:
-        run = shape.columns
-    else:
-        run = extent.columns * (shape.positions if counts.positions > 1 else math.prod(shape))
-    return (
-        max(1 + 0.1 * (padding - 1), 0.6 * padding)
-        * (1 + 16 / (run * itemsize))
-        * (1.15 if counts.positions > 1 else 1)
-    )
+def _warps_for(block_size: int, wanted: int) -> int:
+    """Keeps a thread's chunk between 4 and 64 elements, where it can."""
+    return max(min(wanted, block_size // 128), block_size // 2048, 1)
 
 
-def choose(problem: Problem, view: View, gpu: gpus.Gpu) -> Tiling:
-    request, size = problem.request, size_class(problem)
-    settings = getattr(gpus.row_for(gpu), size)
-    asked = Config(request.strategy, request.block_size, request.warps)
-    tuned = tuning.winners(gpu.target).get(kind(problem, view), Config())
-    words, staged = _state_words(problem, view), _staged_bytes(view)
+def choose(problem: Problem, view: View, gpu: Gpu) -> Tiling:
+    request, size, terrain = problem.request, _size(problem), _terrain(problem, view)
+    extent, words, staged = terrain.extent, terrain.state_words, _staged_bytes(view)
 
     def shared_bytes(block_size: int, warps: int) -> int:
-        return int(1.25 * block_size * staged) + warps * 32 * 8 * words + gpus.KB
+        """At most: planes with their padding, a span a thread, and the driver's share."""
+        return int(1.25 * block_size * staged) + warps * 32 * 8 * words + KB
 
-    sized = asked if asked.block_size or asked.warps else tuned
-    if sized is tuned and shared_bytes(tuned.block_size or 0, tuned.warps or 8) > gpu.shared_bytes:
-        sized = Config()  # tuned on a call with fewer operands
-    fitting = _power_below(1.5 * settings.tile_bytes / max(staged, 2))
-    if request.reduce and size != "small" and view.offset_dtype is None:
-        fitting *= 2
-    warps = sized.warps or settings.warps
-    block_size = sized.block_size or min(max(fitting, 32 * warps), 2048 * warps)
-    if not sized.warps:
-        warps = max(min(warps, block_size // 512), block_size // 2048, 1)
-    needed = shared_bytes(block_size, warps)
-    if needed > gpu.shared_bytes:
+    usual = _from_table(problem, view, terrain, getattr(gpus.row_for(gpu), size))
+    tuned = tuning.winners(gpu.target).get(kind(problem, view), usual)
+    if tuned.block_size and tuned.warps:
+        usual = tuned if shared_bytes(tuned.block_size, tuned.warps) <= gpu.shared_bytes else usual
+    assert usual.block_size and usual.warps
+    block_size = request.block_size or usual.block_size
+    if request.warps and not request.block_size:
+        block_size = min(max(block_size, 32 * request.warps), 2048 * request.warps)
+    warps = request.warps or (_warps_for(block_size, 4) if request.block_size else usual.warps)
+    threads = 32 * warps
+    if shared_bytes(block_size, warps) > gpu.shared_bytes:
         raise ValueError(
-            f"block_size={block_size} needs up to {needed // gpus.KB} KB of shared memory for "
-            f"these dtypes, and this GPU has {gpu.shared_bytes // gpus.KB}; choose a smaller one"
+            f"block_size={block_size} needs up to {shared_bytes(block_size, warps) // KB} KB of "
+            f"shared memory here, and this GPU has {gpu.shared_bytes // KB}; choose a smaller one"
         )
 
-    extent, threads = extents(problem, view), 32 * warps
-    itemsize = max(each.dtype.itemsize for each in view.operands if each.layout != "per_line" or 1)
     if extent.rows == extent.columns == 1:
         shape = Shape(1, block_size, 1)
+        # One kernel for every length of a size class.
+        steps = gpus.SMALL // block_size if size == "small" else 2**15
     else:
-        shapes = candidates(extent, block_size, threads, size == "small")
-        shape = min(shapes, key=lambda shape: cost(extent, shape, itemsize))
+        options = shapes.candidates(extent, block_size, threads, size == "small")
+        shape, steps = min(options, key=lambda shape: terrain.cost(shape, threads)), 1
+    levels = shape.levels(threads, max(steps, shape.counts(extent).positions))
+    packed = 0 if size == "small" else terrain.packed_columns(shape, threads)
 
-    strategy = asked.strategy or tuned.strategy or settings.strategy
+    strategy = request.strategy or usual.strategy or "lookback"
     if strategy == "three_pass" and request.reduce:
         strategy = "two_pass"  # there are no results to add a carry to
-    if strategy.endswith("_pass") and shape.positions <= block_size // threads:
-        strategy = "lookback"  # whole lines to a thread leave no totals to scan
-    registers = min(REGS + 8 * max(words, staged // 4) + 8 * (strategy == "persistent"), 255)
-    held = gpu.shared_bytes // int(1.125 * block_size * staged + 1.5 * gpus.KB)
-    blocks = min(held, gpu.threads // threads, 65536 // (registers * threads), 16)
-    lines = shape.rows * shape.columns
-    team = max(min(32, threads // lines), 1)
-    if lines >= 4:
-        team = min(team, max(TEAM, warps))
-    steps = tile_counts(extent, shape).positions
-    if extent.rows == extent.columns == 1:  # one kernel for every length of a size class
-        steps = gpus.SMALL // block_size if size == "small" else max(steps, 2**15)
-    levels = next(n for n in range(32) if team**n >= steps)
-    return Tiling(strategy, shape, warps, team, levels, max(blocks, 1), words)
+    if strategy.endswith("_pass") and levels == 0:
+        strategy = "lookback"  # a tile holds whole lines, so there are no totals to scan
+
+    held = staged - _staged_bytes(view, ("across",)) * (1 - packed / shape.columns if packed else 0)
+    registers = 32 + 8 * max(words, staged // 4) + 2 * words * max(levels - 3, 0)
+    registers += 8 * (strategy == "persistent" or problem.formula.name == "logsumexp")
+    registers += 16 * (len(view.positions) > 1)
+    registers += 40 * (view.offset_dtype is not None and block_size > 32 * threads)
+    blocks = min(
+        gpu.shared_bytes // int(1.125 * block_size * held + 1.5 * KB),
+        gpu.threads // threads,
+        65536 // (min(registers, 255) * threads),
+        16,
+    )
+    return Tiling(
+        strategy, shape, packed, warps, shape.team(threads), levels, max(blocks, 1), words
+    )

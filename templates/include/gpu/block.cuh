@@ -80,7 +80,7 @@ template <class Call, Pass kPass> GPUSCAN_INLINE void run_long_lines(const Tile<
   Chunk<Call> chunk(tile, threadIdx.x);
   Span<Call>& shared = group_span<Call>(chunk.row, chunk.column, chunk.number / Shape::kGroup);
   await_copies();
-  const auto total = chunk.total();
+  const auto total = chunk.exists() ? chunk.total() : Elements<Call>::identity();
   const auto group_total = sweep_up<Call, Shape::kGroup, Shape::kColumns>(total);
   if (chunk.number % Shape::kGroup == 0) shared.end = group_total;
   __syncthreads();
@@ -89,6 +89,7 @@ template <class Call, Pass kPass> GPUSCAN_INLINE void run_long_lines(const Tile<
   if constexpr (Call::kScans && kPass != Pass::totals) {
     __syncthreads();
     const Span<Call> span = sweep_down<Call, Shape::kGroup, Shape::kColumns>(total, shared);
+    if (!chunk.exists()) return;
     chunk.scan(span.begin);
     chunk.store_inclusive(span.end);
   }

@@ -79,6 +79,9 @@ template <class Call> struct Chunk {
     }
   }
 
+  // A packed plane has no room for columns that the tensor lacks.
+  GPUSCAN_INLINE bool exists() const { return Shape::kPacked == 0 || column < Shape::kPacked; }
+
   // In a scan, whatever lies past the end of the line reaches no result.
   GPUSCAN_INLINE State element(int k) {
     const Index index = Call::kReverse ? length - 1 - start - k : start + k;

@@ -12,14 +12,16 @@ template <class Call, class O> struct Plane {
   static constexpr int kSize = sizeof(T), kChunk = Shape::kChunk;
   static constexpr bool kStaged = O::kLayout != Layout::per_line;
   static constexpr bool kAcross = O::kLayout == Layout::across;
-  static constexpr int kColumns = O::kLayout == Layout::shared ? 1 : Shape::kColumns;
+  static constexpr bool kPacked = kAcross && Shape::kPacked > 0;
+  static constexpr int kColumns = kPacked ? Shape::kPacked : O::kLayout == Layout::shared ? 1 : Shape::kColumns;
   static constexpr int kElements = Shape::kRows * Shape::kPositions * kColumns;
-  static constexpr int kVector = min(16 / kSize, kAcross ? kColumns : kChunk);
+  static constexpr int kVector = min(16 / kSize, kAcross && !kPacked ? kColumns : kChunk);
 
   // Padding after each run of chunks spreads a warp's chunks over the banks.
   static constexpr int kWidth = kAcross ? kColumns : 1, kRun = kChunk * kWidth;
-  static constexpr bool kPadded = kChunk >= 8 && kRun * kSize >= 64 && kWidth * kSize < 128;
-  static constexpr int kPitch = kRun + (kPadded ? max(kWidth, 16 / kSize) : 0);
+  static constexpr int kLanes = kAcross ? Shape::kColumns : 1;
+  static constexpr bool kPadded = kChunk >= 8 && kRun * kSize >= 64 && kLanes * kSize < 128;
+  static constexpr int kPitch = kRun + (kPadded ? max(kLanes, 16 / kSize) : 0);
   static constexpr int kBytes = kStaged ? (kElements / kRun * kPitch * kSize + 15) / 16 * 16 : 0;
 
   static GPUSCAN_CONSTEXPR int index(Spot spot) {

@@ -16,7 +16,8 @@ template <class Call> struct Team {
   static constexpr int kSize = Shape::kTeam, kLevels = max(Call::kLevels, 1), kPieces = Pieces<State>::kCount;
   static constexpr int kBits = (kSize > 1) + (kSize > 2) + (kSize > 4) + (kSize > 8) + (kSize > 16);
   // Tiles that shared a 128-byte line would contend for it.
-  static constexpr int kSlotWords = (Shape::kLines * Call::kStateWords + 15) / 16 * 16;
+  static constexpr int kSlotLines = Shape::kPacked > 0 ? Shape::kPacked : Shape::kLines;
+  static constexpr int kSlotWords = (kSlotLines * Call::kStateWords + 15) / 16 * 16;
   static_assert(kPieces <= Call::kStateWords, "the planner underestimated the state");
 
   const Tile<Call>& tile;
@@ -26,6 +27,7 @@ template <class Call> struct Team {
 
   // Whole warps are in teams or not.
   GPUSCAN_INLINE bool exists() const { return line < Shape::kLines; }
+  GPUSCAN_INLINE bool is_idle() const { return Shape::kPacked > 0 && line >= kSlotLines; }
   GPUSCAN_INLINE int row() const { return line / Shape::kColumns; }
   GPUSCAN_INLINE int column() const { return line % Shape::kColumns; }
   GPUSCAN_INLINE State initial() const { return {E::initial(tile.cell(row(), column()))}; }
@@ -43,7 +45,7 @@ template <class Call> struct Team {
   // Every word carries the call's tag beside its piece, so no fence is needed.
   GPUSCAN_INLINE void publish(State total) const {
     const Pieces<State> pieces(total);
-    if (member != 0) return;
+    if (member != 0 || is_idle()) return;
 #pragma unroll
     for (int i = 0; i < kPieces; ++i) store_relaxed(slot(0) + i, tile.args.tag << 32 | pieces.at[i]);
   }
@@ -62,14 +64,14 @@ template <class Call> struct Team {
 
   GPUSCAN_INLINE void look(Sighting& seen, unsigned back, bool wanted) const {
 #pragma unroll
-    for (int i = 0; i < kPieces; ++i) load_relaxed_if(wanted, seen.words[i], slot(back) + i);
+    for (int i = 0; i < kPieces; ++i) load_relaxed_if(wanted & !is_idle(), seen.words[i], slot(back) + i);
   }
 
   GPUSCAN_INLINE bool is_ready(const Sighting& seen) const {
     bool ready = true;
 #pragma unroll
     for (int i = 0; i < kPieces; ++i) ready &= unsigned(seen.words[i] >> 32) == unsigned(tile.args.tag);
-    return ready;
+    return ready | is_idle();
   }
 
   GPUSCAN_INLINE State await(unsigned back) const {
@@ -117,10 +119,10 @@ template <class Call> struct Team {
   template <bool kPublish = true> GPUSCAN_INLINE Span<Call> look_back(State total) const {
     if constexpr (Call::kSegmented) {
       // Nothing before a restart matters, so with short segments the nearest total is enough.
-      if (tile.step > 0 && __all_sync(0xffffffffu, total.restarts)) {
+      if (tile.step > 0 && __all_sync(0xffffffffu, total.restarts | is_idle())) {
         publish(total);
         const State before = await(1);
-        if (__all_sync(0xffffffffu, before.restarts)) return {before, total};
+        if (__all_sync(0xffffffffu, before.restarts | is_idle())) return {before, total};
       }
     }
     State children[kLevels];

@@ -4,10 +4,12 @@
 
 namespace gpuscan {
 
-// All powers of two. Positions count from the start of the line, so a tile is a node of the tree.
-template <int kRows_, int kPositions_, int kColumns_, int kWarps, int kTeam_> struct TileShape {
+// Sizes are powers of two. Positions count from the start of the line, so a tile is a node of the
+// tree. If the tile is one run of memory, kPacked is how many columns there really are; else 0.
+template <int kRows_, int kPositions_, int kColumns_, int kPacked_, int kWarps, int kTeam_>
+struct TileShape {
   static constexpr int kRows = kRows_, kPositions = kPositions_, kColumns = kColumns_;
-  static constexpr int kThreads = kWarps * 32, kLines = kRows * kColumns;
+  static constexpr int kPacked = kPacked_, kThreads = kWarps * 32, kLines = kRows * kColumns;
   // A thread takes a chunk of consecutive positions. Chunks are numbered by row, then position,
   // then column; if a chunk is a whole line, a thread may take several.
   static constexpr int kChunk = min(kPositions, kLines * kPositions / kThreads);

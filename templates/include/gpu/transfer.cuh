@@ -5,48 +5,46 @@
 
 namespace gpuscan {
 
-template <class Call, class... Masks> GPUSCAN_INLINE bool kept(Spot spot, List<Masks...>) {
-  return (*staged<Call, Masks>(spot) && ...);
+template <class Call, class Mask, class Walk> GPUSCAN_INLINE bool is_kept(const Walk& walk, int move) {
+  return *staged<Call, Mask>(walk.spot(move));
 }
 
-template <class Call, class O, int kWidth, class Masks>
-GPUSCAN_INLINE void fetch_by(const Walk<Call, O, kWidth>& walk, Masks masks) {
+template <class Call, class O, int kWidth, class... Masks>
+GPUSCAN_INLINE void fetch_by(const Walk<Call, O, kWidth>& walk, List<Masks...>) {
   using Piece = typename Walk<Call, O, kWidth>::Piece;
   constexpr int kMoves = Walk<Call, O, kWidth>::kMoves;
   // Without asynchronous copies, a batch of loads is in flight before the first is stored.
-  constexpr int kBatch = kCopiesAsync<Piece> ? 1 : min(kMoves, sizeof(Piece) > 4 ? 4 : 16);
+  constexpr int kBatch = kCopiesAsync<Piece> ? 1 : sizeof(Piece) > 4 ? 4 : 16;
 #pragma unroll
   for (int first = 0; first < kMoves; first += kBatch) {
     Piece held[kBatch] = {};
 #pragma unroll
-    for (int move = first; move < first + kBatch; ++move) {
-      const bool wanted = walk.is_inside(move) && kept<Call>(walk.spot(move), masks);
+    for (int move = first; move < min(first + kBatch, kMoves); ++move) {
+      const bool wanted = walk.is_inside(move) && (is_kept<Call, Masks>(walk, move) && ...);
       if constexpr (kCopiesAsync<Piece>) copy_async(walk.in_shared(move), walk.in_global(move), wanted);
       else if (wanted) held[move - first] = *walk.in_global(move);
     }
 #pragma unroll
-    for (int move = first; move < first + kBatch; ++move)
-      if (!kCopiesAsync<Piece> && walk.own.row < Call::Shape::kRows)
-        *walk.in_shared(move) = held[move - first];
+    for (int move = first; move < min(first + kBatch, kMoves); ++move)
+      if (!kCopiesAsync<Piece> && walk.is_in_plane(move)) *walk.in_shared(move) = held[move - first];
   }
 }
 
 template <class Call, class O> GPUSCAN_INLINE void fetch_plane(const Tile<Call>& tile, Index length) {
-  using P = Plane<Call, O>;
-  if constexpr (P::kStaged) {
-    const Walk<Call, O, P::kVector> vectors(tile, length);
-    const Walk<Call, O, 1> elements(tile, length);
+  if constexpr (Plane<Call, O>::kStaged) {
+    const Window<Call, O> window(tile, length);
     if constexpr (O::kIndex == Call::kStaticMask) {
+      const Walk<Call, O, 1> walk{window};
 #pragma unroll 4
-      for (int move = 0; move < elements.kMoves; ++move)
-        if (elements.is_inside(move)) elements.in_shared(move)->at[0] = Call::keeps(elements.offset(move));
+      for (int move = 0; move < walk.kMoves; ++move)
+        if (walk.is_inside(move)) walk.in_shared(move)->at[0] = Call::keeps(walk.offset(move));
       __syncthreads();
     } else if constexpr (kSkipsDropped<Call, O>) {
-      fetch_by(elements, typename Call::Mask{});
-    } else if (O::kDense && P::kVector > 1 && vectors.is_aligned()) {
-      fetch_by(vectors, List<>{});
+      fetch_by(Walk<Call, O, 1>{window}, typename Call::Mask{});
+    } else if (window.is_aligned()) {
+      fetch_by(Walk<Call, O, Plane<Call, O>::kVector>{window}, List<>{});
     } else {
-      fetch_by(elements, List<>{});
+      fetch_by(Walk<Call, O, 1>{window}, List<>{});
     }
   }
 }
@@ -60,8 +58,8 @@ GPUSCAN_INLINE void fetch(const Tile<Call>& tile, Index length, List<Os...>) {
 template <class Call, class O> GPUSCAN_INLINE void prefetch_plane(const Tile<Call>& tile) {
   using P = Plane<Call, O>;
   if constexpr (P::kStaged && O::kDense && !O::kFolded && Call::kStaticMask < 0) {
-    constexpr int kLine = min(128 / P::kSize, P::kAcross ? P::kColumns : Call::Shape::kPositions);
-    const Walk<Call, O, kLine, 32> walk(tile, tile.view().length);
+    constexpr int kLine = min(128 / P::kSize, P::kAcross && !P::kPacked ? P::kColumns : Call::Shape::kPositions);
+    const Walk<Call, O, kLine, 32> walk{{tile, tile.view().length}};
 #pragma unroll
     for (int move = 0; move < walk.kMoves; ++move)
       if (walk.is_inside(move)) prefetch_to_l2(walk.in_global(move));
@@ -73,24 +71,23 @@ template <class Call, class... Os> GPUSCAN_INLINE void prefetch(const Tile<Call>
 }
 
 template <class Walk> GPUSCAN_INLINE void flush_by(const Walk& walk) {
-  constexpr int kBatch = min(Walk::kMoves, sizeof(typename Walk::Piece) > 4 ? 4 : 8);
-  if (walk.own.row >= walk.tile.rows) return;
+  constexpr int kMoves = Walk::kMoves, kBatch = sizeof(typename Walk::Piece) > 4 ? 4 : 8;
 #pragma unroll
-  for (int first = 0; first < Walk::kMoves; first += kBatch) {
-    typename Walk::Piece held[kBatch];
+  for (int first = 0; first < kMoves; first += kBatch) {
+    typename Walk::Piece held[kBatch] = {};
 #pragma unroll
-    for (int move = first; move < first + kBatch; ++move) held[move - first] = *walk.in_shared(move);
+    for (int move = first; move < min(first + kBatch, kMoves); ++move)
+      if (walk.is_in_plane(move)) held[move - first] = *walk.in_shared(move);
 #pragma unroll
-    for (int move = first; move < first + kBatch; ++move)
+    for (int move = first; move < min(first + kBatch, kMoves); ++move)
       store_if(walk.is_inside(move), walk.in_global(move), held[move - first]);
   }
 }
 
 template <class Call, class O> GPUSCAN_INLINE void flush_plane(const Tile<Call>& tile) {
-  const Index length = tile.view().results.value;
-  const Walk<Call, O, Plane<Call, O>::kVector> vectors(tile, length);
-  if (O::kDense && Plane<Call, O>::kVector > 1 && vectors.is_aligned()) flush_by(vectors);
-  else flush_by(Walk<Call, O, 1>(tile, length));
+  const Window<Call, O> window(tile, tile.view().results.value);
+  if (window.is_aligned()) flush_by(Walk<Call, O, Plane<Call, O>::kVector>{window});
+  else flush_by(Walk<Call, O, 1>{window});
 }
 
 template <class Call, class... Os> GPUSCAN_INLINE void flush(const Tile<Call>& tile, List<Os...>) {

@@ -6,20 +6,17 @@
 
 namespace gpuscan {
 
-template <class Call, class O, int kWidth, int kThreads = Call::Shape::kThreads> struct Walk {
+// Where a tile's part of one operand lies.
+template <class Call, class O> struct Window {
   using P = Plane<Call, O>;
   using Shape = typename Call::Shape;
-  using Piece = Vector<typename O::Type, kWidth>;
-  static constexpr int kMoves = max(P::kElements / kWidth / kThreads, 1);
 
   const Tile<Call>& tile;
-  const Spot own = P::spot(threadIdx.x % kThreads * kWidth);
-  const int own_index = opaque(P::index(own));
   const int positions;  // of the tile's, those that the line has
   const Index origin;   // the position in memory of slot 0
   const Index corner;   // the offset of the tile's first spot; if folded, of its first line
 
-  GPUSCAN_INLINE Walk(const Tile<Call>& tile, Index length)
+  GPUSCAN_INLINE Window(const Tile<Call>& tile, Index length)
       : tile(tile),
         positions(tile.positions_of(length)),
         origin(Call::kReverse ? length - tile.start() - Shape::kPositions : tile.start()),
@@ -29,8 +26,30 @@ template <class Call, class O, int kWidth, int kThreads = Call::Shape::kThreads>
   GPUSCAN_INLINE auto* data() const { return tile.args.tensors.template pointer<O>(); }
 
   GPUSCAN_INLINE typename Call::Stride slot_stride() const {
-    return O::kDense && !P::kAcross ? 1 : strides().position[0];
+    return P::kPacked ? P::kColumns : O::kDense && !P::kAcross ? 1 : strides().position[0];
   }
+
+  // Whether it can move by vectors.
+  GPUSCAN_INLINE bool is_aligned() const {
+    const unsigned address = reinterpret_cast<size_t>(data()), slots = positions | unsigned(origin);
+    const unsigned extents = P::kPacked ? slots * P::kColumns | unsigned(corner)
+                                        : (P::kAcross ? tile.columns : slots) | unsigned(strides().grain);
+    return O::kDense && P::kVector > 1 && (address | extents * P::kSize) % (P::kVector * P::kSize) == 0;
+  }
+};
+
+template <class Call, class O, int kWidth, int kThreads = Call::Shape::kThreads,
+          bool kPacked = Plane<Call, O>::kPacked>
+struct Walk : Window<Call, O> {
+  using Base = Window<Call, O>;
+  using Base::corner, Base::data, Base::origin, Base::positions, Base::slot_stride, Base::strides, Base::tile;
+  using P = Plane<Call, O>;
+  using Shape = typename Call::Shape;
+  using Piece = Vector<typename O::Type, kWidth>;
+  static constexpr int kMoves = max(P::kElements / kWidth / kThreads, 1);
+
+  const Spot own = P::spot(threadIdx.x % kThreads * kWidth);
+  const int own_index = opaque(P::index(own));
 
   GPUSCAN_INLINE Index distance(Spot by) const {
     using Stride = typename Call::Stride;
@@ -39,19 +58,14 @@ template <class Call, class O, int kWidth, int kThreads = Call::Shape::kThreads>
            (O::kFolded ? 0 : Index(by.slot) * slot_stride());
   }
 
-  // The same in every thread of the block.
-  GPUSCAN_INLINE bool is_aligned() const {
-    const unsigned extents = P::kAcross ? tile.columns : positions | unsigned(origin);
-    const unsigned address = reinterpret_cast<size_t>(data());
-    return (address | (extents | unsigned(strides().grain)) * P::kSize) % sizeof(Piece) == 0;
-  }
-
   static GPUSCAN_CONSTEXPR Spot step(int move) { return P::spot(move * kThreads * kWidth); }
 
   GPUSCAN_INLINE Spot spot(int move) const {
     const Spot by = step(move);
     return {own.row + by.row, own.slot + by.slot, own.column + by.column};
   }
+
+  GPUSCAN_INLINE bool is_in_plane(int) const { return own.row < Shape::kRows; }
 
   GPUSCAN_INLINE bool is_inside(int move) const {
     const Spot by = step(move);
@@ -73,6 +87,31 @@ template <class Call, class O, int kWidth, int kThreads = Call::Shape::kThreads>
 
   GPUSCAN_INLINE Piece* in_shared(int move) const {
     return reinterpret_cast<Piece*>(staged<Call, O>({}) + own_index + P::index(step(move)));
+  }
+};
+
+// A packed plane is one run of memory, so any number of columns moves by vectors.
+template <class Call, class O, int kWidth, int kThreads>
+struct Walk<Call, O, kWidth, kThreads, true> : Window<Call, O> {
+  using P = Plane<Call, O>;
+  using Piece = Vector<typename O::Type, kWidth>;
+  static constexpr int kMoves = (P::kElements + kWidth * kThreads - 1) / (kWidth * kThreads);
+
+  GPUSCAN_INLINE unsigned element(int move) const { return (move * kThreads + threadIdx.x % kThreads) * kWidth; }
+  GPUSCAN_INLINE bool is_in_plane(int move) const { return element(move) < P::kElements; }
+
+  GPUSCAN_INLINE bool is_inside(int move) const {
+    const unsigned count = this->positions * P::kColumns;
+    return element(move) - (Call::kReverse ? P::kElements - count : 0) < count;
+  }
+
+  GPUSCAN_INLINE Piece* in_global(int move) const {
+    return reinterpret_cast<Piece*>(opaque(this->data() + this->corner + element(0)) + move * kThreads * kWidth);
+  }
+
+  GPUSCAN_INLINE Piece* in_shared(int move) const {
+    const unsigned n = element(move);
+    return reinterpret_cast<Piece*>(staged<Call, O>({}) + n + n / P::kRun * (P::kPitch - P::kRun));
   }
 };
 
