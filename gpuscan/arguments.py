@@ -64,9 +64,8 @@ def config(value: Any) -> tuple[str | None, int | None, int | None]:
 
 def operator_text(value: Any) -> str:
     if not isinstance(value, Operator):
-        raise TypeError(
-            f"op must be a gpuscan.Operator, such as Operator('a + b', 0), not {type(value).__name__}"
-        )
+        kind = type(value).__name__
+        raise TypeError(f"op must be a gpuscan.Operator such as Operator('a + b', 0), not {kind}")
     return value.text
 
 
@@ -88,13 +87,10 @@ def initial(value: Any, like: Tensor) -> tuple[Tensor, ...]:
 
 def multiplier(a: Any, b: Tensor, accumulate: torch.dtype | None) -> Tensor:
     """A number keeps the precision of the running state, even beside a 16-bit `b`."""
-    dtype = b.dtype
-    if not b.is_floating_point() and not isinstance(a, numbers.Integral):
-        dtype = torch.get_default_dtype()
-    elif b.ndim > 0 and b.is_floating_point():
-        dtype = accumulate or dtypes.widened(dtype)
-    elif not b.is_floating_point():
-        dtype = torch.int64
+    if b.is_floating_point():
+        dtype = (accumulate or dtypes.widened(b.dtype)) if b.ndim else b.dtype
+    else:
+        dtype = torch.int64 if isinstance(a, numbers.Integral) else torch.get_default_dtype()
     return on_device(a, "a", b, dtype)
 
 

@@ -35,7 +35,7 @@ def describe(request: Request, operands: Operands) -> Problem:
     if operands.offsets is not None and request.reduce:
         length = operands.offsets.shape[0] - 1
     else:
-        length = 1 if request.reduce else shape[dims[0]] + request.include_initial
+        length = 1 if request.reduce else shape[dims[0]] + int(request.include_initial)
     collapses = request.reduce and operands.offsets is None
     if collapses and formula.needs_elements and any(shape[dim] == 0 for dim in dims):
         raise (IndexError if request.dims else RuntimeError)(

@@ -68,8 +68,9 @@ def mean(
     empty: float | None = None,
 ) -> Tensor:
     """The mean of the kept elements, like `torch.mean`; `empty`, or NaN, where there are none."""
+    nothing = "nan" if empty is None else str(float(empty))
     return _reduce("mean", (arguments.tensor(input, "input"),), dim, keepdim, dtype, out,
-                   mask, offsets, accumulate, config, "nan" if empty is None else str(float(empty)))[0]
+                   mask, offsets, accumulate, config, nothing)[0]
 
 
 def amax(

@@ -108,7 +108,7 @@ def _operands(
     return [
         (role, tensor.dtype, _spread(tensor, rank, missing))
         for role, tensors, missing in groups
-        for tensor in tensors  # type: ignore[attr-defined]
+        for tensor in tensors
         if tensor is not None
     ]
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 
@@ -21,7 +21,6 @@ from .jit.source import Source, Target, safe_name
 
 Kernel = tuple[Source, Target]
 Progress = Callable[[int, int], None]
-T = TypeVar("T")
 
 _MAIN_OPS = ("cumsum", "sum", "masked_sum")
 _MAIN_DTYPES = ("float32", "float64", "float16", "bfloat16", "int32", "int64")
@@ -88,8 +87,8 @@ def visible_gpus() -> list[Gpu | None]:
     return list(dict.fromkeys(gpu_at(index) for index in range(count)))
 
 
-def _listed(value: T | Sequence[T] | None) -> list[T]:
-    return list(value) if isinstance(value, (list, tuple)) else [] if value is None else [value]  # type: ignore[list-item]
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, (list, tuple)) else [] if value is None else [value]
 
 
 def _from_catalog(ops: list[str], dtypes: list[Any], gpu: Gpu | None) -> Iterator[Kernel]:
@@ -124,7 +123,8 @@ def _from_record(line: dict[str, Any], chosen: list[Gpu | None]) -> Iterator[Ker
                 raise ValueError("a header's name is not one that gpuscan writes")
         else:
             source = kernel_of(*recorded.decode(line), gpu)[0]
-        yield source, Target() if gpu is None else gpu.target if gpu.target in present else Target(gpu.arch)  # fmt: skip
+        target = gpu.target if gpu else Target()
+        yield source, target if target in present else Target(target.arch)
 
 
 def _from_file(path: Path, chosen: list[Gpu | None]) -> Iterator[Kernel]:

@@ -149,4 +149,5 @@ class RandomCall:
                 oracle.assert_same(actual, expected)
 
     def __repr__(self):
-        return f"{self.name}{self.shape} {self.result} over {self.dims}, {[*self.options]} {self.extras}"
+        options = [*self.options], self.extras
+        return f"{self.name}{self.shape} {self.result} over {self.dims}, {options}"

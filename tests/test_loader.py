@@ -215,7 +215,7 @@ with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, GPUSCA
     gpuscan.cumsum(torch.ones(1).short())
     gpuscan.jit.loader.logger.disabled = False
 copies = [gpuscan.jit.build._private_cpp_extension() for _ in range(2)]
-gpuscan.jit.build._private_cpp_extension = lambda **new: vars(copies[-1]).update(new) or copies.pop()
+gpuscan.jit.build._private_cpp_extension = lambda **kw: vars(copies[-1]).update(kw) or copies.pop()
 os.setgid({user}); os.setuid({user})
 """
     return run_python(prelude + code, **variables)
@@ -256,6 +256,13 @@ def test_what_another_user_could_have_written_needs_trust(folder, monkeypatch, f
         answer()
     monkeypatch.setenv("GPUSCAN_TRUST_CACHE", "1")
     assert answer() == 42
+
+
+def test_entries_in_a_folder_that_others_can_write_to_are_loaded_from_memory(folder, builds):
+    assert [answer(n) for n in range(3)] == [0, 1, 2]
+    folder.chmod(0o777)
+    assert [answer(n) for n in range(3)] == [0, 1, 2] and builds() == 3
+    assert "/memfd:inline-" in Path("/proc/self/maps").read_text()
 
 
 def test_awkward_paths_and_an_environment_that_is_not_activated(tmp_path):

@@ -50,8 +50,8 @@ def build_in_parallel(cases: list[Case], compile: bool) -> None:
 def _check(case: Case, name: str, result: torch.Tensor, inputs: tuple[torch.Tensor, ...]) -> None:
     wide = [each.detach().double() if each.is_floating_point() else each for each in inputs]
     expected = case.reference(result, *wide)
-    error = ((result - expected).norm() / expected.norm()).item()
-    if not error < max(torch.finfo(result.dtype).eps, 1e-5):
+    error = ((result.double() - expected).norm() / expected.double().norm()).item()
+    if not error <= (max(torch.finfo(result.dtype).eps, 1e-5) if result.is_floating_point() else 0):
         raise SystemExit(f"{case.name}: {name} is wrong, with a relative error of {error:.2g}")
 
 

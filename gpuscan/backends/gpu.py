@@ -18,14 +18,17 @@ from .plan import Plan
 _CACHE_LINE = 128
 # What Inductor's code allocates with: half the time of torch.empty.
 _allocate_on_current_gpu = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
-ALWAYS = False
-PREFETCH_BYTES = 0
 
 
 def _divisor(value: int) -> tuple[int, int]:
     """A TileDivisor's two words."""
     shift = 31 + (value - 1).bit_length()
     return value | -(-(1 << shift) // value) << 32, shift
+
+
+def _prefetch_bytes(gpu: Gpu, steps: int) -> int:
+    """Far enough ahead to hide the latency of memory, and near enough to stay in L2."""
+    return gpu.l2_bytes // 12 if steps > 1 else 0
 
 
 class GpuPlan(Plan):
@@ -60,9 +63,8 @@ class GpuPlan(Plan):
         self.scratch_bytes = flags_at + 4 * (steps * shape.positions // 32 + 1) * has_offsets
 
         resident = gpu.multiprocessors * self.tiling.blocks_per_sm
-        # Far enough ahead to hide the latency of memory, and near enough to stay in L2.
         read = sum(each.dtype.itemsize for each in operands.inputs) * math.prod(shape)
-        distance = (PREFETCH_BYTES or gpu.l2_bytes // 12) // read if steps > 1 or ALWAYS else 0
+        distance = _prefetch_bytes(gpu, steps) // read
         grid = [tiles, min(tiles, resident) if strategy == "persistent" else tiles]
         grid += [gpu.multiprocessors, distance]
         grid += [*_divisor(counts.columns), *_divisor(steps), *_divisor(counts.rows)]

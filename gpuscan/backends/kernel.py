@@ -37,7 +37,7 @@ def _static_mask(text: str) -> dict[str, Any]:
 def parameters(problem: Problem, view: View) -> dict[str, Any]:
     request, formula = problem.request, problem.formula
     operands: list[dict[str, Any]] = []
-    by_role = collections.defaultdict(list)
+    by_role: dict[str, list[dict[str, Any]]] = collections.defaultdict(list)
     for each, home in zip(view.operands, homes(view)):
         operands.append(
             {

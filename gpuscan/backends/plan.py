@@ -78,7 +78,6 @@ class Plan(abc.ABC):
         pointers = list(self.unused_pointers)
         if offsets is not None:
             offsets = offsets.contiguous()
-            self.check_offsets(offsets)
             pointers[0] = offsets.data_ptr()
         if self.is_empty:
             return outputs
@@ -98,9 +97,6 @@ class Plan(abc.ABC):
 
     def allocate(self, shape: Any, strides: Any, dtype: torch.dtype) -> torch.Tensor:
         return torch.empty_strided(shape, strides, dtype=dtype, device=self.device)
-
-    def check_offsets(self, offsets: torch.Tensor) -> None:
-        """Raises for bad offsets, where they can be read without waiting for a GPU."""
 
     @abc.abstractmethod
     def launch(self, pointers: list[int], eager: bool) -> None: ...

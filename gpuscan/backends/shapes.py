@@ -26,7 +26,8 @@ class Shape(NamedTuple):
 
     def levels(self, threads: int, steps: int) -> int:
         """Of the tree above the tiles, for a line of so many."""
-        return next(n for n in range(64) if self.team(threads) ** n >= steps)
+        bits_a_level = max(self.team(threads).bit_length() - 1, 1)
+        return -(-(steps - 1).bit_length() // bits_a_level)
 
     def slot_bytes(self, state_words: int, packed: int) -> int:
         """The scratch in which a tile publishes its totals: whole cache lines."""

@@ -16,7 +16,6 @@ VERSION = 1
 FILE_NAME = "tuning.json"
 
 
-@functools.cache
 def _read(path: Path) -> dict[str, Config]:
     try:
         stored = json.loads(read_text(path))
@@ -35,6 +34,11 @@ def _read(path: Path) -> dict[str, Config]:
 
 
 def winners(target: Target) -> dict[str, Config]:
+    return _stored(cache.root(), target)
+
+
+@functools.cache
+def _stored(root: Path, target: Target) -> dict[str, Config]:
     found: dict[str, Config] = {}
     for path in cache.paths(FILE_NAME, target):
         found |= _read(path)
@@ -43,10 +47,10 @@ def winners(target: Target) -> dict[str, Config]:
 
 def save(target: Target, new: dict[str, Config]) -> Path:
     """Adds to what is stored."""
-    _read.cache_clear()
+    _stored.cache_clear()
     merged = {kind: dataclasses.asdict(each) for kind, each in (winners(target) | new).items()}
     path = cache.writable_folder(target) / FILE_NAME
     text = json.dumps({"version": VERSION, "winners": merged}, indent=2, sort_keys=True)
     cache.write_atomically(path, f"{text}\n".encode())
-    _read.cache_clear()
+    _stored.cache_clear()
     return path

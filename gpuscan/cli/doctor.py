@@ -42,8 +42,9 @@ def _gpus() -> str:
     from ..warmup import visible_gpus
 
     def describe(gpu: gpus.Gpu) -> str:
-        measured = "measured" if gpus.row_for(gpu).measured else "unmeasured; try `gpuscan tune`"
-        return f"{gpu.name}, sm_{gpu.arch} (settings: {'tuned' if tuning.winners(gpu.target) else measured})"
+        settings = "measured" if gpus.row_for(gpu).measured else "unmeasured; try `gpuscan tune`"
+        settings = "tuned" if tuning.winners(gpu.target) else settings
+        return f"{gpu.name}, sm_{gpu.arch} (settings: {settings})"
 
     if torch.version.cuda is None:
         raise RuntimeError("this torch is a CPU build; for a GPU, install a CUDA build of torch")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import itertools
 import logging
 import os
 import sys
@@ -34,6 +35,7 @@ if logger.level == logging.NOTSET:
 _loaded: dict[str, ctypes.CDLL] = {}
 _thread_locks: dict[str, threading.Lock] = {}
 _unwritable: set[Path] = set()
+_copies = itertools.count()
 # A fork copies locks but not the threads that would release them.
 os.register_at_fork(after_in_child=_thread_locks.clear)
 
@@ -43,9 +45,12 @@ def _open(path: Path, library: bytes) -> ctypes.CDLL:
         if cache.cannot_be_swapped(path):
             return ctypes.CDLL(str(path))
     # The cache is shared, mounted noexec, or was just cleared: run the bytes we checked.
-    with private_folder() as folder:
-        (folder / path.name).write_bytes(library)
-        return ctypes.CDLL(str(folder / path.name))
+    with open(os.memfd_create(path.name), "wb") as file:
+        file.write(library)
+        file.flush()
+        # dlopen knows libraries by path, and descriptors are reused: spell each path differently.
+        spelling = "".join(".//" if bit == "1" else "./" for bit in f"{next(_copies):b}")
+        return ctypes.CDLL(f"/proc/self/fd/{spelling}{file.fileno()}")
 
 
 def _from_disk(name: str, target: Target, problems: list[str]) -> ctypes.CDLL | None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import dataclasses
 import numbers
+import operator
 import os
 import re
 import struct
@@ -83,7 +85,7 @@ class Module:
             self._libraries[device] = load_library(source, target)
             record.note(
                 source.entry_name(target),
-                {"source": vars(source), "target": vars(target)},
+                {"source": dataclasses.asdict(source), "target": vars(target)},
             )
         return self._libraries[device]
 
@@ -127,10 +129,11 @@ class Function:
             raise TypeError(f"{what} must be a number of type {kind}, not {type(value).__name__}")
         if "float" in kind:
             return struct.pack("d", value)
+        whole = operator.index(value)  # type: ignore[arg-type]
         limits = None if kind == "bool" else torch.iinfo(getattr(torch, kind))
-        if limits and not limits.min <= int(value) <= limits.max:
+        if limits and not limits.min <= whole <= limits.max:
             raise OverflowError(f"{what} is {value}, which does not fit in {kind}")
-        return struct.pack("Q", int(value) % 2**64)
+        return struct.pack("Q", whole % 2**64)
 
     def __call__(self, *arguments: Any) -> Any:
         if len(arguments) != len(self._expected):

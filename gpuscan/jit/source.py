@@ -57,10 +57,17 @@ class Source:
     text: str
     headers: Mapping[str, str]
 
+    @functools.cached_property
+    def _content_digest(self) -> str:
+        return _digest(self.text, self.headers)
+
     def entry_name(self, target: Target) -> str:
-        parts = [ENTRY_FORMAT, self.text, self.headers, target.flags, platform.machine()]
-        digest = hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+        digest = _digest(ENTRY_FORMAT, self._content_digest, target.flags, platform.machine())
         return f"{safe_name(self.name)}-{digest[:32]}.so"
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
 def safe_name(name: str) -> str:
