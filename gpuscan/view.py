@@ -62,7 +62,8 @@ class View:
         numbers += [number for size in sizes for number in divisor(size)]
         for n, operand in enumerate(self.operands):
             axes = [self.rows, self.columns, *self.batch, *self.positions]
-            numbers += [*(axis.strides[n] for axis in axes), operand.grain]
+            extent = 1 + sum(max(axis.size - 1, 0) * axis.strides[n] for axis in axes)
+            numbers += [*(axis.strides[n] for axis in axes), operand.grain, extent]
         return numbers
 
 

@@ -156,3 +156,13 @@ def test_thin_columns(gpu, monkeypatch, columns, dtype, options, strategy):
         x = torch.randint(-3, 4, (2, length, columns), device=gpu).to(dtype)
         found = gpuscan.cumsum(x, 1, mask=x != 1, config=Config(strategy), **options)
         assert_same(found, oracle.cumsum(x, 1, mask=x != 1, **options))
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.bfloat16, torch.float64], ids=str)
+@pytest.mark.parametrize("length", [101, 9001])
+def test_rows_at_every_misalignment(gpu, monkeypatch, dtype, length):
+    monkeypatch.setattr(gpus, "size_of", lambda _: "large")
+    x = values(300_000 // length, length + 2, dtype=dtype).to(gpu)[:, 1:-1]
+    options, config = {"mask": x > -20, "reverse": length > 101}, Config(None, 4096, 2)
+    assert_same(gpuscan.cumsum(x, config=config, **options), oracle.cumsum(x, **options))
+    assert_same(gpuscan.sum(x, 1, config=config), gpuscan.sum(x.T.contiguous(), 0, config=config))

@@ -80,8 +80,9 @@ def _staged_bytes(view: View, layouts: tuple[str, ...] = ("along", "across", "sh
 def _from_table(problem: Problem, view: View, terrain: Terrain, table: Settings) -> Config:
     """The table is for plain float32 scans; this adapts it."""
     is_total = problem.request.reduce and view.offset_dtype is None
-    # Narrow elements move one by one when misaligned, and then many threads serve better.
-    element_bytes = max(_staged_bytes(view), 2 if terrain.is_aligned else 4)
+    # Misaligned narrow elements move one by one, and then shorter chunks serve better.
+    by_vectors = terrain.is_aligned or (is_total and terrain.extent.columns == 1)
+    element_bytes = max(_staged_bytes(view), 2 if by_vectors else 4)
     block_size = 1 << max(3 * table.tile_bytes // (2 * element_bytes), 32).bit_length() - 1
     warps = table.warps
     if _size(problem) != "small":

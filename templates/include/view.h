@@ -56,7 +56,8 @@ template <class Call> struct View {
   Divisor batch_dims[Call::kBatchRank], length_dims[Call::kLengthRank];  // fastest first
   struct {
     Index row, column, batch[Call::kBatchRank], position[Call::kLengthRank];
-    Index grain;  // its lowest set bit bounds the elements in an aligned vector
+    Index grain;   // its lowest set bit bounds the elements in an aligned vector
+    Index extent;  // elements from its first to just past its last
   } strides[Call::Operands::kSize];
 
   template <class O> GPUSCAN_INLINE Index line_offset(LineIndex line) const {

@@ -67,6 +67,8 @@ template <class T> GPUSCAN_INLINE void copy_async(T* to, const T* from, bool wan
   else
     asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.ca.shared.global [%0], [%1], %3;}"
                  ::"r"(address), "l"(from), "r"(int(wanted)), "n"(sizeof(T)));
+#else
+  if (wanted) *to = *from;
 #endif
 }
 

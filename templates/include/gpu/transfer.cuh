@@ -1,7 +1,7 @@
 // Moving planes between global and shared memory: by vectors where a tile is aligned, else by
 // single elements. Slots outside the tensor are left as they were.
 #pragma once
-#include "walk.cuh"
+#include "realign.cuh"
 
 namespace gpuscan {
 
@@ -44,6 +44,8 @@ template <class Call, class O> GPUSCAN_INLINE void fetch_plane(const Tile<Call>&
     } else if (window.is_aligned()) {
       fetch_by(Walk<Call, O, Plane<Call, O>::kVector>{window}, List<>{});
     } else {
+      if constexpr (kRealigns<Call, O>)
+        if (fetch_and_realign(window)) return;
       fetch_by(Walk<Call, O, 1>{window}, List<>{});
     }
   }
