@@ -11,9 +11,11 @@ import gpuscan
 from gpuscan import catalog
 from gpuscan.backends import gpus
 from gpuscan.backends.plans import make_plan
-from gpuscan.call import changed
+from gpuscan.call import Operands, Request, changed
 from gpuscan.config import STRATEGIES
 from gpuscan.jit import BuildError, cache, loader, toolchain
+
+from .random_calls import SCANS, RandomCall
 
 H100 = gpus.Gpu(90, "NVIDIA H100 80GB HBM3")
 
@@ -88,9 +90,9 @@ def test_two_kinds_of_gpu_and_the_fallback_to_an_architecture(nvcc, tmp_path, mo
     monkeypatch.setattr(toolchain, "find_toolkit", lambda _: toolchain.Toolkit(home, "", ()))
     assert gpuscan.warm("cumsum", "float32", arch="sm_90").built <= 4
     ampere = plan("cumsum", gpu=gpus.Gpu(80, "NVIDIA A100-SXM4-80GB"))
-    assert ampere.entry is not None
+    ampere.load()
     monkeypatch.setenv("GPUSCAN_NO_BUILD", "1")
-    assert plan("cumsum").entry is not ampere.entry
+    assert plan("cumsum").load() is not ampere.entry
     assert [path.name for path in cache.folders()] == ["NVIDIA-A100-SXM4-80GB", "sm_90"]
 
 
@@ -110,6 +112,18 @@ def test_the_table_fits_each_card(name):
         settings = getattr(row, size)
         assert settings.strategy != "three_pass" and 2 * settings.tile_bytes < gpu.shared_bytes
         assert plan("cummax", torch.float64, (length,), gpu).tiling.strategy == settings.strategy
+
+
+@pytest.mark.parametrize("arch", [75, 86])
+def test_defaults_fit_a_card_with_little_shared_memory(arch):
+    for seed in range(150):
+        call = RandomCall(seed, "cpu", most_elements=2000)
+        inputs = tuple(
+            each.to("meta").expand(2**24, *call.shape).contiguous() for each in call.inputs
+        )
+        request = Request(call.operator, (call.dims[0] + 1,), reduce=call.name not in SCANS)
+        operands = Operands(inputs, mask=inputs[0].double())
+        assert make_plan(request, operands, (), gpus.Gpu(arch)).tiling.blocks_per_sm >= 1
 
 
 def test_scratch_is_small_on_any_shape():

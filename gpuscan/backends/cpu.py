@@ -29,4 +29,4 @@ class CpuPlan(Plan):
             raise ValueError(f"offsets must not decrease, and do after offsets[{int(falls[0])}]")
 
     def launch(self, pointers: list[int], eager: bool) -> None:
-        self.entry(struct.pack(self.tensors_format, self.packed_view, *pointers))
+        (self.entry or self.load())(struct.pack(self.tensors_format, self.packed_view, *pointers))

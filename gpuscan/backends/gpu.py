@@ -92,5 +92,5 @@ class GpuPlan(Plan):
                 memory, tag = scratch.fresh(self.scratch_bytes, self.device)
             address = memory.data_ptr()
         packed = self.pack(self.packed_grid, stream, address, tag, self.packed_view, *pointers)
-        if error := self.entry(packed):
+        if error := (self.entry or self.load())(packed):
             raise RuntimeError(f"CUDA could not launch: {error.decode()}; try `gpuscan doctor`")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import abc
 import ctypes
-import functools
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
@@ -29,6 +28,7 @@ class Plan(abc.ABC):
 
     template: ClassVar[str]
     target: Target
+    entry: Entry | None = None
 
     def __init__(
         self, problem: Problem, operands: Operands, outputs: Sequence[torch.Tensor] = ()
@@ -54,8 +54,8 @@ class Plan(abc.ABC):
             _sources[key] = kernel.source(kernel.name(self.problem), self.template, self.parameters)
         return _sources[key]
 
-    @functools.cached_property
-    def entry(self) -> Entry:
+    def load(self) -> Entry:
+        """The kernel's entry point, built if need be. Planning alone builds nothing."""
         source, formula = self.source(), self.problem.formula
         try:
             entry = load_library(source, self.target).run
@@ -69,6 +69,7 @@ class Plan(abc.ABC):
             ) from None
         entry.restype = ctypes.c_char_p
         record.note(source.entry_name(self.target), self.record)
+        self.entry = entry
         return entry
 
     def __call__(self, operands: Operands, outputs: Results = (), eager: bool = True) -> Results:

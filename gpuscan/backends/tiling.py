@@ -77,8 +77,8 @@ def _staged_bytes(view: View, layouts: tuple[str, ...] = ("along", "across", "sh
     )
 
 
-def _from_table(problem: Problem, view: View, terrain: Terrain, table: Settings) -> Config:
-    """The table is for plain float32 scans; this adapts it."""
+def _from_table(problem: Problem, view: View, terrain: Terrain, table: Settings) -> tuple[int, int]:
+    """Block size and warps. The table is for plain float32 scans; this adapts it."""
     is_total = problem.request.reduce and view.offset_dtype is None
     # Misaligned narrow elements move one by one, and then shorter chunks serve better.
     by_vectors = terrain.is_aligned or (is_total and terrain.extent.columns == 1)
@@ -91,38 +91,41 @@ def _from_table(problem: Problem, view: View, terrain: Terrain, table: Settings)
         is_busy = problem.formula.name == "logsumexp" or (problem.request.reduce and not is_total)
         if is_busy or (not terrain.is_aligned and terrain.extent.columns > 32):
             warps *= 2
-    return Config(table.strategy, block_size, _warps_for(block_size, warps))
+    return block_size, warps
 
 
-def _warps_for(block_size: int, wanted: int) -> int:
-    """Keeps a thread's chunk between 4 and 64 elements, where it can."""
-    return max(min(wanted, block_size // 128), block_size // 2048, 1)
-
-
-def choose(problem: Problem, view: View, gpu: Gpu) -> Tiling:
-    request, size, terrain = problem.request, _size(problem), _terrain(problem, view)
-    extent, words, staged = terrain.extent, terrain.state_words, _staged_bytes(view)
+def _config(problem: Problem, view: View, terrain: Terrain, gpu: Gpu) -> tuple[str, int, int]:
+    """Strategy, block size and warps: as asked, else as tuned, else from the table."""
 
     def shared_bytes(block_size: int, warps: int) -> int:
         """At most: planes with their padding, a span a thread, and the driver's share."""
-        return int(1.25 * block_size * staged) + warps * 32 * 8 * words + KB
+        return int(1.25 * block_size * _staged_bytes(view)) + warps * 256 * terrain.state_words + KB
 
-    usual = _from_table(problem, view, terrain, getattr(gpus.row_for(gpu), size))
-    tuned = tuning.winners(gpu.target).get(kind(problem, view), usual)
-    if tuned.block_size and tuned.warps:
-        usual = tuned if shared_bytes(tuned.block_size, tuned.warps) <= gpu.shared_bytes else usual
-    assert usual.block_size and usual.warps
-    block_size = request.block_size or usual.block_size
-    if request.warps and not request.block_size:
-        block_size = min(max(block_size, 32 * request.warps), 2048 * request.warps)
-    warps = request.warps or (_warps_for(block_size, 4) if request.block_size else usual.warps)
-    threads = 32 * warps
+    asked, table = problem.request, getattr(gpus.row_for(gpu), _size(problem))
+    tuned = tuning.winners(gpu.target).get(kind(problem, view), Config())
+    block_size, warps = _from_table(problem, view, terrain, table)
+    block_size, warps = tuned.block_size or block_size, tuned.warps or warps
+    while block_size > 32 and shared_bytes(block_size, warps) > gpu.shared_bytes:
+        block_size //= 2
+    if asked.warps:
+        warps = asked.warps
+        block_size = asked.block_size or min(max(block_size, 32 * warps), 2048 * warps)
+    else:  # keep a thread's chunk between 4 and 64 elements, where the tile allows
+        block_size = asked.block_size or block_size
+        warps = max(min(warps, block_size // 128), block_size // 2048, 1)
     if shared_bytes(block_size, warps) > gpu.shared_bytes:
         raise ValueError(
             f"block_size={block_size} needs up to {shared_bytes(block_size, warps) // KB} KB of "
             f"shared memory here, and this GPU has {gpu.shared_bytes // KB}; choose a smaller one"
         )
+    return asked.strategy or tuned.strategy or table.strategy, block_size, warps
 
+
+def choose(problem: Problem, view: View, gpu: Gpu) -> Tiling:
+    request, size, terrain = problem.request, _size(problem), _terrain(problem, view)
+    extent, words, staged = terrain.extent, terrain.state_words, _staged_bytes(view)
+    strategy, block_size, warps = _config(problem, view, terrain, gpu)
+    threads = 32 * warps
     if extent.rows == extent.columns == 1:
         shape = Shape(1, block_size, 1)
         # One kernel for every length of a size class.
@@ -133,12 +136,12 @@ def choose(problem: Problem, view: View, gpu: Gpu) -> Tiling:
     levels = shape.levels(threads, max(steps, shape.counts(extent).positions))
     packed = 0 if size == "small" else terrain.packed_columns(shape, threads)
 
-    strategy = request.strategy or usual.strategy or "lookback"
     if strategy == "three_pass" and request.reduce:
         strategy = "two_pass"  # there are no results to add a carry to
     if strategy.endswith("_pass") and levels == 0:
         strategy = "lookback"  # a tile holds whole lines, so there are no totals to scan
 
+    # The compiler is asked to fit so many blocks, with registers enough that it does not spill.
     held = staged - _staged_bytes(view, ("across",)) * (1 - packed / shape.columns if packed else 0)
     registers = 32 + 8 * max(words, staged // 4) + 2 * words * max(levels - 3, 0)
     registers += 8 * (strategy == "persistent" or problem.formula.name == "logsumexp")

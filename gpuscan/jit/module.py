@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import dataclasses
 import numbers
 import operator
 import os
@@ -83,10 +82,8 @@ class Module:
         if device not in self._libraries:
             source, target = self._source, gpu_target(device) if self._is_cuda else Target()
             self._libraries[device] = load_library(source, target)
-            record.note(
-                source.entry_name(target),
-                {"source": dataclasses.asdict(source), "target": vars(target)},
-            )
+            fields = {"name": source.name, "text": source.text, "headers": source.headers}
+            record.note(source.entry_name(target), {"source": fields, "target": vars(target)})
         return self._libraries[device]
 
 

@@ -8,7 +8,7 @@ import json
 import platform
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -49,20 +49,20 @@ class Target:
         return [*common, gencode, "-fmad=false", f"-Xcompiler={','.join(_HOST_FLAGS)}"]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Source:
     """Rendered text with the headers it includes, which need no other file of ours to build."""
 
     name: str
     text: str
     headers: Mapping[str, str]
+    digest: str = field(init=False)
 
-    @functools.cached_property
-    def _content_digest(self) -> str:
-        return _digest(self.text, self.headers)
+    def __post_init__(self) -> None:
+        self.digest = _digest(self.text, self.headers)
 
     def entry_name(self, target: Target) -> str:
-        digest = _digest(ENTRY_FORMAT, self._content_digest, target.flags, platform.machine())
+        digest = _digest(ENTRY_FORMAT, self.digest, target.flags, platform.machine())
         return f"{safe_name(self.name)}-{digest[:32]}.so"
 
 
