@@ -41,6 +41,7 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def builds(caplog):
+    caplog.set_level(logging.INFO, "gpuscan")
     return lambda: sum("building" in message for message in caplog.messages)
 
 
