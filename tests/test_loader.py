@@ -18,7 +18,7 @@ import torch
 
 import gpuscan
 from gpuscan import jit
-from gpuscan.jit import build, cache, loader, toolchain
+from gpuscan.jit import build, cache, loader, rendering, toolchain
 from gpuscan.jit.source import Source, Target
 
 from .processes import ROOT, finish, run_python, start_python
@@ -332,6 +332,18 @@ except KeyboardInterrupt:
     assert finish(process).stdout == "42\n"
     status = Path(f"/proc/{int((tmp_path / 'pid').read_text())}/status")
     assert not status.exists() or "zombie" in status.read_text()
+
+
+def test_our_own_templates_are_keyed_by_all_they_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(rendering, "TEMPLATES", tmp_path)
+    (tmp_path / "kernel.j2").write_text('#include "value.h"\n{{ n }}')
+    (tmp_path / "value.h").write_text("1")
+    first, again, other = (rendering.BundledSource("k", "kernel.j2", {"n": n}) for n in (1, 1, 2))
+    assert first.digest == again.digest != other.digest and first.headers == {"value.h": "1"}
+    (tmp_path / "value.h").write_text("2")
+    assert rendering.BundledSource("k", "kernel.j2", {"n": 1}).digest != first.digest
+    with pytest.raises(jit.TemplateError, match="changed while in use"):
+        loader.store(again, Target())
 
 
 def test_an_edited_header_is_a_new_key(tmp_path):

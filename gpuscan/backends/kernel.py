@@ -6,7 +6,6 @@ import collections
 from typing import Any
 
 from .. import dtypes, masks
-from ..jit.source import TEMPLATES, Source, read_text, render, with_headers
 from ..problem import Problem
 from ..view import View
 
@@ -82,8 +81,3 @@ def parameters(problem: Problem, view: View) -> dict[str, Any]:
 def name(problem: Problem) -> str:
     kind = "reduce" if problem.request.reduce else "scan"
     return f"{kind}_{problem.formula.name}_{dtypes.name(problem.cast_dtypes[-1])}"
-
-
-def source(name: str, template: str, parameters: dict[str, Any]) -> Source:
-    text = render(template, read_text(TEMPLATES / template), TEMPLATES, parameters)
-    return with_headers(name, text, TEMPLATES)

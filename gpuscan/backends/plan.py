@@ -13,6 +13,7 @@ import torch
 from ..call import Operands, Results
 from ..jit import BuildError, record
 from ..jit.loader import load_library
+from ..jit.rendering import BundledSource
 from ..jit.source import Source, Target
 from ..problem import Problem
 from ..view import arrange
@@ -51,7 +52,7 @@ class Plan(abc.ABC):
     def source(self) -> Source:
         key = self.template, repr(self.parameters)
         if key not in _sources:
-            _sources[key] = kernel.source(kernel.name(self.problem), self.template, self.parameters)
+            _sources[key] = BundledSource(kernel.name(self.problem), self.template, self.parameters)
         return _sources[key]
 
     def load(self) -> Entry:

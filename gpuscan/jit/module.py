@@ -16,7 +16,8 @@ import torch
 from . import record
 from .errors import TemplateError
 from .loader import load_library
-from .source import Source, Target, read_text, render, with_headers
+from .rendering import render
+from .source import Source, Target, read_text, with_headers
 
 _COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _EXPORT = re.compile(r'extern\s+"C"\s+(?!__global__|__device__)[\w\s:*]*?(\w+)\s*\([^;{]*\{')

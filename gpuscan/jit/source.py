@@ -1,20 +1,14 @@
-"""From a template to everything a build needs, and the name of its cache entry."""
+"""Everything a build needs, and the name of its cache entry."""
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import json
 import platform
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import jinja2
-
-from .errors import TemplateError
 
 ENTRY_FORMAT = 1
 
@@ -49,24 +43,26 @@ class Target:
         return [*common, gencode, "-fmad=false", f"-Xcompiler={','.join(_HOST_FLAGS)}"]
 
 
-@dataclass
 class Source:
     """Rendered text with the headers it includes, which need no other file of ours to build."""
 
-    name: str
-    text: str
-    headers: Mapping[str, str]
-    digest: str = field(init=False)
+    def __init__(self, name: str, text: str, headers: Mapping[str, str]) -> None:
+        self.name, self.files, self.digest = name, (text, headers), digest_of(text, headers)
 
-    def __post_init__(self) -> None:
-        self.digest = _digest(self.text, self.headers)
+    @property
+    def text(self) -> str:
+        return self.files[0]
+
+    @property
+    def headers(self) -> Mapping[str, str]:
+        return self.files[1]
 
     def entry_name(self, target: Target) -> str:
-        digest = _digest(ENTRY_FORMAT, self.digest, target.flags, platform.machine())
+        digest = digest_of(ENTRY_FORMAT, self.digest, target.flags, platform.machine())
         return f"{safe_name(self.name)}-{digest[:32]}.so"
 
 
-def _digest(*parts: object) -> str:
+def digest_of(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
@@ -79,34 +75,6 @@ def read_text(path: Path) -> str:
     data = path.read_bytes()
     encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
     return re.sub("\r\n?", "\n", data.decode(encoding, errors="replace"))
-
-
-@functools.cache
-def _environment(folder: Path) -> jinja2.Environment:
-    return jinja2.Environment(
-        loader=jinja2.FileSystemLoader(folder, encoding="utf-8-sig"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-
-
-@functools.lru_cache(maxsize=64)
-def _compile(text: str, folder: Path) -> jinja2.Template:
-    return _environment(folder).from_string(text)
-
-
-def render(name: str, template: str, folder: Path, parameters: Mapping[str, Any]) -> str:
-    """Fills in a template whose Jinja includes lie in `folder`."""
-    try:
-        return _compile(template, folder).render(parameters)
-    except jinja2.UndefinedError as error:
-        raise TemplateError(f"template {name}: {error}; pass it as a keyword argument") from None
-    except jinja2.TemplateSyntaxError as error:
-        raise TemplateError(f"template {name}, line {error.lineno}: {error.message}") from None
-    except jinja2.TemplateNotFound as error:
-        raise TemplateError(f"template {name} needs {error}, which is not in {folder}") from None
 
 
 def with_headers(name: str, text: str, folder: Path) -> Source:

@@ -1,12 +1,11 @@
 """Sends CPU tensors through the GPU's plans and kernels, so CI tests them without a GPU."""
 
-import dataclasses
 from pathlib import Path
 
 import torch
 
 from gpuscan.backends import gpu, gpus, plans, scratch
-from gpuscan.jit.source import Target
+from gpuscan.jit.source import Source, Target
 
 RUNTIME = Path(__file__).with_name("cuda_runtime.h").read_text()
 
@@ -17,11 +16,8 @@ def install(monkeypatch):
 
     def emulated_source(plan):
         real = source(plan)
-        return dataclasses.replace(
-            real,
-            text=f'#include "cuda_runtime.h"\n{real.text}',
-            headers={**real.headers, "cuda_runtime.h": RUNTIME},
-        )
+        text = f'#include "cuda_runtime.h"\n{real.text}'
+        return Source(real.name, text, {**real.headers, "cuda_runtime.h": RUNTIME})
 
     monkeypatch.setattr(plans, "_plans", {})
     monkeypatch.setattr(plans, "make_plan", lambda *call: make_plan(*call[:3], card))
