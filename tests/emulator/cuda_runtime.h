@@ -115,7 +115,6 @@ __attribute__((noinline)) inline bool __any_sync(unsigned, bool vote) {
 inline bool __all_sync(unsigned lanes, bool vote) { return !__any_sync(lanes, !vote); }
 template <class T> T atomicAdd(T* at, T n) { return (*at += n) - n; }
 template <class T> void atomicOr(T* at, T bits) { *at |= bits; }
-template <class T> void atomicMax(T* at, T n) { *at = *at < n ? n : *at; }
 
 enum cudaError_t { cudaSuccess, cudaErrorLaunchFailure };
 enum { cudaFuncAttributeMaxDynamicSharedMemorySize };

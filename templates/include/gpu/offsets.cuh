@@ -14,45 +14,54 @@ struct SegmentRange {
 GPUSCAN_INLINE Index grid_thread() { return Index(blockIdx.x) * blockDim.x + threadIdx.x; }
 GPUSCAN_INLINE Index grid_threads() { return Index(gridDim.x) * blockDim.x; }
 
-template <class Call, class Visit>
-GPUSCAN_INLINE void for_each_result(const Tensors<Call>& tensors, Visit visit) {
+template <class Call> GPUSCAN_INLINE Index count_results(const View<Call>& view) {
+  return view.batches * view.rows.value * view.results.value * view.columns.value;
+}
+
+template <class Call> GPUSCAN_INLINE Cell<Call> nth_result(const Tensors<Call>& tensors, Index n) {
   const View<Call>& view = tensors.view;
-  const Index count = view.batches * view.rows.value * view.results.value * view.columns.value;
-  for (Index n = grid_thread(); n < count; n += grid_threads()) {
-    Index rest = n;
-    const Index column = view.columns.split(rest), position = view.results.split(rest);
-    const Index row = view.rows.split(rest);
-    visit(Cell<Call>{tensors, {rest, row, column}, position});
+  const Index column = Call::Shape::kColumns > 1 ? view.columns.split(n) : 0;
+  if (n < view.results.value) return {tensors, {0, 0, column}, n};
+  const Index position = view.results.split(n), row = view.rows.split(n);
+  return {tensors, {n, row, column}, position};
+}
+
+// Checks offset j, and marks the segment that it closes.
+template <class Call> GPUSCAN_INLINE void mark_segment(const Arguments<Call>& args, Index j) {
+  const auto* offsets = args.tensors.offsets;
+  const Index length = args.tensors.view.length, segments = args.tensors.view.segments;
+  const Index end = offsets[j], begin = j > 0 ? offsets[j - 1] : 0;
+  if (begin < 0 || end < begin || end > length || (j == 0 && end != 0) || (j == segments && end != length)) {
+    *args.bad_offsets() = 1;
+  } else if (begin < end) {
+    const Word first = Call::kReverse ? length - end : begin;
+    atomicOr(args.template in_scratch<unsigned>(args.flags_at) + first / 32, 1u << first % 32);
+    if constexpr (Call::kReduce) {
+      // A segment that holds the starts of tiles closes the range before them, and opens the last one's.
+      constexpr Word kPositions = Call::Shape::kPositions;
+      const Word first_step = (begin + kPositions - 1) / kPositions, last_step = (end - 1) / kPositions;
+      auto* ranges = args.template in_scratch<SegmentRange>(args.ranges_at);
+      if (first_step <= last_step && first_step > 0) ranges[first_step - 1].end = j - 1;
+      if (first_step <= last_step) ranges[last_step].begin = j - 1;
+      if (end == length) ranges[last_step].end = j;
+    }
   }
 }
 
+// A reduction's empty segments lie in no tile, so they get their results here, while the offsets
+// are in cache.
 template <class Call>
 __global__ void mark_segments(const __grid_constant__ Arguments<Call> args, int) {
   const auto* offsets = args.tensors.offsets;
-  const Index length = args.tensors.view.length, segments = args.tensors.view.segments;
-  for (Index j = grid_thread(); j <= segments; j += grid_threads()) {
-    const Index end = offsets[j], begin = j > 0 ? offsets[j - 1] : 0;
-    if (begin < 0 || end < begin || end > length || (j == 0 && end != 0) || (j == segments && end != length)) {
-      *args.bad_offsets() = 1;
-      continue;
-    }
-    if (begin == end) continue;
-    const Index first = Call::kReverse ? length - end : begin;
-    atomicOr(args.template in_scratch<unsigned>(args.flags_at) + first / 32, 1u << first % 32);
-    if constexpr (Call::kReduce) {
-      const Index step = (end - 1) / Call::Shape::kPositions, start = step * Call::Shape::kPositions;
-      SegmentRange& range = args.template in_scratch<SegmentRange>(args.ranges_at)[step];
-      if (begin <= start) range.begin = j - 1;
-      // The next offset may close an empty segment, so several can claim to be the last.
-      if (j == segments || offsets[j + 1] == end || offsets[j + 1] > start + Call::Shape::kPositions)
-        atomicMax(reinterpret_cast<Word*>(&range.end), Word(j));
-    }
+  const Index segments = args.tensors.view.segments;
+  const Index results = Call::kReduce ? count_results(args.tensors.view) : 0;
+  for (Index n = grid_thread(); n <= max(segments, results); n += grid_threads()) {
+    if (n <= segments) mark_segment(args, n);
+    if (n >= results) continue;
+    const Cell<Call> cell = nth_result(args.tensors, n);
+    if (offsets[cell.position] == offsets[cell.position + 1])
+      Elements<Call>::store(cell, Call::Operator::identity());
   }
-  if constexpr (Call::kReduce)
-    for_each_result(args.tensors, [&](Cell<Call> cell) {
-      if (offsets[cell.position] == offsets[cell.position + 1])
-        Elements<Call>::store(cell, Call::Operator::identity());
-    });
 }
 
 template <class Call> GPUSCAN_INLINE SegmentRange segments_ending_in(const Tile<Call>& tile) {
@@ -104,8 +113,9 @@ template <class Call, class... Os> GPUSCAN_INLINE void write_poison(Cell<Call> c
 // The host cannot be told without a sync, so bad offsets must not leave plausible numbers.
 template <class Call>
 __global__ void poison_if_bad(const __grid_constant__ Arguments<Call> args, int) {
-  if (*args.bad_offsets())
-    for_each_result(args.tensors, [](Cell<Call> cell) { write_poison(cell, typename Call::Outputs{}); });
+  if (!*args.bad_offsets()) return;
+  for (Index n = grid_thread(); n < count_results(args.tensors.view); n += grid_threads())
+    write_poison(nth_result(args.tensors, n), typename Call::Outputs{});
 }
 
 }  // namespace gpuscan
