@@ -5,7 +5,8 @@ import torch
 
 import gpuscan
 from gpuscan import Config
-from gpuscan.backends import gpus
+from gpuscan.backends import gpus, plans, staged
+from gpuscan.call import Operands, Request
 
 from . import oracle
 from .oracle import assert_same
@@ -112,6 +113,29 @@ def test_a_row_alone_in_a_batch_and_transposed(backend, shape, size, monkeypatch
     total = oracle.reduce("sum", (x,), (1,), x.dtype)[0]
     assert_same(gpuscan.sum(x, 1), total)
     assert_same(gpuscan.sum(columns, 0), total)
+
+
+@pytest.mark.parametrize(
+    ("shape", "order", "dims", "dtype", "options"),
+    [
+        ((96, 70), (1, 0), (0, 1), torch.float32, {}),
+        ((3, 4, 12, 7), (0, 3, 1, 2), (1, 2, 3), torch.bfloat16, {"keepdim": True}),
+        ((64, 5, 9), (2, 1, 0), (0, 2), torch.float32, {"accumulate": torch.float64}),
+        ((2, 32, 9), (0, 2, 1), (0, 1, 2), torch.int32, {}),
+    ],
+)
+def test_reductions_against_memory_order(gpu, monkeypatch, shape, order, dims, dtype, options):
+    monkeypatch.setattr(gpus, "size_of", lambda _: "large")
+    x = values(*shape, dtype=dtype).to(gpu).permute(order)
+    state = options.get("accumulate", torch.int64 if dtype == torch.int32 else torch.float32)
+    for mask in (None, x > -20):
+        found = gpuscan.sum(x, dims, mask=mask, **options)
+        (expected,) = oracle.reduce("sum", (x,), dims, state, mask=mask)
+        like = x.sum(dims, options.get("keepdim", False))
+        assert_same(found, expected.to(like.dtype).reshape(like.shape))
+    out = x.amin(dims)
+    assert_same(gpuscan.amax(x, dims, out=out), x.amax(dims))
+    assert isinstance(plans.plan_for(Request("amax", dims, True), Operands((x,))), staged.Regrouped)
 
 
 def test_float64_accumulation(backend):

@@ -10,7 +10,7 @@ import torch
 
 from ..call import Operands, Request, Results
 from ..problem import Problem, describe
-from . import recorded
+from . import recorded, staged
 from .cpu import CpuPlan
 from .gpu import GpuPlan
 from .gpus import Gpu, gpu_at
@@ -19,22 +19,6 @@ from .plan import Plan
 _MOST_PLANS = 4096
 
 _plans: dict[tuple[object, ...], Plan] = {}
-
-
-class _WideThreePass(GpuPlan):
-    """`three_pass` parks states in its output; if that is narrower, it runs wide and then casts."""
-
-    def __init__(self, problem: Problem, operands: Operands, gpu: Gpu) -> None:
-        wide = dataclasses.replace(problem, result_dtypes=problem.field_dtypes)
-        super().__init__(wide, operands, (), gpu)
-        self.problem = problem
-
-    def __call__(self, operands: Operands, outputs: Results = (), eager: bool = True) -> Results:
-        (wide,) = super().__call__(operands, (), eager)
-        return (outputs[0].copy_(wide) if outputs else wide.to(self.problem.result_dtypes[0]),)
-
-    def on(self, input: torch.Tensor) -> Results:
-        return self(Operands((input,)))
 
 
 def _with_short_indices(problem: Problem) -> Problem:
@@ -62,9 +46,11 @@ def make_plan(request: Request, operands: Operands, outputs: Results, gpu: Gpu |
     if gpu is None:
         plan = CpuPlan(problem, operands, outputs)
     elif three_pass and problem.result_dtypes != problem.field_dtypes:
-        plan = _WideThreePass(problem, operands, gpu)
+        plan = staged.WideThreePass(problem, operands, gpu)
     else:
         plan = GpuPlan(problem, operands, outputs, gpu)
+        if staged.reads_against_memory(plan, operands):
+            plan = staged.Regrouped(problem, operands, gpu, plan_for)
     plan.record = recorded.encode(request, operands, outputs, plan.target)
     return plan
 
