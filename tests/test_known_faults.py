@@ -79,6 +79,9 @@ def test_infinities(t):
     assert_same(gpuscan.logcumsumexp(t([inf, inf, 1])), [inf] * 3)
     assert_same(gpuscan.logcumsumexp(t([1, nan, inf])), [1, nan, nan])
     assert gpuscan.logcumsumexp(t([0, -20]))[1].item() == pytest.approx(math.exp(-20), rel=1e-5)
+    pairs = torch.stack([torch.zeros(4001), torch.linspace(-2, 0, 4001)])
+    found = gpuscan.logsumexp(pairs.to(found.device), 0).cpu()
+    torch.testing.assert_close(found, pairs.double().logsumexp(0).float(), rtol=1e-6, atol=0)
 
 
 def test_ties_and_nan(t):

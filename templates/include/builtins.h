@@ -35,7 +35,22 @@ GPUSCAN_INLINE float exponential(float x) {
 GPUSCAN_INLINE double exponential(double x) { return __builtin_exp(x); }
 GPUSCAN_INLINE float magnitude(float x) { return __builtin_fabsf(x); }
 GPUSCAN_INLINE double magnitude(double x) { return __builtin_fabs(x); }
-GPUSCAN_INLINE float log_one_plus(float x) { return __builtin_log1pf(x); }
+
+// For x >= 0, or -1.
+GPUSCAN_INLINE float log_one_plus(float x) {
+#ifdef __CUDA_ARCH__
+  // log1pf would be a third of the kernel. The hardware's log is good from 1.5 up; below that, a
+  // minimax polynomial with a relative error of 3e-8.
+  constexpr float kTerms[] = {-0.114779212f, 0.185177192f, -0.247719824f, 0.333166838f, -0.499995887f};
+  float far, near = 0.0393423215f;
+  asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(far) : "f"(1 + x));
+#pragma unroll
+  for (float term : kTerms) near = fmaf(near, x, term);
+  return magnitude(x) < 0.5f ? fmaf(near * x, x, x) : far * 0.693147181f;
+#else
+  return __builtin_log1pf(x);
+#endif
+}
 GPUSCAN_INLINE double log_one_plus(double x) { return __builtin_log1p(x); }
 
 // A sum of exponentials is kept as exp(peak) * (1 + rest): one exp a combine, one log a result.

@@ -47,7 +47,7 @@ template <class Call> GPUSCAN_INLINE void run_short_lines(const Tile<Call>& tile
 }
 
 // From the totals of a line's groups to their spans.
-template <class Call, Pass kPass> GPUSCAN_INLINE void join_groups(const Team<Call>& team) {
+template <class Call, Pass kPass> GPUSCAN_INLINE void join_groups(const Team<Call>& team, bool has_results) {
   using E = Elements<Call>;
   constexpr int kCount = Call::Shape::kGroupsPerLine;
   const Tile<Call>& tile = team.tile;
@@ -57,11 +57,12 @@ template <class Call, Pass kPass> GPUSCAN_INLINE void join_groups(const Team<Cal
   constexpr bool kLooksBack = kPass == Pass::whole && Call::kLevels > 0;
   if (kPass != Pass::whole) team.publish(total);
 
-  if constexpr (!Call::kScans && kPass == Pass::whole) {
+  if (!has_results || !Call::kScans) {
     StateOf<Call> children[Team<Call>::kLevels];
-    if (kLooksBack) total = team.template climb<true>(total, children, tile.is_last());
-    if (tile.is_last() && team.member == 0) store_total(tile, team.row(), team.column(), total);
-  } else if constexpr (kPass != Pass::totals) {
+    const bool is_root = !Call::kScans && kPass == Pass::whole && tile.is_last();
+    if (kLooksBack) total = team.template climb<true>(total, children, is_root);
+    if (is_root && team.member == 0) store_total(tile, team.row(), team.column(), total);
+  } else {
     Span<Call> span;
     if (kLooksBack && tile.args.steps.value > 1) {
       span = team.look_back(total);
@@ -75,7 +76,7 @@ template <class Call, Pass kPass> GPUSCAN_INLINE void join_groups(const Team<Cal
   }
 }
 
-template <class Call, Pass kPass> GPUSCAN_INLINE void run_long_lines(const Tile<Call>& tile) {
+template <class Call, Pass kPass> GPUSCAN_INLINE void run_long_lines(const Tile<Call>& tile, bool has_results) {
   using Shape = typename Call::Shape;
   Chunk<Call> chunk(tile, threadIdx.x);
   Span<Call>& shared = group_span<Call>(chunk.row, chunk.column, chunk.number / Shape::kGroup);
@@ -85,8 +86,9 @@ template <class Call, Pass kPass> GPUSCAN_INLINE void run_long_lines(const Tile<
   if (chunk.number % Shape::kGroup == 0) shared.end = group_total;
   __syncthreads();
   const Team<Call> team(tile);
-  if (team.exists()) join_groups<Call, kPass>(team);
-  if constexpr (Call::kScans && kPass != Pass::totals) {
+  if (team.exists()) join_groups<Call, kPass>(team, has_results);
+  if constexpr (Call::kScans) {
+    if (!has_results) return;
     __syncthreads();
     const Span<Call> span = sweep_down<Call, Shape::kGroup, Shape::kColumns>(total, shared);
     if (!chunk.exists()) return;
@@ -112,11 +114,14 @@ template <class Call, Pass kPass> GPUSCAN_INLINE void run_tile(const Tile<Call>&
   }
   SegmentRange range{};
   if constexpr (Call::kReduce && Call::kOffsets) range = segments_ending_in(tile);
+  // Otherwise it only hands on its total.
+  const bool has_results = Call::kScans && kPass != Pass::totals && (!Call::kReduce || range.begin < range.end);
 
   if constexpr (Call::Shape::kChunksPerLine == 1) run_short_lines(tile);
-  else run_long_lines<Call, kPass>(tile);
+  else run_long_lines<Call, kPass>(tile, has_results);
 
-  if constexpr (Call::kScans && kPass != Pass::totals) {
+  if constexpr (Call::kScans) {
+    if (!has_results) return;
     __syncthreads();
     if constexpr (Call::kReduce) flush_segment_totals(tile, range, typename Call::Outputs{});
     else flush(tile, typename Call::Outputs{});

@@ -6,7 +6,7 @@
 
 namespace gpuscan {
 
-// The segments whose last element lies in one step of tiles.
+// The segments whose last element lies in one step of tiles, and the empty ones among them.
 struct SegmentRange {
   Index begin, end;
 };
@@ -14,53 +14,44 @@ struct SegmentRange {
 GPUSCAN_INLINE Index grid_thread() { return Index(blockIdx.x) * blockDim.x + threadIdx.x; }
 GPUSCAN_INLINE Index grid_threads() { return Index(gridDim.x) * blockDim.x; }
 
-template <class Call> GPUSCAN_INLINE Index count_results(const View<Call>& view) {
-  return view.batches * view.rows.value * view.results.value * view.columns.value;
+// A segment that holds the starts of tiles closes the range before them, and opens the last one's.
+template <class Call>
+GPUSCAN_INLINE void bound_ranges(SegmentRange* ranges, Index segment, Word begin, Word end) {
+  constexpr Word kPositions = Call::Shape::kPositions;
+  const Word before = (max(begin, Word(1)) - 1) / kPositions, last = (end - 1) / kPositions;
+  if (before < last) ranges[before].end = ranges[last].begin = segment;
 }
 
-template <class Call> GPUSCAN_INLINE Cell<Call> nth_result(const Tensors<Call>& tensors, Index n) {
-  const View<Call>& view = tensors.view;
-  const Index column = Call::Shape::kColumns > 1 ? view.columns.split(n) : 0;
-  if (n < view.results.value) return {tensors, {0, 0, column}, n};
-  const Index position = view.results.split(n), row = view.rows.split(n);
-  return {tensors, {n, row, column}, position};
-}
-
-// Checks offset j, and marks the segment that it closes.
-template <class Call> GPUSCAN_INLINE void mark_segment(const Arguments<Call>& args, Index j) {
-  const auto* offsets = args.tensors.offsets;
-  const Index length = args.tensors.view.length, segments = args.tensors.view.segments;
-  const Index end = offsets[j], begin = j > 0 ? offsets[j - 1] : 0;
-  if (begin < 0 || end < begin || end > length || (j == 0 && end != 0) || (j == segments && end != length)) {
-    *args.bad_offsets() = 1;
-  } else if (begin < end) {
-    const Word first = Call::kReverse ? length - end : begin;
-    atomicOr(args.template in_scratch<unsigned>(args.flags_at) + first / 32, 1u << first % 32);
-    if constexpr (Call::kReduce) {
-      // A segment that holds the starts of tiles closes the range before them, and opens the last one's.
-      constexpr Word kPositions = Call::Shape::kPositions;
-      const Word first_step = (begin + kPositions - 1) / kPositions, last_step = (end - 1) / kPositions;
-      auto* ranges = args.template in_scratch<SegmentRange>(args.ranges_at);
-      if (first_step <= last_step && first_step > 0) ranges[first_step - 1].end = j - 1;
-      if (first_step <= last_step) ranges[last_step].begin = j - 1;
-      if (end == length) ranges[last_step].end = j;
-    }
-  }
-}
-
-// A reduction's empty segments lie in no tile, so they get their results here, while the offsets
-// are in cache.
+// A thread takes several offsets, because neighbours can then share an atomic.
 template <class Call>
 __global__ void mark_segments(const __grid_constant__ Arguments<Call> args, int) {
+  constexpr int kEach = 8;
+  const Index length = args.tensors.view.length, segments = args.tensors.view.segments;
   const auto* offsets = args.tensors.offsets;
-  const Index segments = args.tensors.view.segments;
-  const Index results = Call::kReduce ? count_results(args.tensors.view) : 0;
-  for (Index n = grid_thread(); n <= max(segments, results); n += grid_threads()) {
-    if (n <= segments) mark_segment(args, n);
-    if (n >= results) continue;
-    const Cell<Call> cell = nth_result(args.tensors, n);
-    if (offsets[cell.position] == offsets[cell.position + 1])
-      Elements<Call>::store(cell, Call::Operator::identity());
+  auto* ranges = args.template in_scratch<SegmentRange>(args.ranges_at);
+  auto* flags = args.template in_scratch<unsigned>(args.flags_at);
+  if (grid_thread() == 0) {
+    if (offsets[0] != 0 || offsets[segments] != length) *args.bad_offsets() = 1;
+    ranges[args.steps.value - 1].end = segments;
+  }
+  for (Index first = grid_thread() * kEach; first < segments; first += grid_threads() * kEach) {
+    Index bounds[kEach + 1];
+#pragma unroll
+    for (int i = 0; i <= kEach; ++i) bounds[i] = offsets[min(first + i, segments)];
+    Word word = 0;
+    unsigned bits = 0;
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      const Word begin = bounds[i], end = bounds[i + 1], start = Call::kReverse ? length - end : begin;
+      if (begin > end || end > Word(length)) {
+        *args.bad_offsets() = 1;
+      } else if (begin < end) {
+        if (bits && start / 32 != word) atomicOr(flags + word, bits), bits = 0;
+        word = start / 32, bits |= 1u << start % 32;
+        if (Call::kReduce) bound_ranges<Call>(ranges, first + i, begin, end);
+      }
+    }
+    if (bits) atomicOr(flags + word, bits);
   }
 }
 
@@ -85,19 +76,23 @@ GPUSCAN_INLINE Index segment_at(Index position, const Offset* offsets, SegmentRa
 template <class Call, class... Os>
 GPUSCAN_INLINE void flush_segment_totals(const Tile<Call>& tile, SegmentRange range, List<Os...>) {
   using Shape = typename Call::Shape;
+  using Operator = typename Call::Operator;
   const auto* offsets = tile.args.tensors.offsets;
-  // Empty segments can outnumber the positions without bound; then each position finds its own.
-  const bool by_position = range.end - range.begin > Shape::kPositions;
+  // Empty segments can outnumber the positions without bound. Then each position finds its own
+  // segment, and the empty ones are left to the whole GPU.
+  const bool by_position = range.end - range.begin > 4 * Shape::kPositions;
+  if (by_position && threadIdx.x == 0) *tile.args.empties_left() = 1;
   const unsigned count = by_position ? Shape::kPositions : max(range.end - range.begin, 0);
   for (unsigned n = threadIdx.x; n < count * Shape::kColumns * tile.rows; n += Shape::kThreads) {
     const int column = n % Shape::kColumns, row = Shape::kRows > 1 ? n / Shape::kColumns / count : 0;
     const int nth = n / Shape::kColumns - row * count;
     const Index segment = by_position ? segment_at(tile.start() + nth, offsets, range) : range.begin + nth;
     const Index end = offsets[segment + 1], slot = end - 1 - tile.start();
-    if (column >= tile.columns || offsets[segment] >= end || Word(slot) >= Shape::kPositions) continue;
-    if (by_position && slot != nth) continue;
+    const bool is_empty = offsets[segment] >= end || Word(slot) >= Shape::kPositions;
+    if (column >= tile.columns || (by_position && slot != nth)) continue;
     const Cell<Call> cell = tile.cell(row, column, segment);
-    (cell.template write<Os>(*staged<Call, Os>({row, int(slot), column})), ...);
+    (cell.template write<Os>(is_empty ? Operator::result(Os{}, Operator::identity())
+                                      : *staged<Call, Os>({row, int(slot), column})), ...);
   }
 }
 
@@ -110,12 +105,23 @@ template <class Call, class... Os> GPUSCAN_INLINE void write_poison(Cell<Call> c
   (cell.template write<Os>(poison<typename Os::Type>()), ...);
 }
 
-// The host cannot be told without a sync, so bad offsets must not leave plausible numbers.
+// Seldom has work. The host cannot be told of bad offsets without a sync, so they must not leave
+// plausible numbers.
 template <class Call>
-__global__ void poison_if_bad(const __grid_constant__ Arguments<Call> args, int) {
-  if (!*args.bad_offsets()) return;
-  for (Index n = grid_thread(); n < count_results(args.tensors.view); n += grid_threads())
-    write_poison(nth_result(args.tensors, n), typename Call::Outputs{});
+__global__ void finish_segments(const __grid_constant__ Arguments<Call> args, int) {
+  const View<Call>& view = args.tensors.view;
+  const bool is_bad = *args.bad_offsets();
+  if (!is_bad && !*args.empties_left()) return;
+  const Index count = view.batches * view.rows.value * view.results.value * view.columns.value;
+  for (Index n = grid_thread(); n < count; n += grid_threads()) {
+    Index rest = n;
+    const Index column = view.columns.split(rest), position = view.results.split(rest);
+    const Index row = view.rows.split(rest);
+    const Cell<Call> cell{args.tensors, {rest, row, column}, position};
+    if (is_bad) write_poison(cell, typename Call::Outputs{});
+    else if (args.tensors.offsets[position] == args.tensors.offsets[position + 1])
+      Elements<Call>::store(cell, Call::Operator::identity());
+  }
 }
 
 }  // namespace gpuscan

@@ -109,7 +109,7 @@ template <class Call> struct Launcher {
       }
       over_tiles(block_per_tile<Call, Pass::whole>);
     }
-    if constexpr (Call::kOffsets) over_gpu(poison_if_bad<Call>);
+    if constexpr (Call::kOffsets) over_gpu(finish_segments<Call>);
   }
 };
 

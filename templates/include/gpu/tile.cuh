@@ -47,6 +47,7 @@ template <class Call> struct Arguments {
   }
   GPUSCAN_INLINE unsigned* claimed_tiles() const { return in_scratch<unsigned>(0); }
   GPUSCAN_INLINE unsigned* bad_offsets() const { return in_scratch<unsigned>(4); }
+  GPUSCAN_INLINE unsigned* empties_left() const { return in_scratch<unsigned>(8); }
 };
 
 // A place in a tile. Slots are positions in memory order: mirrored when the scan is reversed.
