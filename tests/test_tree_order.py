@@ -138,6 +138,11 @@ def test_reductions_against_memory_order(gpu, monkeypatch, shape, order, dims, d
     assert isinstance(plans.plan_for(Request("amax", dims, True), Operands((x,))), staged.Regrouped)
 
 
+def test_extremes_of_zeros_have_one_sign(backend):
+    x = torch.tensor([[0.0, -0.0], [-0.0, 0.0]], device=backend)
+    assert not gpuscan.amax(x, 1).signbit().any() and gpuscan.amin(x, 1).signbit().all()
+
+
 def test_float64_accumulation(backend):
     x = values(100_001).to(backend)
     assert_same(gpuscan.cumsum(x, accumulate=torch.float64), oracle.cumsum(x.double()).float())

@@ -26,9 +26,9 @@ def _divisor(value: int) -> tuple[int, int]:
     return value | -(-(1 << shift) // value) << 32, shift
 
 
-def _prefetch_bytes(gpu: Gpu, steps: int) -> int:
-    """Far enough ahead to hide the latency of memory, and near enough to stay in L2."""
-    return gpu.l2_bytes // 12 if steps > 1 else 0
+def _prefetch_bytes(gpu: Gpu) -> int:
+    """Of traffic: enough to hide the latency of memory, and little enough to stay in L2."""
+    return gpu.l2_bytes // 6
 
 
 class GpuPlan(Plan):
@@ -63,8 +63,9 @@ class GpuPlan(Plan):
         self.scratch_bytes = flags_at + 4 * (steps * shape.positions // 32 + 1) * has_offsets
 
         resident = gpu.multiprocessors * self.tiling.blocks_per_sm
-        read = sum(each.dtype.itemsize for each in operands.inputs) * math.prod(shape)
-        distance = _prefetch_bytes(gpu, steps) // read
+        moved = [each.dtype for each in operands.inputs] + list(problem.result_dtypes)
+        tile_bytes = math.prod(shape) * sum(dtype.itemsize for dtype in moved)
+        distance = _prefetch_bytes(gpu) // tile_bytes
         grid = [tiles, min(tiles, resident) if strategy == "persistent" else tiles]
         grid += [gpu.multiprocessors, distance]
         grid += [*_divisor(counts.columns), *_divisor(steps), *_divisor(counts.rows)]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-_MOST_PACKED_COLUMNS = 128
+MOST_PACKED_COLUMNS = 128
 _MOST_SCRATCH = 0.04  # of the input
 
 
@@ -30,7 +30,7 @@ class Shape(NamedTuple):
         return -(-(steps - 1).bit_length() // bits_a_level)
 
     def slot_bytes(self, state_words: int, packed: int) -> int:
-        """The scratch in which a tile publishes its totals: whole cache lines."""
+        """The most scratch in which a tile publishes its totals: whole cache lines."""
         return -(-(packed or self.rows * self.columns) * state_words * 8 // 128) * 128
 
 
@@ -49,7 +49,7 @@ class Terrain:
         columns = self.extent.columns
         is_run = self.can_pack and shape.rows == 1 and columns <= shape.columns < threads
         helps = 1 < columns < shape.columns or 1 < columns < 16 / self.itemsize
-        return columns if is_run and helps and columns <= _MOST_PACKED_COLUMNS else 0
+        return columns if is_run and helps and columns <= MOST_PACKED_COLUMNS else 0
 
     def cost(self, shape: Shape, threads: int) -> float:
         """Time relative to a copy, roughly."""
@@ -63,11 +63,12 @@ class Terrain:
         else:
             run = extent.columns * shape.positions * self.itemsize
             run *= shape.rows if counts.positions == 1 else 1
-        short_runs = 1 + (16 * (run < 128) + 1 if self.is_aligned else 48) / run
+        short_runs = 1 + (16 * (run < 128) + 1 if self.is_aligned else 64) / run
         if counts.positions == 1:
             return short_runs * max(0.9 + 0.1 * padding, 0.42 * padding)
         # A waiting tile holds its shared memory, so padding costs more.
         waiting = 1.08 + 0.03 * max(shape.levels(threads, counts.positions) - 3, 0)
+        waiting += 0.02 * math.log2(shape.rows)  # each row waits on its own
         scratch = tiles * shape.slot_bytes(self.state_words, packed) / (elements * self.itemsize)
         return short_runs * (0.6 + 0.4 * padding) * waiting + 1000 * max(scratch - _MOST_SCRATCH, 0)
 

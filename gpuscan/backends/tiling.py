@@ -84,14 +84,19 @@ def _from_table(problem: Problem, view: View, terrain: Terrain, table: Settings)
     by_vectors = terrain.is_aligned or (is_total and terrain.extent.columns == 1)
     element_bytes = max(_staged_bytes(view), 2 if by_vectors else 4)
     block_size = 1 << max(3 * table.tile_bytes // (2 * element_bytes), 32).bit_length() - 1
-    warps = table.warps
-    if _size(problem) != "small":
-        if is_total and terrain.is_aligned:
-            block_size *= 2
-        is_busy = problem.formula.name == "logsumexp" or (problem.request.reduce and not is_total)
-        if is_busy or (not terrain.is_aligned and terrain.extent.columns > 32):
-            warps *= 2
-    return block_size, warps
+    if _size(problem) == "small":
+        return block_size, table.warps
+    if terrain.is_aligned:
+        return block_size * (2 if is_total else 1), table.warps
+    _, positions, columns = terrain.extent
+    # Short lines wait for no other tile, so they can spare bytes for more threads.
+    if not is_total and terrain.itemsize >= 4 and 3 * positions * min(columns, 128) <= block_size:
+        return block_size // 2, 2 * table.warps
+    if columns <= 32:
+        return block_size, table.warps
+    # A tile that spans all the columns is short, and the tree above it would be deep.
+    is_tall = terrain.can_pack and columns <= shapes.MOST_PACKED_COLUMNS and positions > 4096
+    return block_size * (2 if is_tall else 1), 2 * table.warps
 
 
 def _config(problem: Problem, view: View, terrain: Terrain, gpu: Gpu) -> tuple[str, int, int]:

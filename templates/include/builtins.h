@@ -13,6 +13,18 @@ template <bool kMax, class T> GPUSCAN_INLINE T extreme(T a, T b) {
   return outranks_or_ties<kMax>(a, b) ? a : b;
 }
 
+// One instruction instead of three. It ranks +0 above -0, so the portable form does too.
+template <bool kMax> GPUSCAN_INLINE float extreme(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (kMax) asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  else asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  if (a == b) return bool(bit_cast<uint32_t>(a) >> 31) == kMax ? b : a;
+  return outranks_or_ties<kMax>(a, b) ? a : b;
+#endif
+}
+
 // Whether b replaces a. An index of -1 marks a value that is no element.
 template <bool kMax, class T, class I> GPUSCAN_INLINE bool last_wins(T a, T b, I b_index) {
   return (b_index >= 0) & outranks_or_ties<kMax>(b, a);
@@ -40,13 +52,14 @@ GPUSCAN_INLINE double magnitude(double x) { return __builtin_fabs(x); }
 GPUSCAN_INLINE float log_one_plus(float x) {
 #ifdef __CUDA_ARCH__
   // log1pf would be a third of the kernel. The hardware's log is good from 1.5 up; below that, a
-  // minimax polynomial with a relative error of 3e-8.
-  constexpr float kTerms[] = {-0.114779212f, 0.185177192f, -0.247719824f, 0.333166838f, -0.499995887f};
-  float far, near = 0.0393423215f;
-  asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(far) : "f"(1 + x));
-#pragma unroll
-  for (float term : kTerms) near = fmaf(near, x, term);
-  return magnitude(x) < 0.5f ? fmaf(near * x, x, x) : far * 0.693147181f;
+  // minimax polynomial with a relative error of 3e-8. The compiler would branch between them.
+  const float high = fmaf(fmaf(0.0393423215f, x, -0.114779212f), x, 0.185177192f);
+  const float series = fmaf(fmaf(fmaf(high, x, -0.247719824f), x, 0.333166838f), x, -0.499995887f);
+  float result;
+  asm("{.reg .pred p; lg2.approx.ftz.f32 %0, %1; mul.f32 %0, %0, 0.693147181;"
+      "setp.lt.f32 p, %2, 0.5; selp.f32 %0, %3, %0, p;}"
+      : "=&f"(result) : "f"(1 + x), "f"(magnitude(x)), "f"(fmaf(series * x, x, x)));
+  return result;
 #else
   return __builtin_log1pf(x);
 #endif
@@ -56,8 +69,8 @@ GPUSCAN_INLINE double log_one_plus(double x) { return __builtin_log1p(x); }
 // A sum of exponentials is kept as exp(peak) * (1 + rest): one exp a combine, one log a result.
 template <class T> GPUSCAN_INLINE T merged_rest(T a_peak, T a_rest, T b_peak, T b_rest) {
   const bool a_leads = a_peak >= b_peak;
-  const T gap = a_peak == b_peak ? T(0) : -magnitude(a_peak - b_peak);
-  return (a_leads ? a_rest : b_rest) + (1 + (a_leads ? b_rest : a_rest)) * exponential(gap);
+  const T distance = magnitude(a_peak - b_peak), gap = a_peak == b_peak ? T(0) : distance;
+  return (a_leads ? a_rest : b_rest) + (1 + (a_leads ? b_rest : a_rest)) * exponential(-gap);
 }
 
 }  // namespace gpuscan

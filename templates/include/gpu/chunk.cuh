@@ -82,21 +82,24 @@ template <class Call> struct Chunk {
   // A packed plane has no room for columns that the tensor lacks.
   GPUSCAN_INLINE bool exists() const { return Shape::kPacked == 0 || column < Shape::kPacked; }
 
-  // In a scan, whatever lies past the end of the line reaches no result.
   GPUSCAN_INLINE State element(int k) {
     const Index index = Call::kReverse ? length - 1 - start - k : start + k;
-    const State state = E::load(cursors.at(k), index, k == 0 && start == 0,
-                                at_offset[k / 32] >> k % 32 & 1, initial);
-    return Call::kScans || k < inside ? state : E::identity();
+    return E::load(cursors.at(k), index, k == 0 && start == 0, at_offset[k / 32] >> k % 32 & 1, initial);
   }
 
-  template <int kCount = kLength> GPUSCAN_INLINE State total(int first = 0) {
+  template <int kCount, bool kPadded> GPUSCAN_INLINE State node(int first) {
     if constexpr (kCount == 1) {
-      return element(first);
+      const State state = element(first);
+      return kPadded && first >= inside ? E::identity() : state;
     } else {
-      const State left = total<kCount / 2>(first);
-      return E::combine(left, total<kCount / 2>(first + kCount / 2));
+      const State left = node<kCount / 2, kPadded>(first);
+      return E::combine(left, node<kCount / 2, kPadded>(first + kCount / 2));
     }
+  }
+
+  // In a scan, whatever lies past the end of the line reaches no result.
+  GPUSCAN_INLINE State total() {
+    return Call::kScans || inside >= kLength ? node<kLength, false>(0) : node<kLength, true>(0);
   }
 
   // Stores all results but the last inclusive one, which belongs to a node further up the tree.

@@ -22,10 +22,9 @@ GPUSCAN_INLINE void bound_ranges(SegmentRange* ranges, Index segment, Word begin
   if (before < last) ranges[before].end = ranges[last].begin = segment;
 }
 
-// A thread takes several offsets, because neighbours can then share an atomic.
-template <class Call>
+// A thread takes kEach segments. Where they are short, several can share an atomic.
+template <class Call, int kEach>
 __global__ void mark_segments(const __grid_constant__ Arguments<Call> args, int) {
-  constexpr int kEach = 8;
   const Index length = args.tensors.view.length, segments = args.tensors.view.segments;
   const auto* offsets = args.tensors.offsets;
   auto* ranges = args.template in_scratch<SegmentRange>(args.ranges_at);

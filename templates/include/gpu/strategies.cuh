@@ -97,7 +97,10 @@ template <class Call> struct Launcher {
     if (args.tag == 0 && args.scratch_bytes > 0)
       error = cudaMemsetAsync(args.scratch, 0, args.scratch_bytes, cudaStream_t(args.stream));
     args.tag = max(args.tag, Word(1));
-    if constexpr (Call::kOffsets) over_gpu(mark_segments<Call>);
+    if constexpr (Call::kOffsets) {
+      const View<Call>& view = args.tensors.view;
+      over_gpu(view.length < 16 * view.segments ? mark_segments<Call, 8> : mark_segments<Call, 1>);
+    }
     if constexpr (Call::kPersistent) {
       over_tiles(claim_tiles<Call>);
     } else if constexpr (Call::kPasses == 3) {

@@ -15,9 +15,10 @@ template <class Call> struct Team {
   using State = StateOf<Call>;
   static constexpr int kSize = Shape::kTeam, kLevels = max(Call::kLevels, 1), kPieces = Pieces<State>::kCount;
   static constexpr int kBits = (kSize > 1) + (kSize > 2) + (kSize > 4) + (kSize > 8) + (kSize > 16);
-  // Tiles that shared a 128-byte line would contend for it.
   static constexpr int kSlotLines = Shape::kPacked > 0 ? Shape::kPacked : Shape::kLines;
-  static constexpr int kSlotWords = (kSlotLines * Call::kStateWords + 15) / 16 * 16;
+  // The tiles of a scan all poll, and would contend for a shared 128-byte line.
+  static constexpr int kSlotAlign = Call::kScans ? 16 : 1;
+  static constexpr int kSlotWords = (kSlotLines * Call::kStateWords + kSlotAlign - 1) / kSlotAlign * kSlotAlign;
   static_assert(kPieces <= Call::kStateWords, "the planner underestimated the state");
 
   const Tile<Call>& tile;

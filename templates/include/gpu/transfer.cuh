@@ -60,7 +60,9 @@ GPUSCAN_INLINE void fetch(const Tile<Call>& tile, Index length, List<Os...>) {
 template <class Call, class O> GPUSCAN_INLINE void prefetch_plane(const Tile<Call>& tile) {
   using P = Plane<Call, O>;
   if constexpr (P::kStaged && O::kDense && !O::kFolded && Call::kStaticMask < 0) {
-    constexpr int kLine = min(128 / P::kSize, P::kAcross && !P::kPacked ? P::kColumns : Call::Shape::kPositions);
+    // The rows of a thin tile lie together in memory, and those of a wide one apart.
+    constexpr bool kWide = P::kAcross && !P::kPacked && P::kColumns >= 32;
+    constexpr int kLine = min(128 / P::kSize, kWide ? P::kColumns : P::kElements);
     const Walk<Call, O, kLine, 32> walk{{tile, tile.view().length}};
 #pragma unroll
     for (int move = 0; move < walk.kMoves; ++move)
