@@ -77,10 +77,9 @@ _MEDIUM = Settings("lookback", 16 * KB, 4)
 _LARGE = Settings("lookback", 32 * KB, 4)
 
 TABLE = {
+    "H100": Row(90, True, _SMALL, _LARGE, _LARGE),
     "H200": Row(90, True, _SMALL, _LARGE, _LARGE),
-    # The rest are unmeasured; `gpuscan tune` measures. The H100 has the H200's processor, and the
-    # other strategies follow published contest entries.
-    "H100": Row(90, False, _SMALL, _LARGE, _LARGE),
+    # The rest are unmeasured, and follow published contest entries; `gpuscan tune` measures.
     "A100": Row(80, False, _SMALL, _LARGE, _LARGE._replace(strategy="persistent")),
     "B200": Row(100, False, _SMALL, _LARGE, _LARGE._replace(strategy="two_pass")),
     "L4": Row(89, False, _SMALL, _MEDIUM, _MEDIUM),

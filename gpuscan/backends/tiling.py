@@ -80,23 +80,25 @@ def _staged_bytes(view: View, layouts: tuple[str, ...] = ("along", "across", "sh
 def _from_table(problem: Problem, view: View, terrain: Terrain, table: Settings) -> tuple[int, int]:
     """Block size and warps. The table is for plain float32 scans; this adapts it."""
     is_total = problem.request.reduce and view.offset_dtype is None
-    # Misaligned narrow elements move one by one, and then shorter chunks serve better.
-    by_vectors = terrain.is_aligned or (is_total and terrain.extent.columns == 1)
-    element_bytes = max(_staged_bytes(view), 2 if by_vectors else 4)
-    block_size = 1 << max(3 * table.tile_bytes // (2 * element_bytes), 32).bit_length() - 1
+    staged, (_, positions, columns) = _staged_bytes(view), terrain.extent
+    # Misaligned narrow results leave a row one by one, and then shorter chunks serve better.
+    fewest_bytes = 2 if terrain.is_aligned or is_total or columns > 1 else 4
+    block_size = (
+        1 << max(3 * table.tile_bytes // (2 * max(staged, fewest_bytes)), 32).bit_length() - 1
+    )
     if _size(problem) == "small":
         return block_size, table.warps
     if terrain.is_aligned:
         return block_size * (2 if is_total else 1), table.warps
-    _, positions, columns = terrain.extent
+
+    # Misaligned runs must be long, and a tile that spans all the columns must not be flat.
+    is_tall = terrain.can_pack and 32 < columns <= shapes.MOST_PACKED_COLUMNS and positions > 4096
+    if is_tall or staged > 6:
+        block_size *= 2
     # Short lines wait for no other tile, so they can spare bytes for more threads.
     if not is_total and terrain.itemsize >= 4 and 3 * positions * min(columns, 128) <= block_size:
         return block_size // 2, 2 * table.warps
-    if columns <= 32:
-        return block_size, table.warps
-    # A tile that spans all the columns is short, and the tree above it would be deep.
-    is_tall = terrain.can_pack and columns <= shapes.MOST_PACKED_COLUMNS and positions > 4096
-    return block_size * (2 if is_tall else 1), 2 * table.warps
+    return block_size, table.warps * (2 if columns > 32 else 1)
 
 
 def _config(problem: Problem, view: View, terrain: Terrain, gpu: Gpu) -> tuple[str, int, int]:
