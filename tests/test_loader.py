@@ -279,6 +279,13 @@ def test_awkward_paths_and_an_environment_that_is_not_activated(tmp_path):
     assert done.stdout.startswith(f"3.0 {odd}") and len(files(odd / "cache")) == 1
 
 
+def test_a_build_leaves_the_import_system_alone():
+    """A finder that comes and goes makes another thread's import skip the one after it."""
+    frozen = "import sys, torch; sys.meta_path, sys.path = tuple(sys.meta_path), tuple(sys.path)"
+    done = run_python(f"{frozen}{SCRIPT}print('setuptools' in sys.modules)")
+    assert done.stdout == "42\nFalse\n"
+
+
 def test_no_compiler_then_a_retry(monkeypatch):
     for variable, value in (("PATH", ""), ("CXX", "/no/such/compiler")):
         with monkeypatch.context() as broken, pytest.raises(jit.BuildError, match="install g"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import contextlib
 import importlib.util
 import logging
@@ -14,6 +15,8 @@ import types
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from . import leftovers, toolchain
 from .errors import BuildError
@@ -80,16 +83,25 @@ def _run_ninja(ninja: str, name: str, folder: Path) -> None:
         raise BuildError(f"building {name} failed:\n{_complaints(log, folder)}", log)
 
 
+def _import_all_but_setuptools(name: str, *args: Any, **kwargs: Any) -> Any:
+    # Importing it edits sys.path and sys.meta_path, which can fail another thread's import. It
+    # only lends base classes to parts that we do not use.
+    if name.split(".")[0] == "setuptools":
+        return types.SimpleNamespace(Command=object, build_ext=object)
+    return builtins.__import__(name, *args, **kwargs)
+
+
 def _private_cpp_extension(**overrides: Any) -> Any:
     """A copy of torch's module, so that no thread sees its settings or the environment change."""
-    spec = importlib.util.find_spec("torch.utils.cpp_extension")
-    assert spec is not None
+    name = "torch.utils._gpuscan_cpp_extension"
     # Its warnings are about torch's ABI and runtime, and we link to neither.
-    logging.getLogger("torch.utils._gpuscan_cpp_extension").disabled = True
-    copy = importlib.util.spec_from_file_location("torch.utils._gpuscan_cpp_extension", spec.origin)
-    assert copy is not None and copy.loader is not None
-    module = importlib.util.module_from_spec(copy)
-    copy.loader.exec_module(module)
+    logging.getLogger(name).disabled = True
+    path = Path(torch.utils.__file__).with_name("cpp_extension.py")
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    vars(module)["__builtins__"] = vars(builtins) | {"__import__": _import_all_but_setuptools}
+    spec.loader.exec_module(module)
     vars(module).update(overrides)
     return module
 
