@@ -140,7 +140,7 @@ def test_scratch_is_small_and_inputs_are_not_copied(shape, dim, share, monkeypat
 
 
 def test_soak():
-    """GPUSCAN_SOAK_SECONDS=90 makes it a real one."""
+    """GPUSCAN_SOAK_SECONDS=60 makes it a real one."""
     seconds = float(os.environ.get("GPUSCAN_SOAK_SECONDS", 2))
 
     def prepare(seed):
