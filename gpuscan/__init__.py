@@ -28,6 +28,17 @@ if TYPE_CHECKING:
     from .scans import cummax, cummin, cumprod, cumsum, linear_recurrence, logcumsumexp, scan
     from .warmup import warm
 
+_SUBMODULES = ("distributed", "jit", "nn")
+_NAMES_BY_MODULE = {
+    "config": "Config",
+    "masks": "StaticMask",
+    "operators": "Operator",
+    "reductions": "amax amin argmax argmin logsumexp masked_sum mean prod reduce sum",
+    "scans": "cummax cummin cumprod cumsum linear_recurrence logcumsumexp scan",
+    "warmup": "warm",
+}
+_MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
+
 __all__ = [
     "Config",
     "Operator",
@@ -55,18 +66,14 @@ __all__ = [
     "warm",
 ]
 
-_SUBMODULES = ("distributed", "jit", "nn")
-_HOMES = {"Config": "config", "Operator": "operators", "StaticMask": "masks", "warm": "warmup"}
-
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module 'gpuscan' has no attribute {name!r}")
     if name in _SUBMODULES:
         return importlib.import_module(f".{name}", __name__)
-    is_scan = "cum" in name or name in ("scan", "linear_recurrence")
-    home = _HOMES.get(name, "scans" if is_scan else "reductions")
-    value = globals()[name] = getattr(importlib.import_module(f".{home}", __name__), name)
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'gpuscan' has no attribute {name!r}")
+    module = importlib.import_module(f".{_MODULE_OF[name]}", __name__)
+    value = globals()[name] = getattr(module, name)
     return value
 
 

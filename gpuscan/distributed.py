@@ -13,10 +13,11 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from . import arguments, sharded
-from .call import Operands, Request, Results
-from .dispatch import run
-from .operators import Operator
+from .calls import arguments
+from .calls.request import Operands, Request, Results
+from .operators import Operator, traits_of
+from .routing import sharded
+from .routing.dispatch import run
 
 __all__ = ["cumprod", "cumsum", "linear_recurrence", "scan", "sum"]
 
@@ -30,7 +31,7 @@ def _call(
     operator: str, inputs: Results, dim: int, group: Group, options: dict[str, Any], reduce: bool
 ) -> Results:
     allowed = _SUM_OPTIONS if reduce else _SCAN_OPTIONS
-    if operator in ("sum", "prod"):
+    if traits_of(operator).takes_dtype_of_out and not reduce:
         allowed = (*allowed, "dtype")  # type: ignore[assignment]
     for name in options:
         if name not in allowed:
@@ -49,14 +50,13 @@ def _call(
     if inputs[-1].ndim == 0:
         raise ValueError("a shard needs a dim to be sharded along, and this one is 0-d")
     mask, resets, initial = (options.pop(name, None) for name in ("mask", "resets", "initial"))
-    strategy, block_size, warps = arguments.config(options.pop("config", None))
+    options |= arguments.config(options.pop("config", None))
     operands = Operands(
         inputs,
-        None if mask is None else arguments.tensor(mask, "a shard's mask"),
-        None if resets is None else arguments.tensor(resets, "resets"),
-        initial=() if initial is None else arguments.initial(initial, inputs[-1]),
+        arguments.optional_tensor(mask, "a shard's mask"),
+        arguments.optional_tensor(resets, "resets"),
+        initial=arguments.initial(initial, inputs[-1]),
     )
-    options |= {"strategy": strategy, "block_size": block_size, "warps": warps}
     request = Request(operator, (arguments.dim(dim),), reduce, **options)
     return (sharded.reduce if reduce else sharded.scan)(request, operands, group, run)
 

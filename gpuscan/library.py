@@ -2,33 +2,63 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, get_type_hints
 
 import torch
 from torch import Tensor
 
 from . import backends, gradients
-from .call import Operands, Request, Results, changed, resolved_dims
-from .problem import describe
+from .calls.problem import describe
+from .calls.request import (
+    PLURAL_ROLES,
+    Operands,
+    Request,
+    Results,
+    changed,
+    flat,
+    gathered,
+    resolved_dims,
+    roles_of,
+)
 
-# The fields of Operands, then those of Request.
-_SCHEMA = (
-    "(Tensor[] inputs, Tensor? mask, Tensor? resets, Tensor? offsets, Tensor[] initial, "
-    "str operator, int[] dims, bool reduce, bool keepdim, bool exclusive, bool reverse, "
-    "bool include_initial, ScalarType? dtype, ScalarType? accumulate, str? static_mask, "
-    "str? strategy, int? block_size, int? warps, str empty) -> Tensor[]"
+_SCHEMA_TYPES = {
+    tuple[Tensor, ...]: "Tensor[]",
+    Tensor | None: "Tensor?",
+    tuple[int, ...]: "int[]",
+    torch.dtype | None: "ScalarType?",
+    int | None: "int?",
+    str | None: "str?",
+    str: "str",
+    bool: "bool",
+}
+_PARAMETERS = get_type_hints(Operands) | get_type_hints(Request)
+_SCHEMA = "({}) -> Tensor[]".format(
+    ", ".join(f"{_SCHEMA_TYPES[kind]} {name}" for name, kind in _PARAMETERS.items())
 )
 
 
 def arguments(request: Request, operands: Operands) -> tuple[Any, ...]:
-    inputs, mask, resets, offsets, initial = operands
-    return (list(inputs), mask, resets, offsets, list(initial), *request)
+    return (*[list(each) if isinstance(each, tuple) else each for each in operands], *request)
+
+
+def _named(arguments: Sequence[Any]) -> dict[str, Any]:
+    values = [tuple(each) if isinstance(each, list) else each for each in arguments]
+    return dict(zip(_PARAMETERS, values))
 
 
 def _call(*arguments: Any) -> tuple[Request, Operands]:
-    inputs, mask, resets, offsets, initial, operator, dims, *options = arguments
-    operands = Operands(tuple(inputs), mask, resets, offsets, tuple(initial))
-    return Request(operator, tuple(dims), *options), operands
+    named = _named(arguments)
+    return Request(*map(named.get, Request._fields)), Operands(*map(named.get, Operands._fields))  # type: ignore[arg-type]
+
+
+def _for_each_tensor(roles: Sequence[str], by_argument: Sequence[Any]) -> list[Any]:
+    """torch says some things once for each argument; this lists them in the tensors' order."""
+    named = _named(by_argument)
+    return [
+        named[role][roles[:n].count(role)] if isinstance(named[role], tuple) else named[role]
+        for n, role in enumerate(roles)
+    ]
 
 
 def run(request: Request, operands: Operands) -> Results:
@@ -48,53 +78,52 @@ def _fake(*arguments: Any) -> list[Tensor]:
 
 
 def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
-    gradients.save(ctx, *_call(*inputs), tuple(output))
+    request, operands = _call(*inputs)
+    gradients.Call(request, roles_of(operands)).save(ctx, flat(operands), tuple(output))
 
 
 def _backward(ctx: Any, grads: list[Tensor]) -> tuple[Any, ...]:
-    inputs, _, _, _, initial, *options = ctx.needs_input_grad
-    found = list(gradients.backward(ctx, grads[0], (*inputs, *initial), run))
-    unused: list[Any] = [[] if each == [] else None for each in options]
-    return (found[: len(inputs)], None, None, None, found[len(inputs) :], *unused)
+    roles, needed = ctx.call.roles, ctx.needs_input_grad
+    wanted = _for_each_tensor(roles, needed)
+    found = gathered(roles, gradients.backward(ctx, grads[0], wanted, run))
+    return tuple(
+        list(getattr(found, name)) if name in PLURAL_ROLES else [] if flag == [] else None
+        for name, flag in zip(_PARAMETERS, needed)
+    )
 
 
 def _vmap(info: Any, in_dims: tuple[Any, ...], *arguments: Any) -> tuple[list[Tensor], list[int]]:
     """The mapped dim becomes one more batch dim, in front."""
     request, operands = _call(*arguments)
-    inputs, mask, resets, offsets, initial = in_dims[:5]
-    count = len(operands.inputs)
-    mapped = (offsets, mask, resets, *(inputs or [None] * count))
-    pairs = list(zip(operands.flat(), (*mapped, *(initial or [None] * len(operands.initial)))))
+    roles = roles_of(operands)
+    mapped = list(zip(roles, flat(operands), _for_each_tensor(roles, in_dims)))
 
     def member(n: int) -> Operands:
-        return Operands.from_flat([t if d is None else t.select(d, n) for t, d in pairs], count)  # type: ignore[union-attr]
+        return gathered(roles, [t if dim is None else t.select(dim, n) for _, t, dim in mapped])
 
-    if offsets is not None:  # one kernel call shares its offsets among all lines
+    # One kernel call shares its offsets among all lines.
+    if any(role == "offsets" and dim is not None for role, _, dim in mapped):
         each = [run(request, member(n)) for n in range(info.batch_size)]
         return [torch.stack(parts) for parts in zip(*each)], [0] * len(each[0])
 
-    def blank(tensor: Tensor | None, dim: int | None) -> Tensor | None:
-        if tensor is None:
-            return None
+    def blank(tensor: Tensor, dim: int | None) -> Tensor:
         shape = [size for n, size in enumerate(tensor.shape) if n != dim]
         return torch.empty(shape, dtype=tensor.dtype, device="meta")
 
-    problem = describe(request, Operands.from_flat([blank(*pair) for pair in pairs], count))
+    problem = describe(request, gathered(roles, [blank(t, dim) for _, t, dim in mapped]))
     rank = len(problem.shape)
 
-    def in_front(place: int, tensor: Tensor | None, dim: int | None) -> Tensor | None:
-        if tensor is None:
-            return None
-        if dim is not None:
-            tensor = tensor.movedim(dim, 0)
-            own_rank = rank - len(problem.dims) if place >= 3 + count else rank
-            tensor = tensor[(slice(None), *[None] * (own_rank + 1 - tensor.ndim))]
-        is_lead = place == 2 + count
-        return tensor.expand(info.batch_size, *problem.shape) if is_lead else tensor
+    def in_front(role: str, tensor: Tensor, dim: int | None) -> Tensor:
+        if dim is None:
+            return tensor
+        own_rank = rank - len(problem.dims) if role == "initial" else rank
+        return tensor.movedim(dim, 0)[(slice(None), *[None] * (own_rank + 1 - tensor.ndim))]
 
-    batched = [in_front(place, *pair) for place, pair in enumerate(pairs)]
+    batched = gathered(roles, [in_front(*each) for each in mapped])
+    *others, lead = batched.inputs
+    batched = batched._replace(inputs=(*others, lead.expand(info.batch_size, *problem.shape)))
     dims = tuple(dim + 1 for dim in resolved_dims(request.dims, rank))
-    results = run(changed(request, dims=dims), Operands.from_flat(batched, count))
+    results = run(changed(request, dims=dims), batched)
     shape = (info.batch_size, *problem.result_shape)
     typed = [each.reshape(shape).to(dtype) for each, dtype in zip(results, problem.result_dtypes)]
     return typed, [0] * len(typed)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .arguments import Dims
+from .calls.arguments import Dims
 from .masks import StaticMask
 from .reductions import masked_sum
 

@@ -15,13 +15,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import arguments
-from .arguments import Dims, Mask
-from .call import Results
+from .calls import arguments
+from .calls.arguments import Dims, Mask
+from .calls.request import Operands, Request, Results
 from .config import Config
-from .dispatch import dispatch
 from .masks import StaticMask
 from .operators import Operator
+from .routing.dispatch import dispatch
 
 # Every function spells out the options, so that editors show them and calls stay cheap.
 # fmt: off
@@ -32,13 +32,13 @@ def _reduce(
     out: Tensor | None, mask: Mask, offsets: Tensor | None, accumulate: torch.dtype | None,
     config: Config | None, empty: str = "nan",
 ) -> Results:
-    tensor_mask, static_mask = (None, None) if mask is None else arguments.mask(mask)
-    strategy, block_size, warps = (None, None, None) if config is None else arguments.config(config)
-    request = (
-        operator, (dim,) if type(dim) is int else arguments.dims(dim), True, bool(keepdim), False,
-        False, False, dtype, accumulate, static_mask, strategy, block_size, warps, empty,
+    tensor_mask, static_mask = arguments.mask(mask)
+    request = Request(
+        operator, arguments.dims(dim), reduce=True, keepdim=bool(keepdim), dtype=dtype,
+        accumulate=accumulate, static_mask=static_mask, empty=empty, **arguments.config(config),
     )
-    return dispatch(request, (inputs, tensor_mask, None, offsets, ()), out)
+    operands = Operands(inputs, tensor_mask, offsets=arguments.optional_tensor(offsets, "offsets"))
+    return dispatch(request, operands, out)
 
 
 def sum(

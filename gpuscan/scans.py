@@ -20,12 +20,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import arguments
-from .arguments import Initial, Mask
-from .call import Results
+from .calls import arguments
+from .calls.arguments import Initial, Mask
+from .calls.request import Operands, Request, Results
 from .config import Config
-from .dispatch import dispatch
 from .operators import Operator
+from .routing.dispatch import dispatch
 
 # Every function spells out the options, so that editors show them and calls stay cheap.
 # fmt: off
@@ -37,14 +37,17 @@ def _scan(
     resets: Tensor | None, offsets: Tensor | None, accumulate: torch.dtype | None,
     config: Config | None,
 ) -> Results:
-    tensor_mask, static_mask = (None, None) if mask is None else arguments.mask(mask)
-    strategy, block_size, warps = (None, None, None) if config is None else arguments.config(config)
-    request = (
-        operator, (arguments.dim(dim),), False, False, bool(exclusive), bool(reverse),
-        bool(include_initial), dtype, accumulate, static_mask, strategy, block_size, warps, "nan",
+    tensor_mask, static_mask = arguments.mask(mask)
+    request = Request(
+        operator, (arguments.dim(dim),), exclusive=bool(exclusive), reverse=bool(reverse),
+        include_initial=bool(include_initial), dtype=dtype, accumulate=accumulate,
+        static_mask=static_mask, **arguments.config(config),
     )
-    starts = () if initial is None else arguments.initial(initial, inputs[-1])
-    return dispatch(request, (inputs, tensor_mask, resets, offsets, starts), out)
+    operands = Operands(
+        inputs, tensor_mask, arguments.optional_tensor(resets, "resets"),
+        arguments.optional_tensor(offsets, "offsets"), arguments.initial(initial, inputs[-1]),
+    )
+    return dispatch(request, operands, out)
 
 
 def cumsum(

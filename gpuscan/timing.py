@@ -7,6 +7,8 @@ from collections.abc import Callable
 
 import torch
 
+from . import _torch
+
 _FLUSH_BYTES = 256 << 20
 _HEAD_START_CYCLES = 1_000_000  # for each call; about half a millisecond
 
@@ -17,7 +19,7 @@ def microseconds(work: Callable[[], object], repeats: int = 15) -> float:
     flush = torch.empty(_FLUSH_BYTES, dtype=torch.uint8, device="cuda")
     pairs = [[torch.cuda.Event(enable_timing=True) for _ in "ab"] for _ in range(repeats)]
     # The GPU idles while the host queues everything, so that no gap between launches is timed.
-    torch.cuda._sleep(_HEAD_START_CYCLES * repeats)
+    _torch.idle_gpu(_HEAD_START_CYCLES * repeats)
     for start, end in pairs:
         flush.zero_()
         start.record()

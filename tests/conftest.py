@@ -4,6 +4,9 @@ import tempfile
 import pytest
 import torch
 
+from gpuscan import backends
+from gpuscan.backends.cuda import cards
+
 from . import emulator
 
 # Kept between runs, since entries are named by their content; never the user's own cache.
@@ -21,6 +24,24 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def no_plan_outlives_its_test():
+    """Tests change what plans depend on: the card, the cache and the size classes."""
+    yield
+    backends.forget_plans()
+
+
+@pytest.fixture
+def size_class(monkeypatch):
+    """Gives small tensors the tiles of another size class."""
+
+    def choose(name):
+        monkeypatch.setattr(cards, "size_class", lambda elements: name)
+        backends.forget_plans()
+
+    return choose
 
 
 @pytest.fixture(params=["cpu", CUDA])

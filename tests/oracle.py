@@ -132,6 +132,10 @@ def cumsum(x, dim=-1, **options):
 
 
 def assert_same(actual, expected):
-    """Equal in shape, dtype and every value; NaN equals NaN."""
+    """Equal in shape, dtype and bits, except that any NaN equals any other."""
     expected = torch.as_tensor(expected, dtype=None if torch.is_tensor(expected) else actual.dtype)
-    torch.testing.assert_close(actual.cpu(), expected.cpu(), rtol=0, atol=0, equal_nan=True)
+    actual, expected = actual.cpu(), expected.cpu()
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+    if actual.is_floating_point():
+        differs = (actual.signbit() != expected.signbit()) & ~actual.isnan()
+        assert not differs.any(), f"zeros differ in sign, first at {differs.nonzero()[0].tolist()}"

@@ -6,11 +6,12 @@ from pathlib import Path
 import pytest
 import torch
 
-from gpuscan import Config, backends, catalog
-from gpuscan.backends import gpus, tuning
-from gpuscan.backends.plans import make_plan
+from gpuscan import Config
+from gpuscan.backends.cuda import cards, winners
+from gpuscan.backends.routes import best_route
 from gpuscan.cli import main
 from gpuscan.jit import cache
+from gpuscan.warmup import catalog, tune
 
 from .processes import finish, run_python, start, start_python
 
@@ -30,8 +31,7 @@ JOB = """
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("GPUSCAN_CACHE_DIR", str(tmp_path / "cache"))
-    yield tmp_path / "cache"
-    backends.forget_plans()
+    return tmp_path / "cache"
 
 
 @pytest.fixture
@@ -85,7 +85,7 @@ def test_version_1_lists_still_warm(cli):
 
 
 def _own_gpu():
-    return gpus.gpu_at(0).target.folders[:1] if torch.cuda.is_available() else []
+    return cards.card_at(0).target.folders[:1] if torch.cuda.is_available() else []
 
 
 @pytest.mark.parametrize(
@@ -138,14 +138,15 @@ def test_render(cli):
 
 
 def planned():
-    gpu = gpus.Gpu(89, "NVIDIA L4")
-    return make_plan(*catalog.call("cumsum", torch.float32, (2**26,)), (), gpu).tiling
+    gpu = cards.Card(89, "NVIDIA L4")
+    (stage,) = best_route(*catalog.call("cumsum", torch.float32, (2**26,)), (), gpu).stages
+    return stage.kernel.variant.tiling
 
 
 def test_version_1_tuning_results_are_used_and_kept(folder):
     (folder / "NVIDIA-L4").mkdir(parents=True)
     (folder / "NVIDIA-L4" / "tuning.json").write_bytes((FORMATS / "tuning-1.json").read_bytes())
-    tuning.save(gpus.Gpu(89, "NVIDIA L4").target, {"another kind": Config(warps=2)})
+    winners.save(cards.Card(89, "NVIDIA L4").target, {"another kind": Config(warps=2)})
     found = planned()
     assert (found.strategy, found.shape.positions, found.warps) == ("persistent", 2048, 8)
 
@@ -163,13 +164,11 @@ def test_damaged_tuning_results_are_ignored_with_a_warning(folder, text):
 
 @pytest.mark.gpu
 def test_tune(cli, monkeypatch):
-    from gpuscan import tuner
-
     slow, sound = Config("two_pass", 256, 8), Config("lookback", 8192, 4)
-    target, kind = gpus.gpu_at(0).target, "scan_sum_float32 rows large"
+    target, kind = cards.card_at(0).target, "scan_sum_float32 rows large"
     monkeypatch.setattr(catalog, "LENGTHS", (2**26,))
-    monkeypatch.setattr(tuner, "CANDIDATES", [slow, sound])
+    monkeypatch.setattr(tune, "CANDIDATES", [slow, sound])
     times = iter([9, 1, 5] * 2)  # the card is shared with other tests
-    monkeypatch.setattr(tuner.timing, "microseconds", lambda work: work() and next(times))
+    monkeypatch.setattr(tune.timing, "microseconds", lambda work: work() and next(times))
     rows = json.loads(cli("tune", "--op", "cumsum", "--json"))
-    assert rows[0]["kind"] == kind and tuning.winners(target)[kind] == sound
+    assert rows[0]["kind"] == kind and winners.stored(target)[kind] == sound

@@ -1,5 +1,6 @@
 """What nvcc and the planner can show without a GPU."""
 
+import math
 import random
 import re
 import subprocess
@@ -8,26 +9,30 @@ import pytest
 import torch
 
 import gpuscan
-from gpuscan import catalog
-from gpuscan.backends import gpus
-from gpuscan.backends.plans import make_plan
-from gpuscan.call import Operands, Request, changed
+from gpuscan.backends.cuda import cards, tiling
+from gpuscan.backends.routes import best_route
+from gpuscan.calls.request import Operands, Request, changed
 from gpuscan.config import STRATEGIES
 from gpuscan.jit import BuildError, cache, loader, toolchain
+from gpuscan.warmup import catalog
 
 from .random_calls import SCANS, RandomCall
 
-H100 = gpus.Gpu(90, "NVIDIA H100 80GB HBM3")
+H100 = cards.Card(90, "NVIDIA H100 80GB HBM3")
 
 
-def plan(name, dtype=torch.float32, shape=(2**26,), gpu=H100, dim=0, extras=(), **fields):
+def stage(name, dtype=torch.float32, shape=(2**26,), gpu=H100, dim=0, extras=(), **fields):
     request, operands = catalog.call(name, dtype, shape, dim)
     blanks = {
         "resets": operands.inputs[0].bool(),
         "offsets": torch.empty(9, dtype=torch.int64, device="meta"),
     }
     operands = operands._replace(**{name: blanks[name] for name in extras})
-    return make_plan(changed(request, **fields), operands, (), gpu)
+    return best_route(changed(request, **fields), operands, (), gpu).stages[0]
+
+
+def kernel(*arguments, **options):
+    return stage(*arguments, **options).kernel
 
 
 @pytest.fixture
@@ -38,11 +43,11 @@ def nvcc():
         pytest.skip(str(error))
 
 
-def compile_report(nvcc, plan, folder):
-    source = plan.source()
-    for name, text in {**source.headers, "kernel.cu": source.text}.items():
+def compile_report(nvcc, kernel, folder, appended=""):
+    source = kernel.source()
+    for name, text in {**source.headers, "kernel.cu": source.text + appended}.items():
         (folder / name).write_text(text)
-    command = [nvcc, *plan.target.flags, "-Xptxas", "-v", "-cubin", "kernel.cu"]
+    command = [nvcc, *kernel.target.flags, "-Xptxas", "-v", "-cubin", "kernel.cu"]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0 and "warning" not in done.stderr, done.stderr
     return done.stderr
@@ -50,11 +55,11 @@ def compile_report(nvcc, plan, folder):
 
 @pytest.mark.parametrize("arch", [75, 80, 86, 89, 90, 100, 120])
 def test_every_architecture(nvcc, arch, tmp_path):
-    gpu = gpus.Gpu(arch)
+    gpu = cards.Card(arch)
     for each in (
-        *(plan("cumsum", torch.bfloat16, gpu=gpu, strategy=name) for name in STRATEGIES[1:]),
-        plan("logsumexp", torch.float16, (2**20, 40), gpu, extras=["offsets"]),
-        plan("masked_sum", torch.float64, (4, 20), gpu),
+        *(kernel("cumsum", torch.bfloat16, gpu=gpu, strategy=name) for name in STRATEGIES[1:]),
+        kernel("logsumexp", torch.float16, (2**20, 40), gpu, extras=["offsets"]),
+        kernel("masked_sum", torch.float64, (4, 20), gpu),
     ):
         assert f"for 'sm_{arch}'" in compile_report(nvcc, each, tmp_path)
 
@@ -78,7 +83,7 @@ def test_every_architecture(nvcc, arch, tmp_path):
     ids=lambda call: " ".join(map(str, call.values())),
 )
 def test_no_spills(nvcc, call, tmp_path):
-    report = compile_report(nvcc, plan(**call), tmp_path)
+    report = compile_report(nvcc, kernel(**call), tmp_path)
     assert set(re.findall(r"(\d+) bytes (?:spill|stack)", report)) == {"0"}
 
 
@@ -89,10 +94,10 @@ def test_two_kinds_of_gpu_and_the_fallback_to_an_architecture(nvcc, tmp_path, mo
     home.symlink_to(nvcc.parent.parent)
     monkeypatch.setattr(toolchain, "find_toolkit", lambda _: toolchain.Toolkit(home, "", ()))
     assert gpuscan.warm("cumsum", "float32", arch="sm_90").built <= 4
-    ampere = plan("cumsum", gpu=gpus.Gpu(80, "NVIDIA A100-SXM4-80GB"))
-    ampere.load()
+    ampere = kernel("cumsum", gpu=cards.Card(80, "NVIDIA A100-SXM4-80GB"))
+    library = ampere.load()
     monkeypatch.setenv("GPUSCAN_NO_BUILD", "1")
-    assert plan("cumsum").load() is not ampere.entry
+    assert kernel("cumsum").load() is not library
     assert [path.name for path in cache.folders()] == ["NVIDIA-A100-SXM4-80GB", "sm_90"]
 
 
@@ -100,30 +105,41 @@ def test_two_kinds_of_gpu_and_the_fallback_to_an_architecture(nvcc, tmp_path, mo
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64], ids=str)
 def test_a_thousand_lengths_need_at_most_four_kernels(name, dtype):
     lengths = [int(2 ** random.Random(seed).uniform(0, 31)) for seed in range(1000)]
-    assert len({repr(plan(name, dtype, (n,)).parameters) for n in lengths}) <= 4
+    assert len({kernel(name, dtype, (n,)) for n in lengths}) <= 4
 
 
-@pytest.mark.parametrize("name", gpus.TABLE)
+@pytest.mark.parametrize("name", cards.TABLE)
 def test_the_table_fits_each_card(name):
-    row = gpus.TABLE[name]
-    gpu = gpus.Gpu(row.arch, f"NVIDIA {name}")
-    assert gpus.row_for(gpu) is row and (row.arch == 90 or not row.measured)
-    for length, size in zip(catalog.LENGTHS, gpus.SIZES):
+    row = cards.TABLE[name]
+    gpu = cards.Card(row.arch, f"NVIDIA {name}")
+    assert cards.row_for(gpu) is row and (row.arch == 90 or not row.measured)
+    for length, size in zip(catalog.LENGTHS, cards.SIZES):
         settings = getattr(row, size)
         assert settings.strategy != "three_pass" and 2 * settings.tile_bytes < gpu.shared_bytes
-        assert plan("cummax", torch.float64, (length,), gpu).tiling.strategy == settings.strategy
+        chosen = kernel("cummax", torch.float64, (length,), gpu).variant.tiling
+        assert chosen.strategy == settings.strategy
 
 
-@pytest.mark.parametrize("arch", [75, 86])
-def test_defaults_fit_a_card_with_little_shared_memory(arch):
+@pytest.mark.parametrize(("arch", "kilobytes"), [(75, 64), (86, 99)])
+def test_defaults_fit_a_card_with_little_shared_memory(nvcc, arch, kilobytes, tmp_path):
+    kernels = []
     for seed in range(150):
         call = RandomCall(seed, "cpu", most_elements=2000)
         inputs = tuple(
             each.to("meta").expand(2**24, *call.shape).contiguous() for each in call.inputs
         )
         request = Request(call.operator, (call.dims[0] + 1,), reduce=call.name not in SCANS)
-        operands = Operands(inputs, mask=inputs[0].double())
-        assert make_plan(request, operands, (), gpus.Gpu(arch)).tiling.blocks_per_sm >= 1
+        route = best_route(request, Operands(inputs, inputs[0].double()), (), cards.Card(arch))
+        kernels.append(route.stages[0].kernel)
+
+    def tile_bytes(kernel):
+        element = sum(each.dtype.itemsize for each in kernel.work.operands)
+        return element * math.prod(kernel.variant.tiling.shape)
+
+    # The compiler knows the true size; ask it about the largest tiles.
+    for each in sorted(set(kernels), key=tile_bytes)[-3:]:
+        fits = f"static_assert(gpuscan::kSharedBytes<gpuscan::Call> <= {kilobytes} * 1024);"
+        assert "registers" in compile_report(nvcc, each, tmp_path, fits)
 
 
 def test_scratch_is_small_on_any_shape():
@@ -132,5 +148,10 @@ def test_scratch_is_small_on_any_shape():
         length, inner = (int(2 ** generator.uniform(0, power)) for power in (24, 12))
         shape = (2**25 // (length * inner) + 1, length, inner)
         dtype = generator.choice([torch.float32, torch.bfloat16, torch.float64])
-        found = plan(generator.choice(["cumsum", "sum", "cummax"]), dtype, shape, dim=1)
-        assert found.scratch_bytes <= 0.05 * shape[0] * length * inner * dtype.itemsize, shape
+        found = stage(generator.choice(["cumsum", "sum", "cummax"]), dtype, shape, dim=1)
+        tiles = found.kernel.variant.tiling
+        region = tiling.region_of(found.problem, found.view, found.kernel.variant.accesses, 0)
+        counts = tiles.shape.counts(region.extent)
+        slots = math.prod(counts) * (counts.positions > 1)
+        scratch = slots * tiles.shape.slot_bytes(tiles.state_words, tiles.packed)
+        assert scratch <= 0.05 * math.prod(shape) * dtype.itemsize, shape

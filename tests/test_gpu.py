@@ -9,7 +9,7 @@ import torch
 
 import gpuscan
 from gpuscan import Config
-from gpuscan.backends import scratch
+from gpuscan.backends.cuda import scratch
 
 from . import oracle
 from .oracle import assert_same

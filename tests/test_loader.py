@@ -341,12 +341,14 @@ except KeyboardInterrupt:
     assert not status.exists() or "zombie" in status.read_text()
 
 
-def test_our_own_templates_are_keyed_by_all_they_read(tmp_path, monkeypatch):
+def test_our_own_templates_are_keyed_by_just_what_they_include(tmp_path, monkeypatch):
     monkeypatch.setattr(rendering, "TEMPLATES", tmp_path)
     (tmp_path / "kernel.j2").write_text('#include "value.h"\n{{ n }}')
     (tmp_path / "value.h").write_text("1")
     first, again, other = (rendering.BundledSource("k", "kernel.j2", {"n": n}) for n in (1, 1, 2))
     assert first.digest == again.digest != other.digest and first.headers == {"value.h": "1"}
+    (tmp_path / "unrelated.h").write_text("1")
+    assert rendering.BundledSource("k", "kernel.j2", {"n": 1}).digest == first.digest
     (tmp_path / "value.h").write_text("2")
     assert rendering.BundledSource("k", "kernel.j2", {"n": 1}).digest != first.digest
     with pytest.raises(jit.TemplateError, match="changed while in use"):

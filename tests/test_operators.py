@@ -3,7 +3,6 @@ import torch
 
 import gpuscan
 from gpuscan import Config, Operator
-from gpuscan.backends import gpus
 
 from . import oracle
 from .oracle import assert_same
@@ -28,8 +27,8 @@ OPTIONS = [
 
 @pytest.mark.parametrize("names", OPTIONS, ids="+".join)
 @pytest.mark.parametrize(("shape", "dim"), LAYOUTS, ids=str)
-def test_operand_order(backend, shape, dim, names, monkeypatch):
-    monkeypatch.setattr(gpus, "size_of", lambda _: "large")
+def test_operand_order(backend, shape, dim, names, size_class):
+    size_class("large")
     n = shape[dim]
     available = {
         "mask": torch.rand(shape, device=backend) < 0.8,

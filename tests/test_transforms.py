@@ -6,7 +6,7 @@ from torch._subclasses import FakeTensorMode
 
 import gpuscan
 from gpuscan import library
-from gpuscan.call import Operands, Request
+from gpuscan.calls.request import Operands, Request
 
 from .oracle import assert_same
 from .processes import run_python

@@ -5,8 +5,8 @@ import torch
 
 import gpuscan
 from gpuscan import Config
-from gpuscan.backends import gpus, plans, staged
-from gpuscan.call import Operands, Request
+from gpuscan.backends import plan_for
+from gpuscan.calls.request import Operands, Request
 
 from . import oracle
 from .oracle import assert_same
@@ -102,8 +102,8 @@ def test_configs_keep_the_bits(gpu, block_size, warps):
 
 @pytest.mark.parametrize("size", ["small", "large"])
 @pytest.mark.parametrize("shape", [(300, 3), (70, 100), (5, 20_000), (2, 9001)], ids=str)
-def test_a_row_alone_in_a_batch_and_transposed(backend, shape, size, monkeypatch):
-    monkeypatch.setattr(gpus, "size_of", lambda _: size)
+def test_a_row_alone_in_a_batch_and_transposed(backend, shape, size, size_class):
+    size_class(size)
     x = values(*shape).to(backend)
     expected, columns = oracle.cumsum(x), x.T.contiguous()
     assert_same(gpuscan.cumsum(x[1]), expected[1])
@@ -115,6 +115,15 @@ def test_a_row_alone_in_a_batch_and_transposed(backend, shape, size, monkeypatch
     assert_same(gpuscan.sum(columns, 0), total)
 
 
+def test_size_classes_choose_different_tiles(gpu, size_class):
+    x, tiles = values(70, 100).to(gpu), set()
+    for size in ("small", "large"):
+        size_class(size)
+        (stage,) = plan_for(Request("sum", (1,)), Operands((x,))).route.stages
+        tiles.add(stage.kernel.variant.tiling.shape)
+    assert len(tiles) == 2
+
+
 @pytest.mark.parametrize(
     ("shape", "order", "dims", "dtype", "options"),
     [
@@ -124,8 +133,8 @@ def test_a_row_alone_in_a_batch_and_transposed(backend, shape, size, monkeypatch
         ((2, 32, 9), (0, 2, 1), (0, 1, 2), torch.int32, {}),
     ],
 )
-def test_reductions_against_memory_order(gpu, monkeypatch, shape, order, dims, dtype, options):
-    monkeypatch.setattr(gpus, "size_of", lambda _: "large")
+def test_reductions_against_memory_order(gpu, size_class, shape, order, dims, dtype, options):
+    size_class("large")
     x = values(*shape, dtype=dtype).to(gpu).permute(order)
     state = options.get("accumulate", torch.int64 if dtype == torch.int32 else torch.float32)
     for mask in (None, x > -20):
@@ -135,7 +144,7 @@ def test_reductions_against_memory_order(gpu, monkeypatch, shape, order, dims, d
         assert_same(found, expected.to(like.dtype).reshape(like.shape))
     out = x.amin(dims)
     assert_same(gpuscan.amax(x, dims, out=out), x.amax(dims))
-    assert isinstance(plans.plan_for(Request("amax", dims, True), Operands((x,))), staged.Regrouped)
+    assert len(plan_for(Request("amax", dims, True), Operands((x,))).steps) == 2
 
 
 def test_extremes_of_zeros_have_one_sign(backend):
@@ -179,8 +188,8 @@ def test_large_tiles_at_their_edges(strategy):
     ],
 )
 @pytest.mark.parametrize("strategy", ["lookback", "three_pass"])
-def test_thin_columns(gpu, monkeypatch, columns, dtype, options, strategy):
-    monkeypatch.setattr(gpus, "size_of", lambda _: "large")
+def test_thin_columns(gpu, size_class, columns, dtype, options, strategy):
+    size_class("large")
     for length in (9000, 9001):  # the second leaves every other batch misaligned
         x = torch.randint(-3, 4, (2, length, columns), device=gpu).to(dtype)
         found = gpuscan.cumsum(x, 1, mask=x != 1, config=Config(strategy), **options)
@@ -189,8 +198,8 @@ def test_thin_columns(gpu, monkeypatch, columns, dtype, options, strategy):
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.bfloat16, torch.float64], ids=str)
 @pytest.mark.parametrize("length", [101, 9001])
-def test_rows_at_every_misalignment(gpu, monkeypatch, dtype, length):
-    monkeypatch.setattr(gpus, "size_of", lambda _: "large")
+def test_rows_at_every_misalignment(gpu, size_class, dtype, length):
+    size_class("large")
     x = values(300_000 // length, length + 2, dtype=dtype).to(gpu)[:, 1:-1]
     options, config = {"mask": x > -20, "reverse": length > 101}, Config(None, 4096, 2)
     assert_same(gpuscan.cumsum(x, config=config, **options), oracle.cumsum(x, **options))

@@ -1,5 +1,6 @@
-"""Problem and device, to plan, to launch."""
+"""From a checked call to kernels that run it."""
 
-from .plans import execute, execute_on, forget_plans, plan_for
+from .plan import Plan
+from .planner import forget_plans, plan_for
 
-__all__ = ["execute", "execute_on", "forget_plans", "plan_for"]
+__all__ = ["Plan", "forget_plans", "plan_for"]

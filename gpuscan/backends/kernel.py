@@ -1,25 +1,116 @@
-"""The template parameters that describe a call on either device."""
+"""What to build: a hashable value that gives a kernel's source, and its loaded code."""
 
 from __future__ import annotations
 
 import collections
-from typing import Any
+import ctypes
+import functools
+from typing import Any, NamedTuple
 
-from .. import dtypes, masks
-from ..problem import Problem
-from ..view import View
+import torch
+
+from .. import dtypes, masks, operators
+from ..calls.problem import Problem
+from ..jit import BuildError, loader
+from ..jit.rendering import BundledSource
+from ..jit.source import Source, Target
+from . import structs
+from .cuda import tiling
+from .cuda.cards import Card
+from .cuda.tiling import Tiling
+from .view import Access, Operand, View, best_access, homes
 
 
-def homes(view: View) -> list[int]:
-    """Whose shared memory each operand uses: an output overwrites an input of its own kind."""
-    found = list(range(len(view.operands)))
-    free = {n: each for n, each in enumerate(view.operands) if each.role == "Input"}
-    for n, output in enumerate(view.operands):
-        twins = [m for m, each in free.items() if each[1:3] == output[1:3]]
-        if output.role == "Output" and twins:
-            found[n] = twins[0]
-            del free[twins[0]]
-    return found
+class Work(NamedTuple):
+    """What a kernel computes. Sizes and strides have no part in it."""
+
+    name: str
+    operator: str
+    reduce: bool
+    reverse: bool
+    exclusive: bool
+    static_mask: str | None
+    empty: str
+    operands: tuple[Operand, ...]
+    cast_dtypes: tuple[torch.dtype, ...]
+    field_dtypes: tuple[torch.dtype, ...]
+
+
+class Variant(NamedTuple):
+    """What a kernel assumes of sizes and strides, to be quick. It never changes a result."""
+
+    accesses: tuple[Access, ...]
+    batch_rank: int
+    length_rank: int
+    long_lines: bool  # of 2^31 elements or more
+    tiling: Tiling | None  # None on the CPU
+
+
+class Kernel(NamedTuple):
+    work: Work
+    variant: Variant
+    target: Target
+
+    def source(self) -> Source:
+        return _source(self.work, self.variant)
+
+    def try_load(self) -> ctypes.CDLL | None:
+        """Its code, if that needs no build."""
+        return loader.try_load(self.source(), self.target)
+
+    def load(self) -> ctypes.CDLL:
+        """Its code, built if need be."""
+        try:
+            return loader.load_library(self.source(), self.target)
+        except BuildError as error:
+            formula = operators.formula_of(self.work.operator)
+            if not (formula.is_custom and error.log):
+                raise
+            types = ", ".join(dtypes.CXX_NAMES[each] for each in self.work.field_dtypes)
+            raise BuildError(
+                f"the Operator with combine={formula.combine} and identity={formula.identity} "
+                f"does not compile for {types}; {error}",
+                error.log,
+            ) from None
+
+
+def _work(problem: Problem, view: View) -> Work:
+    request = problem.request
+    return Work(
+        problem.name,
+        request.operator,
+        request.reduce,
+        request.reverse,
+        # n + 1 exclusive results are the initial value and the n inclusive ones.
+        request.exclusive or request.include_initial,
+        request.static_mask,
+        request.empty,
+        view.operands,
+        problem.cast_dtypes,
+        problem.field_dtypes,
+    )
+
+
+def _fields(work: Work, long_lines: bool) -> list[torch.dtype]:
+    """Indices and counts travel as int32 where they fit, which halves such a state."""
+    shortened = () if long_lines else operators.formula_of(work.operator).index_fields
+    return [torch.int32 if n in shortened else each for n, each in enumerate(work.field_dtypes)]
+
+
+def best_kernel(problem: Problem, view: View, card: Card | None) -> Kernel:
+    """The quickest for this view on a GPU, or with None on the CPU."""
+    work, long_lines = _work(problem, view), view.length >= 2**31
+    accesses = tuple([best_access(problem, view, n) for n in range(len(view.operands))])
+    fields = _fields(work, long_lines)
+    tiles = tiling.choose(problem, view, accesses, fields, card) if card else None
+    variant = Variant(accesses, len(view.batch), len(view.positions), long_lines, tiles)
+    return Kernel(work, variant, card.target if card else Target())
+
+
+@functools.cache
+def _source(work: Work, variant: Variant) -> Source:
+    template = "scan.cu.j2" if variant.tiling else "scan.cpp.j2"
+    return BundledSource(work.name, template, _parameters(work, variant))
 
 
 def _static_mask(text: str) -> dict[str, Any]:
@@ -33,51 +124,41 @@ def _static_mask(text: str) -> dict[str, Any]:
     return {"width": 0, "table": [hex(int(word[::-1], 2)) for word in words]}
 
 
-def parameters(problem: Problem, view: View) -> dict[str, Any]:
-    request, formula = problem.request, problem.formula
+def _parameters(work: Work, variant: Variant) -> dict[str, Any]:
+    """Those of `call.j2`."""
+    formula, fields = operators.formula_of(work.operator), _fields(work, variant.long_lines)
     operands: list[dict[str, Any]] = []
     by_role: dict[str, list[dict[str, Any]]] = collections.defaultdict(list)
-    for each, home in zip(view.operands, homes(view)):
-        operands.append(
-            {
-                "name": f"{each.role}{len(by_role[each.role])}",
-                "type": dtypes.CXX_NAMES[each.dtype],
-                "layout": each.layout,
-                "dense": each.dense,
-                "folded": each.folded,
-                "home": home,
-            }
-        )
-        by_role[each.role].append(operands[-1])
-    for each_input, dtype in zip(by_role["Input"], problem.cast_dtypes):
+    for (role, dtype), access, home in zip(
+        work.operands, variant.accesses, homes(work.operands, variant.accesses)
+    ):
+        name = f"{role.title().replace('_', '')}{len(by_role[role])}"
+        described = {"name": name, "role": role, "type": dtypes.CXX_NAMES[dtype], "home": home}
+        operands.append(described | access._asdict())
+        by_role[role].append(operands[-1])
+    for each_input, dtype in zip(by_role["inputs"], work.cast_dtypes):
         each_input["cast"] = dtypes.CXX_NAMES[dtype]
-    empty = dtypes.literal(request.empty, dtypes.BY_NAME["float64"])
+    axes = 2 + variant.batch_rank + variant.length_rank
+    shared = structs.geometry(len(operands), axes), structs.buffers(len(operands))
+    empty = dtypes.literal(work.empty, torch.float64)
     return {
         "operands": operands,
-        "inputs": by_role["Input"],
-        "mask": by_role["Mask"],
-        "resets": by_role["Resets"],
-        "initial": by_role["Initial"],
-        "outputs": by_role["Output"],
-        "fields": [dtypes.CXX_NAMES[dtype] for dtype in problem.field_dtypes],
-        "identity": [dtypes.literal(*pair) for pair in zip(formula.identity, problem.field_dtypes)],
+        **{role: by_role[role] for role in ("inputs", "resets", "offsets", "initial", "outputs")},
+        "mask": by_role["mask"] + by_role["static_mask"],
+        "fields": [dtypes.CXX_NAMES[dtype] for dtype in fields],
+        "identity": [dtypes.literal(*pair) for pair in zip(formula.identity, fields)],
         "combine": formula.combine,
         "lift": formula.lift,
         "start": formula.start,
         "results": [each.format(empty=empty) for each in formula.results],
         "indexed": formula.indexed,
-        "needs_math": formula.name == "custom",
-        "static_mask": request.static_mask and _static_mask(request.static_mask),
-        "offset_type": view.offset_dtype and dtypes.CXX_NAMES[view.offset_dtype],
-        "batch_rank": len(view.batch),
-        "length_rank": len(view.positions),
-        "reduce": request.reduce,
-        "reverse": request.reverse,
-        # n + 1 exclusive results are the initial value and the n inclusive ones.
-        "exclusive": request.exclusive or request.include_initial,
+        "needs_math": formula.is_custom,
+        "static_mask": work.static_mask and _static_mask(work.static_mask),
+        "batch_rank": variant.batch_rank,
+        "length_rank": variant.length_rank,
+        "reduce": work.reduce,
+        "reverse": work.reverse,
+        "exclusive": work.exclusive,
+        "structs": [each.layout() for each in shared],
+        **(variant.tiling._asdict() if variant.tiling else {}),
     }
-
-
-def name(problem: Problem) -> str:
-    kind = "reduce" if problem.request.reduce else "scan"
-    return f"{kind}_{problem.formula.name}_{dtypes.name(problem.cast_dtypes[-1])}"

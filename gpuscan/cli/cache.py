@@ -15,7 +15,7 @@ import argparse
 import contextlib
 import time
 
-from . import shared
+from . import common
 
 _DAY = 24 * 3600
 
@@ -28,7 +28,7 @@ def _days(text: str) -> float:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", required=True)
-    shared.add_json(actions.add_parser("list", help="entries with their sizes and ages"))
+    common.add_json(actions.add_parser("list", help="entries with their sizes and ages"))
     actions.add_parser("path", help="print the cache's folder")
     actions.add_parser("prune", help="delete old and damaged entries").add_argument(
         "--older-than", type=_days, default=30, metavar="DAYS", help="days since the build (30)"
@@ -46,7 +46,7 @@ def _age(seconds: float) -> str:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..backends import tuning
+    from ..backends.cuda import winners
     from ..jit import cache
 
     if args.action == "path":
@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
         return 0
     entries = list(cache.entries())
     if args.action == "list" and args.json:
-        shared.print_json(
+        common.print_json(
             [
                 {"gpu": path.parent.name, "name": path.stem, "bytes": size, "age_seconds": age}
                 for path, size, age in ((e.path, e.size, time.time() - e.built) for e in entries)
@@ -71,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
             )
             for e in entries
         ]
-        shared.print_table(("GPU", "Kernel", "Size", "Age"), rows)
+        common.print_table(("GPU", "Kernel", "Size", "Age"), rows)
     else:
         if args.action == "prune":
             oldest = time.time() - args.older_than * _DAY
@@ -81,7 +81,7 @@ def run(args: argparse.Namespace) -> int:
         for folder in cache.folders():
             cache.sweep(folder)
             if args.action == "clear" and args.tuning:
-                (folder / tuning.FILE_NAME).unlink(missing_ok=True)
+                (folder / winners.FILE_NAME).unlink(missing_ok=True)
         for folder in {entry.path.parent for entry in entries}:
             with contextlib.suppress(OSError):  # something else is in it
                 folder.rmdir()

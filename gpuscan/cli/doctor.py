@@ -6,6 +6,7 @@ It builds and runs a real kernel, in a temporary cache. Exits with 1 if a check 
 from __future__ import annotations
 
 import argparse
+import contextlib
 import logging
 import os
 import shutil
@@ -13,13 +14,12 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from unittest import mock
 
-from . import shared
+from . import common
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    shared.add_json(parser)
+    common.add_json(parser)
 
 
 def _first_line(*command: str) -> str:
@@ -38,19 +38,19 @@ def _driver() -> str:
 def _gpus() -> str:
     import torch
 
-    from ..backends import gpus, tuning
-    from ..warmup import visible_gpus
+    from ..backends.cuda import cards, winners
+    from ..warmup.ahead import visible_cards
 
-    def describe(gpu: gpus.Gpu) -> str:
-        settings = "measured" if gpus.row_for(gpu).measured else "unmeasured; try `gpuscan tune`"
-        settings = "tuned" if tuning.winners(gpu.target) else settings
+    def describe(gpu: cards.Card) -> str:
+        settings = "measured" if cards.row_for(gpu).measured else "unmeasured; try `gpuscan tune`"
+        settings = "tuned" if winners.stored(gpu.target) else settings
         return f"{gpu.name}, sm_{gpu.arch} (settings: {settings})"
 
     if torch.version.cuda is None:
         raise RuntimeError("this torch is a CPU build; for a GPU, install a CUDA build of torch")
-    if not visible_gpus():
+    if not visible_cards():
         raise RuntimeError("torch sees no GPU: check the driver and CUDA_VISIBLE_DEVICES")
-    return "; ".join(describe(gpu) for gpu in visible_gpus() if gpu)
+    return "; ".join(describe(gpu) for gpu in visible_cards() if gpu)
 
 
 def _nvcc() -> str:
@@ -75,6 +75,17 @@ def _cache() -> str:
     return f"{len(entries)} entries in {root}"
 
 
+@contextlib.contextmanager
+def _environment(changes: dict[str, str]) -> Iterator[None]:
+    before = dict(os.environ)
+    os.environ.update(changes)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+
+
 def _build_and_run(device: str) -> str:
     import torch
 
@@ -83,7 +94,7 @@ def _build_and_run(device: str) -> str:
     start = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
         private = {"GPUSCAN_CACHE_DIR": folder, "GPUSCAN_NO_BUILD": "", "GPUSCAN_RECORD": ""}
-        with mock.patch.dict(os.environ, private):
+        with _environment(private):
             result = cumsum(torch.ones(100_000, device=device))
     if not torch.equal(result.cpu(), torch.arange(1.0, 100_001)):
         raise RuntimeError("cumsum gave a wrong result; please report it, with this output")
@@ -118,7 +129,7 @@ def run(args: argparse.Namespace) -> int:
             status, detail = "failed" if is_needed else "note", str(error)
         found.append({"check": name, "status": status, "detail": detail})
     if args.json:
-        shared.print_json(found)
+        common.print_json(found)
     else:
-        shared.print_table(("Check", "Status", "Detail"), [list(row.values()) for row in found])
+        common.print_table(("Check", "Status", "Detail"), [list(row.values()) for row in found])
     return int(any(row["status"] == "failed" for row in found))

@@ -28,9 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from .. import catalog, warmup
-    from ..call import changed
+    from ..calls.request import changed
     from ..masks import StaticMask
+    from ..warmup import ahead, catalog
 
     if min(args.shape) < 1:
         raise ValueError("--shape takes sizes of 1 or more")
@@ -39,9 +39,9 @@ def run(args: argparse.Namespace) -> int:
     if args.lengths:
         mask = StaticMask.from_lengths(args.lengths, args.shape[-1])
         request, operands = changed(request, static_mask=mask.text), operands._replace(mask=None)
-    present = [] if args.arch else warmup.visible_gpus()
-    gpu = present[0] if present else warmup.gpu_named(args.arch or "sm_90")
-    source = warmup.kernel_of(request, operands, (), gpu)[0]
+    present = [] if args.arch else ahead.visible_cards()
+    card = present[0] if present else ahead.card_named(args.arch or "sm_90")
+    source, _ = ahead.builds_for(request, operands, (), card)[0]
     for name, text in source.headers.items() if args.headers else ():
         print(f"// ---- {name}\n{text}")
     print(source.text, end="")

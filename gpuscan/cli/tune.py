@@ -11,29 +11,29 @@ from __future__ import annotations
 
 import argparse
 
-from . import shared
+from . import common
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    shared.add_list(parser, "--op", "functions (cumsum and sum)")
-    shared.add_list(parser, "--dtype", "input dtypes (float32)")
-    shared.add_jobs(parser)
-    shared.add_json(parser)
+    common.add_list(parser, "--op", "functions (cumsum and sum)")
+    common.add_list(parser, "--dtype", "input dtypes (float32)")
+    common.add_jobs(parser)
+    common.add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..tuner import tune
+    from ..warmup.tune import tune
 
     ops, dtypes = args.op or ["cumsum", "sum"], args.dtype or ["float32"]
-    with shared.progress_bar() as progress:
+    with common.progress_bar() as progress:
         outcomes = list(tune(ops, dtypes, args.jobs, progress))
     if args.json:
-        shared.print_json([each._asdict() | {"winner": vars(each.winner)} for each in outcomes])
+        common.print_json([each._asdict() | {"winner": vars(each.winner)} for each in outcomes])
     else:
         rows = [
             (kind, *map(str, vars(winner).values()), f"{time:.1f}", f"{before:.1f}")
             for kind, winner, time, before in outcomes
         ]
-        shared.print_table(("Kind", "Strategy", "Block", "Warps", "µs", "µs before"), rows)
+        common.print_table(("Kind", "Strategy", "Block", "Warps", "µs", "µs before"), rows)
         print("Winners that beat the time before are stored.")
     return 0

@@ -17,23 +17,23 @@ from __future__ import annotations
 import argparse
 import time
 
-from . import shared
+from . import common
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    shared.add_list(parser, "--op", "functions, such as cumsum (all)")
-    shared.add_list(parser, "--dtype", "input dtypes, such as bfloat16 (the common ones)")
-    shared.add_list(parser, "--arch", "sm_90 and so on, or cpu (this machine's GPUs, or its CPU)")
+    common.add_list(parser, "--op", "functions, such as cumsum (all)")
+    common.add_list(parser, "--dtype", "input dtypes, such as bfloat16 (the common ones)")
+    common.add_list(parser, "--arch", "sm_90 and so on, or cpu (this machine's GPUs, or its CPU)")
     parser.add_argument("--from", dest="file", help="a list that GPUSCAN_RECORD wrote")
-    shared.add_jobs(parser)
+    common.add_jobs(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from ..jit import cache
-    from ..warmup import visible_gpus, warm
+    from ..warmup.ahead import visible_cards, warm
 
     start = time.monotonic()
-    with shared.progress_bar() as progress:
+    with common.progress_bar() as progress:
         built, cached = warm(
             args.op,
             args.dtype,
@@ -43,6 +43,6 @@ def run(args: argparse.Namespace) -> int:
             progress=progress,
         )
     print(f"{built} built in {time.monotonic() - start:.0f} s, {cached} already in {cache.root()}")
-    if not (args.arch or args.file or visible_gpus()):
+    if not (args.arch or args.file or visible_cards()):
         print("There is no GPU here, so those are CPU kernels. For a GPU, add --arch sm_90 or so.")
     return 0

@@ -2,42 +2,95 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .. import operators
-from ..call import Operands, Request, Results, Run
+from ..calls.request import Operands, Request, Results, Run, gathered
 from . import reductions, scans
 from .forward import Forward
 
-
-def save(ctx: Any, request: Request, operands: Operands, results: Results) -> None:
-    """Keeps only what the formula reads, so the rest can be freed or changed in place."""
-    operator, inputs = request.operator, list(operands.inputs)
-    reads_last_input = operator not in ("sum", "mean") and (
-        request.reduce or operator != "recurrence"
-    )
-    if not reads_last_input:
-        inputs[-1] = inputs[-1].new_empty(()).expand(inputs[-1].shape)
-    reads_result = operator in ("amax", "amin", "cummax", "cummin", "recurrence")
-    ctx.request, ctx.inputs, ctx.result_dtype = request, len(inputs), results[0].dtype
-    kept = operands._replace(inputs=tuple(inputs)).flat()
-    ctx.save_for_backward(results[-1] if reads_result else None, *kept)
+# From the forward call, the result's gradient and which gradients are wanted, to those of the
+# inputs and then of `initial`.
+Backward = Callable[[Forward, Tensor, Sequence[bool]], list[Tensor | None]]
 
 
-def backward(ctx: Any, grad: Tensor, wanted: Sequence[bool], run: Run) -> tuple[Tensor | None, ...]:
-    """The gradients of the inputs, then of `initial`."""
-    result, *flat = ctx.saved_tensors
-    operands = Operands.from_flat(flat, ctx.inputs)
-    if not operators.is_built_in(ctx.request.operator):
-        raise RuntimeError("a custom Operator has no gradient; .detach() its inputs")
-    forward = Forward(ctx.request, operands, result, ctx.result_dtype, run)
-    formulas = reductions if ctx.request.reduce else scans
-    found = formulas.backward(forward, torch.atleast_1d(grad), wanted)
-    return tuple(
-        each.sum_to_size(tensor.shape).to(tensor.dtype) if is_wanted and each is not None else None
-        for each, tensor, is_wanted in zip(found, (*operands.inputs, *operands.initial), wanted)
-    )
+class Rule(NamedTuple):
+    scan: Backward | None = None
+    reduce: Backward | None = None
+    # What is not read need not be saved, so it can be freed or changed in place.
+    reads_last_input: bool = True
+    reads_result: bool = False
+
+
+_EXTREME_SCAN = Rule(scan=scans.extreme, reads_result=True)
+_EXTREME = Rule(reduce=reductions.extreme, reads_result=True)
+_INDEX = Rule()  # integers have no gradient
+RULES = {
+    "sum": Rule(scans.sum, reductions.sum, reads_last_input=False),
+    "prod": Rule(scans.prod, reductions.prod),
+    "mean": Rule(reduce=reductions.mean, reads_last_input=False),
+    "logsumexp": Rule(scans.logsumexp, reductions.logsumexp),
+    "recurrence": Rule(
+        scans.recurrence, reductions.recurrence, reads_last_input=False, reads_result=True
+    ),
+    "cummax": _EXTREME_SCAN,
+    "cummin": _EXTREME_SCAN,
+    "amax": _EXTREME,
+    "amin": _EXTREME,
+    "argmax": _INDEX,
+    "argmin": _INDEX,
+}
+
+
+def rule_for(operator: str) -> Rule:
+    if operator not in RULES:
+        traits = operators.traits_of(operator)
+        raise RuntimeError(
+            f"{'a custom Operator' if traits.is_custom else traits.name} has no gradient; "
+            ".detach() its inputs, or wrap the call in your own torch.autograd.Function"
+        )
+    return RULES[operator]
+
+
+class Call:
+    """A call without its tensors. It is no tuple, which torch.func would take apart."""
+
+    def __init__(self, request: Request, roles: tuple[str, ...]) -> None:
+        self.request, self.roles, self.lead = request, roles, roles.count("inputs") - 1
+        rule = RULES.get(request.operator, Rule())
+        # A reduction of several inputs scans them again.
+        self.saves_lead = rule.reads_last_input or (request.reduce and self.lead > 0)
+        self.saves_result = rule.reads_result
+
+    def save(self, ctx: Any, tensors: Sequence[Tensor], results: Results) -> None:
+        saved: list[Tensor | None] = [*tensors, results[-1] if self.saves_result else None]
+        lead = tensors[self.lead]
+        if not self.saves_lead:
+            saved[self.lead] = None
+        ctx.call, ctx.lead, ctx.result_dtype = self, (lead.shape, lead.dtype), results[0].dtype
+        ctx.save_for_backward(*saved)
+
+
+def backward(ctx: Any, grad: Tensor, wanted: Sequence[bool], run: Run) -> list[Tensor | None]:
+    """One gradient for each of the call's tensors, as `wanted` has one flag."""
+    call, (*tensors, result) = ctx.call, ctx.saved_tensors
+    request, rule = call.request, rule_for(call.request.operator)
+    formula = rule.reduce if request.reduce else rule.scan
+    if formula is None:
+        raise RuntimeError(f"this use of {request.operator} has no gradient; .detach() its inputs")
+    if not call.saves_lead:
+        shape, dtype = ctx.lead
+        tensors[call.lead] = torch.empty((), dtype=dtype, device=grad.device).expand(shape)
+    operands: Operands = gathered(call.roles, tensors)
+    places = [n for n, role in enumerate(call.roles) if role in ("inputs", "initial")]
+    forward = Forward(request, operands, result, ctx.result_dtype, run)
+    found = formula(forward, torch.atleast_1d(grad), [wanted[n] for n in places])
+    gradients: list[Tensor | None] = [None] * len(tensors)
+    for n, each in zip(places, found):
+        if wanted[n] and each is not None:
+            gradients[n] = each.sum_to_size(tensors[n].shape).to(tensors[n].dtype)
+    return gradients

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import dtypes, masks
-from ..call import Operands, Request, Run, resolved_dims
+from ..calls.request import Operands, Request, Run, resolved_dims
 
 
 class Forward:

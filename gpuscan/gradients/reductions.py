@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
-from ..call import Operands
+from ..calls.request import Operands
 from . import scans
 from .forward import Forward, softmax_weight
 
@@ -41,26 +41,42 @@ def _product_of_the_others(call: Forward) -> Tensor:
     return (before * after).reshape(moved.shape).movedim(last, call.dims)
 
 
-def backward(call: Forward, grad: Tensor, wanted: Sequence[bool]) -> list[Tensor | None]:
-    operator, x, offsets = call.request.operator, call.inputs[0], call.operands.offsets
-    if operator == "recurrence":
-        return scans.backward_from_last(call, _spread(call, grad), wanted)
-    if operator == "sum":
-        found = _spread(call, grad)
-    elif operator == "mean" and call.mask is None and offsets is None:
-        found = _spread(call, grad / math.prod([call.shape[dim] for dim in call.dims]))
-    elif operator == "mean":
-        count = _count(call, x.new_ones((), dtype=torch.bool) if call.mask is None else call.mask)
-        found = _spread(call, grad.to(call.wide).reshape(count.shape) / count)
-    elif operator == "prod":
-        found = _spread(call, grad) * _product_of_the_others(call)
-    elif operator == "logsumexp":
-        terms = call.kept(x.to(call.wide), -torch.inf)
-        total = call.run(operator, Operands((terms,), offsets=offsets), reduce=True)
-        found = _spread(call, grad) * softmax_weight(terms, _spread(call, total))
-    else:  # amax and amin share evenly among ties, as in torch
-        assert call.result is not None
-        ties = call.kept((x == _spread(call, call.result)) | x.isnan(), False)
-        count = _count(call, ties)
-        found = torch.where(ties, _spread(call, grad.to(call.wide).reshape(count.shape) / count), 0)
-    return [call.kept(found)]
+def _rule(of_input: Callable[[Forward, Tensor], Tensor]) -> Callable[..., list[Tensor | None]]:
+    return lambda call, grad, wanted: [call.kept(of_input(call, grad))]
+
+
+sum = _rule(_spread)
+
+
+@_rule
+def mean(call: Forward, grad: Tensor) -> Tensor:
+    if call.mask is None and call.operands.offsets is None:
+        return _spread(call, grad / math.prod([call.shape[dim] for dim in call.dims]))
+    count = _count(call, grad.new_ones((), dtype=torch.bool) if call.mask is None else call.mask)
+    return _spread(call, grad.to(call.wide).reshape(count.shape) / count)
+
+
+@_rule
+def prod(call: Forward, grad: Tensor) -> Tensor:
+    return _spread(call, grad) * _product_of_the_others(call)
+
+
+@_rule
+def logsumexp(call: Forward, grad: Tensor) -> Tensor:
+    terms = call.kept(call.inputs[0].to(call.wide), -torch.inf)
+    total = call.run("logsumexp", Operands((terms,), offsets=call.operands.offsets), reduce=True)
+    return _spread(call, grad) * softmax_weight(terms, _spread(call, total))
+
+
+@_rule
+def extreme(call: Forward, grad: Tensor) -> Tensor:
+    """Ties share evenly, as in torch."""
+    assert call.result is not None
+    x = call.inputs[0]
+    ties = call.kept((x == _spread(call, call.result)) | x.isnan(), False)
+    count = _count(call, ties)
+    return torch.where(ties, _spread(call, grad.to(call.wide).reshape(count.shape) / count), 0)
+
+
+def recurrence(call: Forward, grad: Tensor, wanted: Sequence[bool]) -> list[Tensor | None]:
+    return scans.last_of_recurrence(call, _spread(call, grad), wanted)

@@ -1,177 +1,124 @@
 """Gradients of scans.
 
 With y[t] = f(y[t-1], x[t]), the whole gradient of y[t] is a recurrence in the other direction:
-adjoint[t] = grad[t] + slope[t+1] * adjoint[t+1], where slope[t] is dy[t]/dy[t-1]. "Earlier",
-"later", "first" and "last" follow the direction of the forward scan.
+adjoint[t] = grad[t] + slope[t+1] * adjoint[t+1], where slope[t] is dy[t]/dy[t-1].
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..call import Operands, is_plain, needs_gradient
 from .forward import Forward, softmax_weight
+from .lines import Lines
+
+Gradients = list[Tensor | None]  # of the inputs, then of `initial`
 
 
-class _Lines:
-    """The direction and segments of the forward scan."""
+class _Pass(NamedTuple):
+    """The backward pass of a scan with one result for each element."""
 
-    def __init__(self, call: Forward) -> None:
-        self.call, self.dim, self.reverse = call, call.dims[0], call.request.reverse
-        self.length = call.shape[self.dim]
-        self.column = [-1] + [1] * (len(call.shape) - 1 - self.dim)  # a 1-D tensor laid along dim
-        _, _, resets, offsets, initial = call.operands
-        self.initial = initial[0] if initial else None
-        self.starts: Tensor | None = None
-        if resets is not None or offsets is not None:
-            starts = self.positions() == (self.length - 1 if self.reverse else 0)
-            if resets is not None:
-                starts = starts | resets.bool()
-            if offsets is not None:
-                marks = starts.new_zeros(self.length + 1)
-                marks = marks.scatter(0, offsets.long().clamp(0, self.length), True)
-                starts = starts | (marks[1:] if self.reverse else marks[:-1]).view(self.column)
-            self.starts = starts[(None,) * (len(call.shape) - starts.ndim)]
+    lines: Lines
+    grad: Tensor
+    result: Tensor | None
+    exclusive: bool
+    wants_first_input: bool
+    wants_initial: bool
 
-    def positions(self) -> Tensor:
-        return torch.arange(self.length, device=self.call.device).view(
-            self.length, *self.column[1:]
-        )
+    def of_inclusive_results(self) -> tuple[Tensor, Tensor | int]:
+        """Their gradient, and what of an exclusive scan's goes straight to `initial`."""
+        lines, grad = self.lines, self.grad
+        if not self.exclusive:
+            return grad, 0
+        direct = lines.at_starts(grad) if self.wants_initial else 0
+        within = grad if lines.starts is None else grad.masked_fill(lines.starts, 0)
+        return lines.later(within), direct
 
-    def first(self, tensor: Tensor, backwards: bool = False) -> Tensor:
-        at = tensor.shape[self.dim] - 1 if self.reverse != backwards else 0
-        return tensor.narrow(self.dim, at, 1)
-
-    def rest(self, tensor: Tensor, backwards: bool = False) -> Tensor:
-        """All but the first."""
-        return tensor.narrow(self.dim, int(self.reverse == backwards), tensor.shape[self.dim] - 1)
-
-    def joined(self, first: Tensor, rest: Tensor, backwards: bool = False) -> Tensor:
-        return torch.cat([rest, first] if self.reverse != backwards else [first, rest], self.dim)
-
-    def later(self, tensor: Tensor) -> Tensor:
-        """Each element's successor; zero for the last."""
-        return self.joined(torch.zeros_like(self.first(tensor)), self.rest(tensor), backwards=True)
-
-    def front(self, like: Tensor, identity: float) -> Tensor:
-        """What stands in front of a segment, with dim kept."""
-        first = self.first(like)
-        if self.initial is None:
-            return torch.full_like(first, identity)
-        return self.initial.to(like.dtype).expand(first.squeeze(self.dim).shape).unsqueeze(self.dim)
-
-    def earlier(self, y: Tensor, identity: float) -> Tensor:
-        """The state that each element is combined with."""
-        front = self.front(y, identity)
-        shifted = self.joined(front, self.rest(y, backwards=True))
-        return shifted if self.starts is None else torch.where(self.starts, front, shifted)
-
-    def scan(self, operator: str, *inputs: Tensor, **options: Any) -> Tensor:
-        """The forward scan again, inclusive unless told otherwise."""
-        operands = Operands(inputs, self.call.mask, self.starts, None, self.call.operands.initial)
-        return self.call.run(operator, operands, reverse=self.reverse, **options)
-
-    def sum_back(self, grad: Tensor, starts: Tensor | None, exclusive: bool = False) -> Tensor:
-        operands = Operands((grad,), resets=None if starts is None else self.later(starts))
-        return self.call.run("sum", operands, reverse=not self.reverse, exclusive=exclusive)
-
-    def adjoint(self, slope: Tensor, grad: Tensor) -> Tensor:
-        if self.starts is not None:
-            operands = Operands((self.later(slope), grad), resets=self.later(self.starts))
-            return self.call.run("recurrence", operands, reverse=not self.reverse)
-        # Views one step apart spare a shifted copy of the slopes.
-        last = self.first(grad, backwards=True).squeeze(self.dim)
-        operands = Operands((self.rest(slope), self.rest(grad, backwards=True)), initial=(last,))
-        return self.call.run("recurrence", operands, reverse=not self.reverse, include_initial=True)
-
-    def total(self, tensor: Tensor, mask: Tensor | None = None) -> Tensor:
-        return self.call.run("sum", Operands((tensor,), mask), reduce=True)
-
-    def at_starts(self, *factors: Tensor) -> Tensor:
-        """The product of the factors, summed over the first elements of the segments."""
-        head, *tail = factors if self.starts is not None else map(self.first, factors)
-        product = head * tail[0] if tail else head
-        return (
-            product.squeeze(self.dim) if self.starts is None else self.total(product, self.starts)
-        )
-
-    def times_earlier(self, adjoint: Tensor, h: Tensor) -> Tensor:
-        if self.starts is not None or not is_plain([adjoint, h]) or needs_gradient([adjoint, h]):
-            return adjoint * self.earlier(h, 0)
-        # Nothing follows these operations, so the shifted copy of h can be spared too.
-        product = torch.empty_like(adjoint)
-        torch.mul(self.first(adjoint), self.front(h, 0), out=self.first(product))
-        torch.mul(self.rest(adjoint), self.rest(h, backwards=True), out=self.rest(product))
-        return product
+    def by_adjoint(self, slope: Tensor, of_inputs: Callable[[Tensor], Gradients]) -> Gradients:
+        grad, direct = self.of_inclusive_results()
+        adjoint, kept = self.lines.adjoint(slope, grad), self.lines.call.kept
+        by_initial = direct + self.lines.at_starts(slope, adjoint) if self.wants_initial else None
+        return [*(each if each is None else kept(each) for each in of_inputs(adjoint)), by_initial]
 
 
-def _extreme(lines: _Lines, grad: Tensor, index: Tensor | None) -> tuple[Tensor, Tensor]:
+def _rule(formula: Callable[[_Pass], Gradients]) -> Callable[..., Gradients]:
+    """Adds what every operator treats alike: `include_initial`, and lines with no elements."""
+
+    def backward(call: Forward, grad: Tensor, wanted: Sequence[bool]) -> Gradients:
+        lines, result, direct = Lines(call), call.result, None
+        if call.request.include_initial:
+            direct, grad = lines.first(grad).squeeze(lines.dim), lines.rest(grad)
+            result = None if result is None else lines.rest(result)
+        if lines.length == 0:
+            return [*[grad] * len(call.inputs), grad.sum(lines.dim) if direct is None else direct]
+        wants = wanted[0], lines.initial is not None and wanted[-1]
+        *by_input, by_initial = formula(_Pass(lines, grad, result, call.request.exclusive, *wants))
+        if direct is not None and by_initial is not None:
+            by_initial = by_initial + direct
+        return [*by_input, by_initial]
+
+    return backward
+
+
+@_rule
+def sum(back: _Pass) -> Gradients:
+    lines = back.lines
+    found = lines.call.kept(lines.sum_back(back.grad, lines.starts, back.exclusive))
+    return [found, lines.total(back.grad) if back.wants_initial else None]
+
+
+@_rule
+def prod(back: _Pass) -> Gradients:
+    call, x = back.lines.call, back.lines.call.inputs[0]
+    before = back.lines.scan("prod", x, exclusive=True, dtype=call.wide)
+    return back.by_adjoint(call.kept(x, 1).to(call.wide), lambda adjoint: [adjoint * before])
+
+
+@_rule
+def logsumexp(back: _Pass) -> Gradients:
+    lines, call, x = back.lines, back.lines.call, back.lines.call.inputs[0]
+    y = lines.scan("logsumexp", x, dtype=call.wide)
+    slope = softmax_weight(lines.earlier(y, -torch.inf), y)
+    terms = call.kept(x.to(call.wide), -torch.inf)
+    return back.by_adjoint(slope, lambda adjoint: [adjoint * softmax_weight(terms, y)])
+
+
+@_rule
+def extreme(back: _Pass) -> Gradients:
     """An element collects the gradients of the run of results that it wins."""
-    if index is None:
-        index = lines.scan(lines.call.request.operator, lines.call.inputs[0].detach())
+    lines, call, index = back.lines, back.lines.call, back.result
+    grad, direct = back.of_inclusive_results()
+    if index is None or back.exclusive:
+        index = lines.scan(call.request.operator, call.inputs[0].detach())
     wins = index == lines.positions()
     runs = lines.sum_back(grad, wins if lines.starts is None else wins | lines.starts)
-    return torch.where(wins, runs, 0), index < 0
+    by_initial = direct + lines.total(grad, index < 0) if back.wants_initial else None
+    return [torch.where(wins, runs, 0), by_initial]
 
 
-def _gradients(
-    lines: _Lines, grad: Tensor, result: Tensor | None, exclusive: bool, wanted: Sequence[bool]
-) -> list[Tensor | None]:
-    call, operator, x = lines.call, lines.call.request.operator, lines.call.inputs[0]
-    wants_initial = lines.initial is not None and wanted[-1]
-    if operator == "sum":
-        found = call.kept(lines.sum_back(grad, lines.starts, exclusive))
-        return [found, lines.total(grad) if wants_initial else None]
+def _recurrence(back: _Pass) -> Gradients:
+    lines, h = back.lines, back.result
+    assert h is not None
 
-    direct: Tensor | int = 0
-    if exclusive:  # each result is `initial`, or the inclusive result before it
-        direct = lines.at_starts(grad) if wants_initial else 0
-        grad = lines.later(grad if lines.starts is None else grad.masked_fill(lines.starts, 0))
-    if operator in ("cummax", "cummin"):
-        found, initial_wins = _extreme(lines, grad, None if exclusive else result)
-        return [found, direct + lines.total(grad, initial_wins) if wants_initial else None]
+    def of_inputs(adjoint: Tensor) -> Gradients:
+        if not back.wants_first_input:
+            return [None, adjoint]
+        return [adjoint * h if back.exclusive else lines.times_earlier(adjoint, h), adjoint]
 
-    by_input: list[Tensor | None]
-    if operator == "recurrence":
-        assert result is not None
-        slope = call.kept(x, 1)
-        adjoint = lines.adjoint(slope, grad)
-        by_input = [None, adjoint]
-        if wanted[0]:
-            by_input[0] = adjoint * result if exclusive else lines.times_earlier(adjoint, result)
-    elif operator == "prod":
-        slope = call.kept(x, 1)
-        adjoint = lines.adjoint(slope.to(call.wide), grad)
-        by_input = [adjoint * lines.scan(operator, x, exclusive=True, dtype=call.wide)]
-    else:
-        y = lines.scan(operator, x, dtype=call.wide)
-        slope = softmax_weight(lines.earlier(y, -torch.inf), y)
-        adjoint = lines.adjoint(slope, grad)
-        by_input = [adjoint * softmax_weight(call.kept(x.to(call.wide), -torch.inf), y)]
-    by_initial = direct + lines.at_starts(slope, adjoint) if wants_initial else None
-    return [*(each if each is None else call.kept(each) for each in by_input), by_initial]
+    return back.by_adjoint(lines.call.kept(lines.call.inputs[0], 1), of_inputs)
 
 
-def backward(call: Forward, grad: Tensor, wanted: Sequence[bool]) -> list[Tensor | None]:
-    lines, result = _Lines(call), call.result
-    direct = None
-    if call.request.include_initial:
-        direct, grad = lines.first(grad).squeeze(lines.dim), lines.rest(grad)
-        result = None if result is None else lines.rest(result)
-    if lines.length == 0:
-        return [*[grad] * len(call.inputs), grad.sum(lines.dim) if direct is None else direct]
-    *by_input, by_initial = _gradients(lines, grad, result, call.request.exclusive, wanted)
-    return [*by_input, by_initial if direct is None or by_initial is None else by_initial + direct]
+recurrence = _rule(_recurrence)
 
 
-def backward_from_last(call: Forward, grad: Tensor, wanted: Sequence[bool]) -> list[Tensor | None]:
+def last_of_recurrence(call: Forward, grad: Tensor, wanted: Sequence[bool]) -> Gradients:
     """For the reduction that is a recurrence's last result."""
-    lines = _Lines(call)
+    lines = Lines(call)
     if lines.length == 0:
         return [grad, grad]
     grad = lines.joined(lines.first(grad), torch.zeros_like(lines.rest(grad)), backwards=True)
-    return _gradients(lines, grad, lines.scan("recurrence", *call.inputs), False, wanted)
+    h = lines.scan("recurrence", *call.inputs)
+    return _recurrence(_Pass(lines, grad, h, False, wanted[0], False))

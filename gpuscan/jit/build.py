@@ -102,6 +102,11 @@ def _private_cpp_extension(**overrides: Any) -> Any:
     module = importlib.util.module_from_spec(spec)
     vars(module)["__builtins__"] = vars(builtins) | {"__import__": _import_all_but_setuptools}
     spec.loader.exec_module(module)
+    if missing := sorted({"load_inline", *overrides} - set(vars(module))):
+        raise BuildError(
+            f"torch {torch.__version__} has no {', '.join(missing)} in torch.utils.cpp_extension, "
+            "which gpuscan's builds rely on; upgrade gpuscan, or use an earlier torch"
+        )
     vars(module).update(overrides)
     return module
 

@@ -128,6 +128,14 @@ def _build_and_load(source: Source, target: Target, name: str, why: str) -> ctyp
         return ctypes.CDLL(str(built))
 
 
+def try_load(source: Source, target: Target) -> ctypes.CDLL | None:
+    """The library if it is in memory or on disk. It never waits for a build."""
+    name = source.entry_name(target)
+    if name not in _loaded and (library := _from_disk(name, target, [])):
+        _loaded.setdefault(name, library)
+    return _loaded.get(name)
+
+
 def load_library(source: Source, target: Target) -> ctypes.CDLL:
     name = source.entry_name(target)
     with _thread_locks.setdefault(name, threading.Lock()):

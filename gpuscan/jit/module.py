@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from . import record
+from . import warm_list
 from .errors import TemplateError
 from .loader import load_library
 from .rendering import render
@@ -84,7 +84,8 @@ class Module:
             source, target = self._source, gpu_target(device) if self._is_cuda else Target()
             self._libraries[device] = load_library(source, target)
             fields = {"name": source.name, "text": source.text, "headers": source.headers}
-            record.note(source.entry_name(target), {"source": fields, "target": vars(target)})
+            record = {"source": fields, "target": vars(target)}
+            warm_list.note(source.entry_name(target), lambda: record)
         return self._libraries[device]
 
 

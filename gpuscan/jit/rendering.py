@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +14,8 @@ from .source import TEMPLATES, Source, digest_of, read_text, with_headers
 
 if TYPE_CHECKING:
     import jinja2
+
+_REFERENCE = re.compile(r'(?:\{% (?:include|extends)|#include) "([^"]+)"')
 
 
 @functools.lru_cache(maxsize=64)
@@ -41,6 +45,14 @@ def render(name: str, template: str, folder: Path, parameters: Mapping[str, Any]
         raise TemplateError(f"template {name} needs {error}, which is not in {folder}") from None
 
 
+def _with_all_it_includes(path: Path, found: dict[Path, str]) -> dict[Path, str]:
+    if path not in found:
+        found[path] = read_text(path)
+        for name in _REFERENCE.findall(found[path]):
+            _with_all_it_includes(Path(os.path.normpath(path.parent / name)), found)
+    return found
+
+
 class BundledSource(Source):
     """One of our own templates. The digest covers all that rendering reads, so a hit skips it."""
 
@@ -49,9 +61,8 @@ class BundledSource(Source):
         self.digest = self._current_digest()
 
     def _current_digest(self) -> str:
-        paths = [path for path in TEMPLATES.rglob("*") if path.suffix in (".j2", ".h", ".cuh")]
-        files = sorted((path.name, read_text(path)) for path in paths)
-        return digest_of(self._template, self._parameters, files)
+        files = _with_all_it_includes(TEMPLATES / self._template, {})
+        return digest_of(self._template, self._parameters, list(files.values()))
 
     @functools.cached_property
     def files(self) -> tuple[str, Mapping[str, str]]:  # type: ignore[override]

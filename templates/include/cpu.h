@@ -2,6 +2,7 @@
 // of m, with the prefix through it; a new element merges with the subtrees of its own size.
 #pragma once
 #include "elements.h"
+#include "unpack.h"
 
 namespace gpuscan {
 
@@ -21,7 +22,7 @@ template <class Call> void run_columns(const Tensors<Call>& tensors, LineIndex f
   };
   auto in_memory = [](Index m, Index count) { return Call::kReverse ? count - 1 - m : m; };
   auto boundary = [&](Index j) -> Index {  // counted in the direction of the scan
-    return Call::kReverse ? length - tensors.offsets[segments - j] : tensors.offsets[j];
+    return Call::kReverse ? length - tensors.offsets()[segments - j] : tensors.offsets()[j];
   };
 
   for (int c = 0; c < columns; ++c) stack[0][c].prefix = {E::initial(cell(c, 0))};
@@ -62,14 +63,17 @@ template <class Call> void run_columns(const Tensors<Call>& tensors, LineIndex f
   }
 }
 
-template <class Call> void run(const void* packed) {
-  Tensors<Call> tensors;
-  memcpy(&tensors, packed, sizeof tensors);
+template <class Call> Index scratch_bytes(const void*) { return 0; }
+
+template <class Call> const char* run(const void* geometry, const void* buffers) {
+  const auto tensors = tensors_of<Call>(unpacked<typename Call::Geometry>(geometry),
+                                        unpacked<typename Call::Buffers>(buffers));
   const View<Call>& view = tensors.view;
   for (Index batch = 0; batch < view.batches; ++batch)
     for (Index row = 0; row < view.rows.value; ++row)
       for (Index column = 0; column < view.columns.value; column += kColumnsAtOnce)
         run_columns(tensors, {batch, row, column}, min(view.columns.value - column, kColumnsAtOnce));
+  return nullptr;
 }
 
 }  // namespace gpuscan

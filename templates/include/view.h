@@ -1,8 +1,10 @@
-// Where a call's operands lie in memory. gpuscan/view.py packs these structures.
+// Where a call's operands lie in memory, in the form that kernels read.
 #pragma once
-#include "numbers.h"
+#include "interface.h"
 
 namespace gpuscan {
+
+enum class Role { inputs, mask, resets, offsets, initial, outputs, static_mask };
 
 // How an operand's memory relates to the view.
 enum class Layout {
@@ -12,11 +14,16 @@ enum class Layout {
   per_line,  // the same at every position
 };
 
-// A dense operand's neighbours are one element apart. A folded one needs a stride for each of the
-// dims that make up the length. kHome is the operand whose shared memory it uses on the GPU.
-template <class T, int kIndex_, Layout kLayout_, bool kDense_, bool kFolded_, int kHome_> struct Operand {
+template <class T,
+          int kIndex_,  // its place in Geometry::strides and Buffers::data
+          Role kRole_, Layout kLayout_,
+          bool kDense_,   // its neighbours are one element apart
+          bool kFolded_,  // it needs a stride for each of the axes that make up the length
+          int kHome_>     // the operand whose shared memory it uses on the GPU
+struct Operand {
   using Type = T;
   static constexpr int kIndex = kIndex_, kHome = kHome_;
+  static constexpr Role kRole = kRole_;
   static constexpr Layout kLayout = kLayout_;
   static constexpr bool kDense = kDense_, kFolded = kFolded_;
 };
@@ -29,6 +36,8 @@ template <class... Operands> struct List {
 struct Divisor {
   Index value;
   Word reciprocal;  // (2^64 - 1) / value
+
+  static Divisor of(Index value) { return {value, ~Word(0) / max(value, Index(1))}; }
 
   // Leaves the quotient in n and returns the remainder.
   template <class N> GPUSCAN_INLINE N split(N& n) const {
@@ -54,10 +63,10 @@ template <class Call> struct View {
   Index batches, length, segments;
   Divisor rows, columns, results;  // results: outputs a line
   Divisor batch_dims[Call::kBatchRank], length_dims[Call::kLengthRank];  // fastest first
-  struct {
+  struct Strides {
     Index row, column, batch[Call::kBatchRank], position[Call::kLengthRank];
-    Index grain;   // its lowest set bit bounds the elements in an aligned vector
-    Index extent;  // elements from its first to just past its last
+    Index alignment;  // every run of its memory starts at a multiple of this number's lowest set bit
+    Index extent;     // elements from its first to just past its last
   } strides[Call::Operands::kSize];
 
   template <class O> GPUSCAN_INLINE Index line_offset(LineIndex line) const {
@@ -82,19 +91,21 @@ template <class Call> struct View {
 
 template <class Call> struct Tensors {
   View<Call> view;
-  const typename Call::Offset* offsets;
   void* data[Call::Operands::kSize];
 
   template <class O> GPUSCAN_INLINE typename O::Type* pointer() const {
     return static_cast<typename O::Type*>(data[O::kIndex]);
   }
+
+  GPUSCAN_INLINE const auto* offsets() const {
+    if constexpr (Call::kOffsets) return pointer<typename Call::Offsets>();
+    else return static_cast<Index*>(nullptr);
+  }
 };
 
-// An input whose elements are not read where a static mask drops them. Operands come in the order
-// mask, resets, inputs, initial values, outputs.
+// An input whose elements are not read where a static mask drops them.
 template <class Call, class O>
-constexpr bool kSkipsDropped = Call::kStaticMask >= 0 && O::kIndex > Call::Resets::kSize &&
-                               O::kIndex < Call::kFirstOutput && O::kLayout <= Layout::across;
+constexpr bool kSkipsDropped = Call::kStaticMask && O::kRole == Role::inputs && O::kLayout <= Layout::across;
 
 // Random access to one position of one line, in memory order.
 template <class Call> struct Cell {
@@ -108,7 +119,7 @@ template <class Call> struct Cell {
   }
 
   template <class O> GPUSCAN_INLINE typename O::Type read() const {
-    if constexpr (O::kIndex == Call::kStaticMask) return Call::keeps(offset<O>());
+    if constexpr (O::kRole == Role::static_mask) return Call::keeps(offset<O>());
     else if constexpr (kSkipsDropped<Call, O>) return read_if_kept<O>(typename Call::Mask{});
     else return tensors.template pointer<O>()[offset<O>()];
   }

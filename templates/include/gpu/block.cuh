@@ -13,7 +13,8 @@ enum class Pass {
   local,   // publish it, and scan the tile as if it were the whole line
 };
 
-// After the planes, a span for each group. On the way up, `end` holds the group's total.
+// Shared memory holds the planes, then one Span for each group. On the way up the tree, a group
+// leaves its total in that span's `end`; on the way down, it finds its prefixes there.
 template <class Call> constexpr int kGroups =
     Call::Shape::kChunksPerLine > 1 ? Call::Shape::kLines * Call::Shape::kGroupsPerLine : 0;
 template <class Call> constexpr int kClaimAt =
@@ -57,7 +58,7 @@ template <class Call, Pass kPass> GPUSCAN_INLINE void join_groups(const Team<Cal
   constexpr bool kLooksBack = kPass == Pass::whole && Call::kLevels > 0;
   if (kPass != Pass::whole) team.publish(total);
 
-  if (!has_results || !Call::kScans) {
+  if (!Call::kScans || !has_results) {
     StateOf<Call> children[Team<Call>::kLevels];
     const bool is_root = !Call::kScans && kPass == Pass::whole && tile.is_last();
     if (kLooksBack) total = team.template climb<true>(total, children, is_root);
@@ -114,7 +115,7 @@ template <class Call, Pass kPass> GPUSCAN_INLINE void run_tile(const Tile<Call>&
   }
   SegmentRange range{};
   if constexpr (Call::kReduce && Call::kOffsets) range = segments_ending_in(tile);
-  // Otherwise it only hands on its total.
+  // A tile without results only hands on its total.
   const bool has_results = Call::kScans && kPass != Pass::totals && (!Call::kReduce || range.begin < range.end);
 
   if constexpr (Call::Shape::kChunksPerLine == 1) run_short_lines(tile);

@@ -15,23 +15,23 @@ template <class Call, class O> struct Cursor {
   Vector<T, kWidth> held;
 
   GPUSCAN_INLINE Cursor(const Tile<Call>& tile, Spot spot) : first(staged<Call, O>(spot)) {
-    if constexpr (!P::kStaged && O::kIndex < Call::kFirstOutput)
+    if constexpr (!P::kStaged && O::kRole != Role::outputs && O::kRole != Role::offsets)
       held.at[0] = tile.cell(spot.row, spot.column).template read<O>();
   }
 
-  static GPUSCAN_CONSTEXPR int slot(int k) { return Call::kReverse ? P::kChunk - 1 - k : k; }
+  static GPUSCAN_CONSTEXPR int in_memory(int k) { return Call::kReverse ? P::kChunk - 1 - k : k; }
 
   GPUSCAN_INLINE Vector<T, kWidth>& vector(int k) const {
-    return *reinterpret_cast<Vector<T, kWidth>*>(first + slot(k) / kWidth * kWidth * P::kWidth);
+    return *reinterpret_cast<Vector<T, kWidth>*>(first + in_memory(k) / kWidth * kWidth * P::kWidth);
   }
 
   GPUSCAN_INLINE T read(int k) {
     if (P::kStaged && k % kWidth == 0) held = vector(k);
-    return held.at[slot(k) % kWidth];
+    return held.at[in_memory(k) % kWidth];
   }
 
   GPUSCAN_INLINE void write(int k, T value) {
-    held.at[slot(k) % kWidth] = value;
+    held.at[in_memory(k) % kWidth] = value;
     if (k % kWidth == kWidth - 1) vector(k) = held;
   }
 };

@@ -26,7 +26,7 @@ GPUSCAN_INLINE void bound_ranges(SegmentRange* ranges, Index segment, Word begin
 template <class Call, int kEach>
 __global__ void mark_segments(const __grid_constant__ Arguments<Call> args, int) {
   const Index length = args.tensors.view.length, segments = args.tensors.view.segments;
-  const auto* offsets = args.tensors.offsets;
+  const auto* offsets = args.tensors.offsets();
   auto* ranges = args.template in_scratch<SegmentRange>(args.ranges_at);
   auto* flags = args.template in_scratch<unsigned>(args.flags_at);
   if (grid_thread() == 0) {
@@ -57,7 +57,7 @@ __global__ void mark_segments(const __grid_constant__ Arguments<Call> args, int)
 template <class Call> GPUSCAN_INLINE SegmentRange segments_ending_in(const Tile<Call>& tile) {
   const SegmentRange range = tile.args.template in_scratch<SegmentRange>(tile.args.ranges_at)[tile.step];
   const Index segment = range.begin + threadIdx.x * 16;
-  if (segment <= range.end) prefetch_to_l2(tile.args.tensors.offsets + segment);
+  if (segment <= range.end) prefetch_to_l2(tile.args.tensors.offsets() + segment);
   return range;
 }
 
@@ -76,7 +76,7 @@ template <class Call, class... Os>
 GPUSCAN_INLINE void flush_segment_totals(const Tile<Call>& tile, SegmentRange range, List<Os...>) {
   using Shape = typename Call::Shape;
   using Operator = typename Call::Operator;
-  const auto* offsets = tile.args.tensors.offsets;
+  const auto* offsets = tile.args.tensors.offsets();
   // Empty segments can outnumber the positions without bound. Then each position finds its own
   // segment, and the empty ones are left to the whole GPU.
   const bool by_position = range.end - range.begin > 4 * Shape::kPositions;
@@ -86,12 +86,12 @@ GPUSCAN_INLINE void flush_segment_totals(const Tile<Call>& tile, SegmentRange ra
     const int column = n % Shape::kColumns, row = Shape::kRows > 1 ? n / Shape::kColumns / count : 0;
     const int nth = n / Shape::kColumns - row * count;
     const Index segment = by_position ? segment_at(tile.start() + nth, offsets, range) : range.begin + nth;
-    const Index end = offsets[segment + 1], slot = end - 1 - tile.start();
-    const bool is_empty = offsets[segment] >= end || Word(slot) >= Shape::kPositions;
-    if (column >= tile.columns || (by_position && slot != nth)) continue;
+    const Index end = offsets[segment + 1], last = end - 1 - tile.start();
+    const bool is_empty = offsets[segment] >= end || Word(last) >= Shape::kPositions;
+    if (column >= tile.columns || (by_position && last != nth)) continue;
     const Cell<Call> cell = tile.cell(row, column, segment);
     (cell.template write<Os>(is_empty ? Operator::result(Os{}, Operator::identity())
-                                      : *staged<Call, Os>({row, int(slot), column})), ...);
+                                      : *staged<Call, Os>({row, int(last), column})), ...);
   }
 }
 
@@ -118,7 +118,7 @@ __global__ void finish_segments(const __grid_constant__ Arguments<Call> args, in
     const Index row = view.rows.split(rest);
     const Cell<Call> cell{args.tensors, {rest, row, column}, position};
     if (is_bad) write_poison(cell, typename Call::Outputs{});
-    else if (args.tensors.offsets[position] == args.tensors.offsets[position + 1])
+    else if (args.tensors.offsets()[position] == args.tensors.offsets()[position + 1])
       Elements<Call>::store(cell, Call::Operator::identity());
   }
 }

@@ -25,10 +25,10 @@ template <class Call, class O> struct Plane {
   static constexpr int kBytes = kStaged ? (kElements / kRun * kPitch * kSize + 15) / 16 * 16 : 0;
 
   static GPUSCAN_CONSTEXPR int index(Spot spot) {
-    const unsigned slot = spot.slot;
-    const int chunk = spot.row * Shape::kChunksPerLine + slot / kChunk;
-    if (kAcross) return chunk * kPitch + slot % kChunk * kColumns + spot.column;
-    return (chunk * kColumns + (kColumns > 1 ? spot.column : 0)) * kPitch + slot % kChunk;
+    const unsigned position = spot.position;
+    const int chunk = spot.row * Shape::kChunksPerLine + position / kChunk;
+    if (kAcross) return chunk * kPitch + position % kChunk * kColumns + spot.column;
+    return (chunk * kColumns + (kColumns > 1 ? spot.column : 0)) * kPitch + position % kChunk;
   }
 
   // The n-th element in the order of global memory.

@@ -37,14 +37,14 @@ template <class Call, class O> GPUSCAN_INLINE bool fetch_and_realign(const Windo
   if (window.corner + begin < 2 * P::kVector || end + 2 * P::kVector > window.strides().extent) return false;
 
   auto* vectors = reinterpret_cast<Bytes16*>(staged<Call, O>({}));
-  auto address = [&](int row, int slot) { return size_t(window.data() + window.corner + row * row_stride + slot); };
+  auto address = [&](int row, int position) { return size_t(window.data() + window.corner + row * row_stride + position); };
 #pragma unroll
   for (unsigned first = 0; first < kChunks * kPerChunk; first += Shape::kThreads) {
     const unsigned n = first + threadIdx.x, chunk = n / kPerChunk;
     const int row = Shape::kRows > 1 ? chunk / Shape::kChunksPerLine : 0;
-    const int slot = chunk % Shape::kChunksPerLine * P::kChunk + n % kPerChunk * P::kVector;
-    const bool wanted = row < rows && slot + P::kVector > begin && slot - P::kVector < begin + window.positions;
-    copy_async(vectors + n, reinterpret_cast<const Bytes16*>(address(row, slot) & ~size_t(15)), wanted);
+    const int position = chunk % Shape::kChunksPerLine * P::kChunk + n % kPerChunk * P::kVector;
+    const bool wanted = row < rows && position + P::kVector > begin && position - P::kVector < begin + window.positions;
+    copy_async(vectors + n, reinterpret_cast<const Bytes16*>(address(row, position) & ~size_t(15)), wanted);
   }
   await_copies();
 #pragma unroll 1

@@ -1,6 +1,8 @@
 // The kernels, and the order in which each strategy launches them.
 #pragma once
+#include "../unpack.h"
 #include "block.cuh"
+#include "grid.cuh"
 
 #define GPUSCAN_TILE_KERNEL __global__ __launch_bounds__(Call::Shape::kThreads, Call::kBlocksPerSm)
 
@@ -66,6 +68,7 @@ GPUSCAN_TILE_KERNEL void add_carry(const __grid_constant__ Arguments<Call> args,
 template <class Call> struct Launcher {
   using Kernel = void (*)(Arguments<Call>, int);
   Arguments<Call> args;
+  cudaStream_t stream;
   cudaError_t error = cudaSuccess;
 
   void launch(Kernel kernel, Index blocks, int threads, int shared_bytes = 0, int level = 0) {
@@ -73,8 +76,7 @@ template <class Call> struct Launcher {
     if (!error && shared_bytes > 48 * 1024)
       error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes);
     if (!error)
-      error = cudaLaunchKernel(kernel, dim3(blocks), dim3(threads), parameters, shared_bytes,
-                               cudaStream_t(args.stream));
+      error = cudaLaunchKernel(kernel, dim3(blocks), dim3(threads), parameters, shared_bytes, stream);
   }
 
   void over_tiles(Kernel kernel) { launch(kernel, args.blocks, Call::Shape::kThreads, kSharedBytes<Call>); }
@@ -95,7 +97,7 @@ template <class Call> struct Launcher {
 
   void run() {
     if (args.tag == 0 && args.scratch_bytes > 0)
-      error = cudaMemsetAsync(args.scratch, 0, args.scratch_bytes, cudaStream_t(args.stream));
+      error = cudaMemsetAsync(args.scratch, 0, args.scratch_bytes, stream);
     args.tag = max(args.tag, Word(1));
     if constexpr (Call::kOffsets) {
       const View<Call>& view = args.tensors.view;
@@ -116,10 +118,18 @@ template <class Call> struct Launcher {
   }
 };
 
-// Returns null, or what went wrong.
-template <class Call> const char* run(const void* packed) {
-  Launcher<Call> launcher;
-  memcpy(&launcher.args, packed, sizeof launcher.args);
+template <class Call> Index scratch_bytes(const void* packed_geometry) {
+  const auto geometry = unpacked<typename Call::Geometry>(packed_geometry);
+  const Grid grid = grid_of(geometry, view_of<Call>(geometry, typename Call::Operands{}));
+  return grid.tiles > 0 ? grid.scratch_bytes : -1;
+}
+
+template <class Call> const char* run(const void* packed_geometry, const void* packed_buffers) {
+  const auto geometry = unpacked<typename Call::Geometry>(packed_geometry);
+  const auto buffers = unpacked<typename Call::Buffers>(packed_buffers);
+  const auto tensors = tensors_of<Call>(geometry, buffers);
+  Launcher<Call> launcher{{grid_of(geometry, tensors.view), buffers.scratch, buffers.tag, tensors},
+                          cudaStream_t(buffers.stream)};
   launcher.run();
   return launcher.error ? cudaGetErrorString(launcher.error) : nullptr;
 }

@@ -36,7 +36,7 @@ template <class Call> struct Team {
   // A node of this level spans kSize^(level + 1) tiles; this tile lies in its digit-th child.
   GPUSCAN_INLINE unsigned digit(int level) const { return (tile.step >> level * kBits) % kSize; }
 
-  // That of the tile so many steps earlier in the same lines.
+  // Where the tile `back` steps earlier publishes this line's total.
   GPUSCAN_INLINE Word* slot(unsigned back) const {
     const unsigned number = tile.number - back * (Shape::kColumns > 1 ? tile.args.column_tiles.value : 1);
     return tile.args.template in_scratch<Word>(tile.args.slots_at) + size_t(number) * kSlotWords +
@@ -51,8 +51,8 @@ template <class Call> struct Team {
     for (int i = 0; i < kPieces; ++i) store_relaxed(slot(0) + i, tile.args.tag << 32 | pieces.at[i]);
   }
 
-  // What was last seen in a slot. Looking does not wait; only is_ready does.
-  struct Sighting {
+  // The words last read from a slot. `look` only starts the read, and `is_ready` waits for it.
+  struct Poll {
     Word words[kPieces];
 
     GPUSCAN_INLINE State total() const {
@@ -63,12 +63,12 @@ template <class Call> struct Team {
     }
   };
 
-  GPUSCAN_INLINE void look(Sighting& seen, unsigned back, bool wanted) const {
+  GPUSCAN_INLINE void look(Poll& seen, unsigned back, bool wanted) const {
 #pragma unroll
     for (int i = 0; i < kPieces; ++i) load_relaxed_if(wanted & !is_idle(), seen.words[i], slot(back) + i);
   }
 
-  GPUSCAN_INLINE bool is_ready(const Sighting& seen) const {
+  GPUSCAN_INLINE bool is_ready(const Poll& seen) const {
     bool ready = true;
 #pragma unroll
     for (int i = 0; i < kPieces; ++i) ready &= unsigned(seen.words[i] >> 32) == unsigned(tile.args.tag);
@@ -76,7 +76,7 @@ template <class Call> struct Team {
   }
 
   GPUSCAN_INLINE State await(unsigned back) const {
-    Sighting seen{};
+    Poll seen{};
     do look(seen, back, true);
     while (!is_ready(seen));
     return seen.total();
@@ -93,7 +93,7 @@ template <class Call> struct Team {
   // round trip to L2 is slow under load, so the levels' polls travel together.
   template <bool kPublish>
   GPUSCAN_INLINE State climb(State total, State (&children)[kLevels], bool to_root) const {
-    Sighting seen[kLevels] = {};
+    Poll seen[kLevels] = {};
     bool closes = kPublish && !tile.is_last();  // it is the last tile of every node so far
     auto is_missing = [&](int level) { return (member < digit(level)) & !is_ready(seen[level]); };
 #pragma unroll
@@ -116,7 +116,7 @@ template <class Call> struct Team {
     return total;
   }
 
-  // The tile's span.
+  // The line's prefix in front of this tile, and through it.
   template <bool kPublish = true> GPUSCAN_INLINE Span<Call> look_back(State total) const {
     if constexpr (Call::kSegmented) {
       // Nothing before a restart matters, so with short segments the nearest total is enough.

@@ -5,8 +5,11 @@
 namespace gpuscan {
 
 // Sizes are powers of two. Positions count from the start of the line, so a tile is a node of the
-// tree. If the tile is one run of memory, kPacked is how many columns there really are; else 0.
-template <int kRows_, int kPositions_, int kColumns_, int kPacked_, int kWarps, int kTeam_>
+// tree. docs/architecture.md draws the parts named here.
+template <int kRows_, int kPositions_, int kColumns_,
+          int kPacked_,  // if the tile is one run of memory, how many columns there really are; else 0
+          int kWarps,    // in the block
+          int kTeam_>    // lanes that serve one line of the tile
 struct TileShape {
   static constexpr int kRows = kRows_, kPositions = kPositions_, kColumns = kColumns_;
   static constexpr int kPacked = kPacked_, kThreads = kWarps * 32, kLines = kRows * kColumns;
@@ -32,14 +35,18 @@ struct TileDivisor {
   }
 };
 
-// gpuscan/backends/gpu.py packs this.
-template <class Call> struct Arguments {
-  Index tiles, blocks, multiprocessors, prefetch_distance;
-  TileDivisor column_tiles, steps, row_tiles;  // steps: tiles along a line
-  Index slots_at, ranges_at, flags_at, scratch_bytes;
-  void* stream;
+// grid.cuh works it out.
+struct Grid {
+  Index tiles, blocks, multiprocessors;
+  Index prefetch_distance;                             // in tiles
+  TileDivisor column_tiles, steps, row_tiles;          // steps: tiles along a line
+  Index slots_at, ranges_at, flags_at, scratch_bytes;  // in bytes from the start of the scratch
+};
+
+// What every kernel of a call receives.
+template <class Call> struct Arguments : Grid {
   char* scratch;
-  Word tag;  // 0 asks for the scratch to be cleared
+  Word tag;
   Tensors<Call> tensors;
 
   template <class T> GPUSCAN_INLINE T* in_scratch(Index at) const {
@@ -50,9 +57,9 @@ template <class Call> struct Arguments {
   GPUSCAN_INLINE unsigned* empties_left() const { return in_scratch<unsigned>(8); }
 };
 
-// A place in a tile. Slots are positions in memory order: mirrored when the scan is reversed.
+// A place in a tile. Its position is in memory order, and so mirrored when the scan is reversed.
 struct Spot {
-  int row, slot, column;
+  int row, position, column;
 };
 
 template <class Call> struct Tile {

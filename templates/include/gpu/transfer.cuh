@@ -1,5 +1,5 @@
 // Moving planes between global and shared memory: by vectors where a tile is aligned, else by
-// single elements. Slots outside the tensor are left as they were.
+// single elements. Spots outside the tensor are left as they were.
 #pragma once
 #include "realign.cuh"
 
@@ -33,7 +33,7 @@ GPUSCAN_INLINE void fetch_by(const Walk<Call, O, kWidth>& walk, List<Masks...>) 
 template <class Call, class O> GPUSCAN_INLINE void fetch_plane(const Tile<Call>& tile, Index length) {
   if constexpr (Plane<Call, O>::kStaged) {
     const Window<Call, O> window(tile, length);
-    if constexpr (O::kIndex == Call::kStaticMask) {
+    if constexpr (O::kRole == Role::static_mask) {
       const Walk<Call, O, 1> walk{window};
 #pragma unroll 4
       for (int move = 0; move < walk.kMoves; ++move)
@@ -59,7 +59,7 @@ GPUSCAN_INLINE void fetch(const Tile<Call>& tile, Index length, List<Os...>) {
 // One warp asks for each cache line.
 template <class Call, class O> GPUSCAN_INLINE void prefetch_plane(const Tile<Call>& tile) {
   using P = Plane<Call, O>;
-  if constexpr (P::kStaged && O::kDense && !O::kFolded && Call::kStaticMask < 0) {
+  if constexpr (P::kStaged && O::kDense && !O::kFolded && !Call::kStaticMask) {
     // The rows of a thin tile lie together in memory, and those of a wide one apart.
     constexpr bool kWide = P::kAcross && !P::kPacked && P::kColumns >= 32;
     constexpr int kLine = min(128 / P::kSize, kWide ? P::kColumns : P::kElements);

@@ -13,27 +13,27 @@ template <class Call, class O> struct Window {
 
   const Tile<Call>& tile;
   const int positions;  // of the tile's, those that the line has
-  const Index origin;   // the position in memory of slot 0
+  const Index origin;   // where in its line the tile begins, in memory order
   const Index corner;   // the offset of the tile's first spot; if folded, of its first line
 
   GPUSCAN_INLINE Window(const Tile<Call>& tile, Index length)
       : tile(tile),
         positions(tile.positions_of(length)),
         origin(Call::kReverse ? length - tile.start() - Shape::kPositions : tile.start()),
-        corner(tile.view().template line_offset<O>(tile.first) + (O::kFolded ? 0 : origin * slot_stride())) {}
+        corner(tile.view().template line_offset<O>(tile.first) + (O::kFolded ? 0 : origin * position_stride())) {}
 
   GPUSCAN_INLINE const auto& strides() const { return tile.view().strides[O::kIndex]; }
   GPUSCAN_INLINE auto* data() const { return tile.args.tensors.template pointer<O>(); }
 
-  GPUSCAN_INLINE typename Call::Stride slot_stride() const {
+  GPUSCAN_INLINE typename Call::Stride position_stride() const {
     return P::kPacked ? P::kColumns : O::kDense && !P::kAcross ? 1 : strides().position[0];
   }
 
   // Whether it can move by vectors.
   GPUSCAN_INLINE bool is_aligned() const {
-    const unsigned address = reinterpret_cast<size_t>(data()), slots = positions | unsigned(origin);
-    const unsigned extents = P::kPacked ? slots * P::kColumns | unsigned(corner)
-                                        : (P::kAcross ? tile.columns : slots) | unsigned(strides().grain);
+    const unsigned address = reinterpret_cast<size_t>(data()), ends = positions | unsigned(origin);
+    const unsigned extents = P::kPacked ? ends * P::kColumns | unsigned(corner)
+                                        : (P::kAcross ? tile.columns : ends) | unsigned(strides().alignment);
     return O::kDense && P::kVector > 1 && (address | extents * P::kSize) % (P::kVector * P::kSize) == 0;
   }
 };
@@ -42,7 +42,7 @@ template <class Call, class O, int kWidth, int kThreads = Call::Shape::kThreads,
           bool kPacked = Plane<Call, O>::kPacked>
 struct Walk : Window<Call, O> {
   using Base = Window<Call, O>;
-  using Base::corner, Base::data, Base::origin, Base::positions, Base::slot_stride, Base::strides, Base::tile;
+  using Base::corner, Base::data, Base::origin, Base::positions, Base::position_stride, Base::strides, Base::tile;
   using P = Plane<Call, O>;
   using Shape = typename Call::Shape;
   using Piece = Vector<typename O::Type, kWidth>;
@@ -55,14 +55,14 @@ struct Walk : Window<Call, O> {
     using Stride = typename Call::Stride;
     const Stride column_stride = O::kDense && P::kAcross ? 1 : strides().column;
     return Index(by.row) * Stride(strides().row) + Index(by.column) * column_stride +
-           (O::kFolded ? 0 : Index(by.slot) * slot_stride());
+           (O::kFolded ? 0 : Index(by.position) * position_stride());
   }
 
   static GPUSCAN_CONSTEXPR Spot step(int move) { return P::spot(move * kThreads * kWidth); }
 
   GPUSCAN_INLINE Spot spot(int move) const {
     const Spot by = step(move);
-    return {own.row + by.row, own.slot + by.slot, own.column + by.column};
+    return {own.row + by.row, own.position + by.position, own.column + by.column};
   }
 
   GPUSCAN_INLINE bool is_in_plane(int) const { return own.row < Shape::kRows; }
@@ -70,13 +70,13 @@ struct Walk : Window<Call, O> {
   GPUSCAN_INLINE bool is_inside(int move) const {
     const Spot by = step(move);
     return (by.row < tile.rows - own.row) & (by.column < tile.columns - own.column) &
-           (Call::kReverse ? by.slot >= Shape::kPositions - positions - own.slot
-                           : by.slot < positions - own.slot);
+           (Call::kReverse ? by.position >= Shape::kPositions - positions - own.position
+                           : by.position < positions - own.position);
   }
 
   GPUSCAN_INLINE Index rest_of_offset(int move) const {
     return distance(step(move)) +
-           (O::kFolded ? tile.view().template position_offset<O>(origin + spot(move).slot) : 0);
+           (O::kFolded ? tile.view().template position_offset<O>(origin + spot(move).position) : 0);
   }
 
   GPUSCAN_INLINE Index offset(int move) const { return corner + distance(own) + rest_of_offset(move); }

@@ -1,0 +1,56 @@
+"""Every private name of torch's that a call uses, and what serves if a release drops it.
+
+Most are here for speed, and have a public equivalent. Where one asks about a state of torch's, the
+fallback gives the cautious answer, which sends the call the slower way through the dispatcher.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, cast
+
+import torch
+from torch.autograd import forward_ad
+
+
+def _private(path: str, fallback: Callable[..., Any] | None = None) -> Callable[..., Any]:
+    def missing(*arguments: Any) -> Any:
+        raise RuntimeError(
+            f"gpuscan needs torch.{path} for this, and torch {torch.__version__} lacks it; "
+            "upgrade gpuscan, or use an earlier torch"
+        )
+
+    try:
+        return cast(Any, functools.reduce(getattr, path.split("."), torch))
+    except AttributeError:
+        return fallback or missing
+
+
+def _empty_on(device: str) -> Callable[..., torch.Tensor]:
+    return lambda shape, strides, dtype: torch.empty_strided(
+        shape, strides, dtype=dtype, device=device
+    )
+
+
+is_transforming = _private("_C._are_functorch_transforms_active", lambda: True)
+dispatch_modes = _private("_C._len_torch_dispatch_stack", lambda: 1)
+is_tracing = _private("_C._is_tracing", torch.jit.is_tracing)
+is_autocasting = _private("_C._is_any_autocast_enabled", lambda: True)
+has_storage = _private("_C._has_storage", lambda tensor: False)
+is_zero_tensor = _private("Tensor._is_zerotensor", lambda tensor: True)
+
+# What Inductor's code allocates with: half the time of torch.empty.
+empty_on_cpu = _private("_C._dynamo.guards._empty_strided_cpu", _empty_on("cpu"))
+empty_on_current_gpu = _private("_C._dynamo.guards._empty_strided_cuda", _empty_on("cuda"))
+
+current_gpu = _private("_C._cuda_getDevice", torch.cuda.current_device)
+current_stream = _private(
+    "_C._cuda_getCurrentRawStream", lambda index: torch.cuda.current_stream(index).cuda_stream
+)
+is_capturing = _private("_C._cuda_isCurrentStreamCapturing", torch.cuda.is_current_stream_capturing)
+idle_gpu = _private("cuda._sleep")
+
+
+def is_in_forward_mode() -> bool:
+    return getattr(forward_ad, "_current_level", 0) >= 0

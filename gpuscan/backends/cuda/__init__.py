@@ -1,0 +1,1 @@
+"""What only calls on a GPU need: its description, the choice of tile, and scratch memory."""

@@ -1,0 +1,198 @@
+"""Chooses how a call is cut into tiles and launched, from the call and the GPU alone."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from ...calls.problem import Problem
+from ...config import Config
+from ..view import Access, View, lead_of
+from . import cards, cost, footprint, winners
+from .cards import KB, Card, Settings
+from .cost import WARP, Region, Shape
+from .footprint import Footprint
+
+_SECTOR_BYTES = 32
+_SMALLEST_TILE = 32
+_FEWEST_A_THREAD, _MOST_A_THREAD = 4, 64  # elements, where the tile allows
+_STEPS_OF_A_LONG_LINE = 2**15  # three levels, so one kernel serves every large 1-D tensor
+
+# How the table's tile is adapted; fitted on Hopper.
+_TILE_SLACK = 1.5  # a block size is a power of two, and may pass the table's bytes by so much
+_NARROWEST_BYTES = 2  # narrower elements get no more to a tile
+_NARROWEST_MISALIGNED_BYTES = 4  # these leave a row one by one, where short chunks serve better
+_WIDE_ELEMENT_BYTES = 6
+_TALL_POSITIONS = 4096
+_SHORT_LINES_A_TILE = 3
+
+
+class Tiling(NamedTuple):
+    """The template parameters of `scan.cu.j2`; `gpu/tile.cuh` explains them."""
+
+    strategy: str
+    shape: Shape
+    packed: int
+    warps: int
+    team: int
+    levels: int
+    blocks_per_sm: int
+    state_words: int
+    long_strides: bool
+    batched: bool
+
+
+def size_class(problem: Problem) -> str:
+    return cards.size_class(math.prod(problem.shape))
+
+
+def kind(problem: Problem, view: View) -> str:
+    """The name under which tuning results are stored."""
+    extras = ["mask"] * (view.has("mask") or view.has("static_mask"))
+    extras += [role for role in ("resets", "offsets") if view.has(role)]
+    direction = "columns" if view.columns.size > 1 else "rows"
+    return " ".join([problem.name, *extras, direction, size_class(problem)])
+
+
+def _is_aligned(view: View, n: int, access: Access) -> bool:
+    first, *later = view.runs(n)
+    starts = [axis.strides[n] for axis in (view.rows, *view.batch)]
+    starts += [run.strides[0] for run in later]
+    if access.layout == "across":
+        starts.append(first.strides[0])
+    else:
+        starts += [view.columns.strides[n], first.size * bool(later)]
+    return all(each * view.operands[n].dtype.itemsize % _SECTOR_BYTES == 0 for each in starts)
+
+
+def region_of(problem: Problem, view: View, accesses: Sequence[Access], words: int) -> Region:
+    lead, positions = lead_of(view.operands), view.length + problem.request.include_initial
+    can_pack = not view.has("static_mask") and all(
+        each.dense and not each.folded and stride == view.columns.size
+        for each, stride in zip(accesses, view.positions[0].strides)
+        if each.layout == "across"
+    )
+    return Region(
+        extent=Shape(view.rows.size, max(positions, 1), view.columns.size),
+        itemsize=view.operands[lead].dtype.itemsize,
+        state_words=words,
+        is_aligned=_is_aligned(view, lead, accesses[lead]),
+        can_pack=can_pack,
+    )
+
+
+def _from_table(
+    problem: Problem, region: Region, needs: Footprint, table: Settings
+) -> tuple[int, int]:
+    """Block size and warps. The table is for plain float32 scans; this adapts it."""
+    is_total = problem.request.reduce and not needs.has_offsets
+    _, positions, columns = region.extent
+    moves_by_vectors = region.is_aligned or is_total or columns > 1
+    narrowest = _NARROWEST_BYTES if moves_by_vectors else _NARROWEST_MISALIGNED_BYTES
+    room = int(_TILE_SLACK * table.tile_bytes) // max(needs.element_bytes, narrowest)
+    block_size = 1 << max(room, _SMALLEST_TILE).bit_length() - 1
+    if size_class(problem) == "small":
+        return block_size, table.warps
+    if region.is_aligned:
+        return block_size * (2 if is_total else 1), table.warps
+
+    # Misaligned runs must be long, and a tile that spans all the columns must not be flat.
+    spans_columns = region.can_pack and WARP < columns <= cost.MOST_PACKED_COLUMNS
+    if (spans_columns and positions > _TALL_POSITIONS) or needs.element_bytes > _WIDE_ELEMENT_BYTES:
+        block_size *= 2
+    # Short lines wait for no other tile, so they can spare bytes for more threads.
+    line_elements = positions * min(columns, cost.MOST_PACKED_COLUMNS)
+    if not is_total and region.itemsize >= 4 and _SHORT_LINES_A_TILE * line_elements <= block_size:
+        return block_size // 2, 2 * table.warps
+    return block_size, table.warps * (2 if columns > WARP else 1)
+
+
+def _as_asked(
+    problem: Problem, needs: Footprint, card: Card, block_size: int, warps: int
+) -> tuple[int, int]:
+    """Block size and warps that obey the call's Config and fit the card."""
+    asked = problem.request
+    while (
+        block_size > _SMALLEST_TILE
+        and needs.most_shared_bytes(block_size, warps) > card.shared_bytes
+    ):
+        block_size //= 2
+    if asked.warps:
+        warps, threads = asked.warps, WARP * asked.warps
+        block_size = asked.block_size or min(max(block_size, threads), _MOST_A_THREAD * threads)
+    else:
+        block_size = asked.block_size or block_size
+        warps = min(warps, block_size // (WARP * _FEWEST_A_THREAD))
+        warps = max(warps, block_size // (WARP * _MOST_A_THREAD), 1)
+    if (needed := needs.most_shared_bytes(block_size, warps)) > card.shared_bytes:
+        raise ValueError(
+            f"block_size={block_size} needs up to {needed // KB} KB of shared memory here, and "
+            f"this GPU has {card.shared_bytes // KB}; choose a smaller one"
+        )
+    return block_size, warps
+
+
+def _completed(
+    problem: Problem,
+    needs: Footprint,
+    card: Card,
+    strategy: str,
+    shape: Shape,
+    packed: int,
+    warps: int,
+    steps: int,
+    **addressing: bool,
+) -> Tiling:
+    """For lines of up to `steps` tiles."""
+    levels = shape.levels(WARP * warps, steps)
+    if strategy == "three_pass" and problem.request.reduce:
+        strategy = "two_pass"  # there are no results to add a carry to
+    if strategy.endswith("_pass") and levels == 0:
+        strategy = "lookback"  # a tile holds whole lines, so there are no totals to scan
+    registers = max(problem.formula.extra_registers, footprint.strategy_registers(strategy))
+    blocks = needs.resident_blocks(card, shape, packed, warps, levels, registers)
+    team = shape.team(WARP * warps)
+    return Tiling(
+        strategy, shape, packed, warps, team, levels, blocks, needs.state_words, **addressing
+    )
+
+
+def choose(
+    problem: Problem,
+    view: View,
+    accesses: Sequence[Access],
+    fields: Sequence[torch.dtype],
+    card: Card,
+) -> Tiling:
+    """As the call asks, else as tuned, else from the table."""
+    needs, is_small = footprint.measure(view, accesses, fields), size_class(problem) == "small"
+    region = region_of(problem, view, accesses, needs.state_words)
+    table = getattr(cards.row_for(card), size_class(problem))
+    tuned = winners.stored(card.target).get(kind(problem, view), Config())
+    block_size, warps = _from_table(problem, region, needs, table)
+    block_size, warps = tuned.block_size or block_size, tuned.warps or warps
+    block_size, warps = _as_asked(problem, needs, card, block_size, warps)
+
+    extent, threads = region.extent, WARP * warps
+    if extent.rows == extent.columns == 1:
+        shape = Shape(1, block_size, 1)
+        # One kernel for every length of a size class.
+        steps = cards.SMALL // block_size if is_small else _STEPS_OF_A_LONG_LINE
+    else:
+        options = cost.candidates(extent, block_size, threads, is_small)
+        shape, steps = min(options, key=lambda shape: region.cost(shape, threads)), 1
+    return _completed(
+        problem,
+        needs,
+        card,
+        problem.request.strategy or tuned.strategy or table.strategy,
+        shape,
+        0 if is_small else region.packed_columns(shape, threads),
+        warps,
+        max(steps, shape.counts(extent).positions),
+        long_strides=view.longest_stride >= 2**31,
+        batched=view.batches > 1,
+    )

@@ -1,0 +1,86 @@
+"""The steps of a plan. Each takes the call's operands, outputs and temporary as one list."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from .. import _torch
+from . import structs
+from .cuda import scratch
+from .cuda.cards import Card
+from .routes import Stage
+
+
+class Step(Protocol):
+    def __call__(self, tensors: Sequence[Tensor], eager: bool) -> None: ...
+
+
+class CheckOffsets(NamedTuple):
+    """For CPU calls. A GPU cannot report bad offsets without a sync, so it poisons the results."""
+
+    place: int
+    length: int
+
+    def __call__(self, tensors: Sequence[Tensor], eager: bool) -> None:
+        offsets = tensors[self.place]
+        first, last = int(offsets[0]), int(offsets[-1])
+        if first != 0 or last != self.length:
+            raise ValueError(
+                f"offsets must run from 0 to {self.length}, not from {first} to {last}"
+            )
+        falls = (offsets[1:] < offsets[:-1]).nonzero()
+        if len(falls):
+            raise ValueError(f"offsets must not decrease, and do after offsets[{int(falls[0])}]")
+
+
+def cast_temporary(tensors: Sequence[Tensor], eager: bool) -> None:
+    *_, output, temporary = tensors
+    output.copy_(temporary)
+
+
+class Launch:
+    """A loaded kernel, with the sizes and strides that it runs on."""
+
+    def __init__(self, stage: Stage, card: Card | None, device: torch.device) -> None:
+        problem, view, self.kernel, self.places = stage
+        self.device, self.is_on_gpu = device, card is not None
+        library, count = self.kernel.load(), len(view.operands)
+        self.run, self.scratch_bytes_for = library.run, library.scratch_bytes
+        self.run.restype, self.scratch_bytes_for.restype = ctypes.c_char_p, ctypes.c_int64
+
+        geometry = structs.geometry(count, len(view.axes))
+        words = geometry.in_order(
+            results=problem.result_length,
+            segments=problem.segments,
+            multiprocessors=card.multiprocessors if card else 0,
+            l2_bytes=card.l2_bytes if card else 0,
+            sizes=[axis.size for axis in view.axes],
+            strides=[axis.strides[n] for n in range(count) for axis in view.axes],
+        )
+        self.geometry, self.buffers = geometry.pack(words), structs.buffers(count)
+        self.scratch_bytes = self.scratch_bytes_for(self.geometry)
+        if self.scratch_bytes < 0:
+            raise ValueError("the call has too many tiles for one launch; raise block_size")
+        tiling = self.kernel.variant.tiling
+        self.needs_zeros = tiling and (view.has("offsets") or tiling.strategy == "persistent")
+        self.unused = [0] * (count - len(self.places))  # a static mask has no memory
+
+    def __call__(self, tensors: Sequence[Tensor], eager: bool) -> None:
+        stream = address = tag = 0
+        if self.is_on_gpu:
+            if _torch.current_gpu() != self.device.index:
+                with torch.cuda.device(self.device):
+                    return self(tensors, eager)
+            stream = _torch.current_stream(self.device.index)
+        if self.scratch_bytes:
+            may_keep = eager and not self.needs_zeros
+            _held, address, tag = scratch.take(self.device, may_keep, self.scratch_bytes, stream)
+        data = [tensors[place].data_ptr() for place in self.places] + self.unused
+        words = self.buffers.in_order(stream=stream, scratch=address, tag=tag, data=data)
+        if error := self.run(self.geometry, self.buffers.pack(words)):
+            raise RuntimeError(f"CUDA could not launch: {error.decode()}; try `gpuscan doctor`")

@@ -1,0 +1,1 @@
+"""A call as plain values, and its checks. Nothing here reads a tensor's elements."""

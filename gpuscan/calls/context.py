@@ -1,0 +1,45 @@
+"""Whether torch needs to see a call, or it can go straight to a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from .. import _torch
+
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+WATCHERS = (_torch.is_transforming, _torch.dispatch_modes, _torch.is_tracing)
+
+
+def is_plain(tensors: Sequence[Tensor]) -> bool:
+    """Whether the tensors' memory is their value, and nothing in torch is watching the call."""
+    if torch.compiler.is_compiling():
+        return False
+    for is_watching in WATCHERS:
+        if is_watching():
+            return False
+    for each in tensors:
+        if (
+            type(each) not in PLAIN_TYPES
+            or not _torch.has_storage(each)
+            or each.is_meta
+            or each.is_nested
+            or each.is_neg()
+            or _torch.is_zero_tensor(each)
+        ):
+            return False
+    return True
+
+
+def needs_gradient(tensors: Sequence[Tensor]) -> bool:
+    if torch.is_grad_enabled():
+        for each in tensors:
+            if each.requires_grad:
+                return True
+    # Forward mode leaves no mark on a tensor, and its tangents must not be dropped in silence.
+    return _torch.is_in_forward_mode() and any(
+        forward_ad.unpack_dual(each).tangent is not None for each in tensors
+    )

@@ -1,0 +1,102 @@
+"""A call as two plain values: what is asked, and the tensors it is asked of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Request(NamedTuple):
+    """Warm-up lists store these names, and `torch.ops.gpuscan.run` takes them in this order."""
+
+    operator: str  # a built-in's name, or Operator.text
+    dims: tuple[int, ...]  # none means all
+    reduce: bool = False
+    keepdim: bool = False
+    exclusive: bool = False
+    reverse: bool = False
+    include_initial: bool = False
+    dtype: torch.dtype | None = None
+    accumulate: torch.dtype | None = None
+    static_mask: str | None = None  # StaticMask.text
+    strategy: str | None = None
+    block_size: int | None = None
+    warps: int | None = None
+    empty: str = "nan"  # the mean of nothing
+
+
+class Operands(NamedTuple):
+    """Every list of a call's tensors has this order, from autograd down to the kernel.
+
+    A field's name is its tensors' role. The last input leads: the call runs on its device.
+    """
+
+    inputs: tuple[Tensor, ...]
+    mask: Tensor | None = None
+    resets: Tensor | None = None
+    offsets: Tensor | None = None
+    initial: tuple[Tensor, ...] = ()
+
+
+Results = tuple[Tensor, ...]
+Run = Callable[[Request, Operands], Results]
+
+PLURAL_ROLES = ("inputs", "initial")
+
+
+def labelled(operands: Operands) -> list[tuple[str, Tensor]]:
+    """The tensors that are present, each with its role."""
+    found: list[tuple[str, Any]] = []
+    for role, field in zip(Operands._fields, operands):
+        if isinstance(field, tuple):
+            found += [(role, each) for each in field]
+        elif field is not None:
+            found.append((role, field))
+    return found
+
+
+def flat(operands: Operands) -> list[Tensor]:
+    return [each for _, each in labelled(operands)]
+
+
+def roles_of(operands: Operands) -> tuple[str, ...]:
+    return tuple([role for role, _ in labelled(operands)])
+
+
+def gathered(roles: Sequence[str], tensors: Sequence[Any]) -> Operands:
+    """The reverse of `labelled`."""
+    fields: dict[str, Any] = {}
+    for role, each in zip(roles, tensors):
+        fields[role] = (*fields.get(role, ()), each) if role in PLURAL_ROLES else each
+    return Operands(**fields)
+
+
+def mapped(operands: Operands, change: Callable[[str, Tensor], Any]) -> Operands:
+    return gathered(roles_of(operands), [change(role, each) for role, each in labelled(operands)])
+
+
+def changed(request: Request, **fields: object) -> Request:
+    """`_replace`, in a form that torch.compile traces."""
+    return Request(*[fields.get(name, old) for name, old in zip(Request._fields, request)])  # type: ignore[arg-type]
+
+
+def kind_of(request: Request) -> str:
+    return "reduce" if request.reduce else "scan"
+
+
+def resolved_dims(dims: Sequence[int], rank: int) -> tuple[int, ...]:
+    """Sorted and non-negative. Like torch, treats a 0-d tensor as having one dim."""
+    rank = max(rank, 1)
+    for dim in dims:
+        if not -rank <= dim < rank:
+            raise IndexError(
+                f"Dimension out of range (expected to be in range of [{-rank}, {rank - 1}], "
+                f"but got {dim})"
+            )
+    resolved = sorted([dim % rank for dim in dims])
+    if len(set(resolved)) < len(resolved):
+        raise RuntimeError(f"a dim appears multiple times in {tuple(dims)}; name each once")
+    return tuple(resolved or range(rank))

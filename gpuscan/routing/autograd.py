@@ -1,0 +1,54 @@
+"""Calls that need a gradient, or that torch is tracing or transforming."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _torch, backends, gradients, library
+from ..calls.context import is_plain, needs_gradient
+from ..calls.request import Operands, Request, Results, flat, gathered, roles_of
+
+
+def run(request: Request, operands: Operands) -> Results:
+    wanted = needs_gradient((*operands.inputs, *operands.initial))
+    if wanted:
+        gradients.rule_for(request.operator)  # refuses now, and not in the backward pass
+    if torch.compiler.is_compiling():
+        return library.run(request, operands)
+    if wanted or _torch.is_transforming():
+        return _Differentiable.apply(gradients.Call(request, roles_of(operands)), *flat(operands))
+    with torch.no_grad():
+        return _forward(request, operands)
+
+
+def _forward(request: Request, operands: Operands) -> Results:
+    if is_plain(flat(operands)):
+        return backends.plan_for(request, operands)(operands)
+    return library.run(request, operands)
+
+
+class _Differentiable(torch.autograd.Function):
+    """The registered operator has the same gradient, but is slower and closed to torch.func."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(call: gradients.Call, *tensors: Tensor) -> Results:
+        return _forward(call.request, gathered(call.roles, tensors))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Results) -> None:
+        call, *tensors = inputs
+        call.save(ctx, tensors, output)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        _, *wanted = ctx.needs_input_grad
+        return None, *gradients.backward(ctx, grads[0], wanted, run)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor) -> Results:
+        raise NotImplementedError("gpuscan has no forward-mode derivatives; use vjp or jacrev")

@@ -1,0 +1,149 @@
+"""Builds kernels ahead of time, from the same plans that first use would make."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from .. import operators
+from ..backends import serialise
+from ..backends.cuda.cards import Card, card_at
+from ..backends.routes import best_route
+from ..calls.request import Operands, Request, Results
+from ..jit import loader, warm_list
+from ..jit.source import Source, Target, safe_name
+from . import catalog
+
+Build = tuple[Source, Target]
+Progress = Callable[[int, int], None]
+
+_MAIN_OPS = ("cumsum", "sum", "masked_sum")
+_MAIN_DTYPES = ("float32", "float64", "float16", "bfloat16", "int32", "int64")
+_OTHER_DTYPES = ("float32", "bfloat16")
+
+
+class Warmed(NamedTuple):
+    built: int
+    cached: int  # were there already
+
+
+def warm(
+    ops: str | Sequence[str] | None = None,
+    dtypes: str | torch.dtype | Sequence[str | torch.dtype] | None = None,
+    *,
+    arch: str | Sequence[str] | None = None,
+    from_file: str | os.PathLike[str] | None = None,
+    jobs: int | None = None,
+    progress: Progress | None = None,
+) -> Warmed:
+    """Fills the cache, with no need for a GPU.
+
+    Builds `ops` for 1-D tensors of `dtypes`, or what a job listed in `from_file` under
+    GPUSCAN_RECORD. `arch` names targets such as "sm_90" or "cpu"; the default is this machine's
+    GPUs, or its CPU. `progress` is called with the number of kernels done and their total.
+    """
+    chosen = [card_named(each) for each in _listed(arch)]
+    kernels = list(_from_file(Path(from_file), chosen)) if from_file is not None else []
+    if from_file is None or ops or dtypes:
+        for card in chosen or visible_cards() or [None]:
+            kernels += _from_catalog(_listed(ops), _listed(dtypes), card)
+    return build_all(kernels, jobs, progress)
+
+
+def build_all(kernels: Iterable[Build], jobs: int | None, progress: Progress | None) -> Warmed:
+    if jobs is not None and jobs < 1:
+        raise ValueError(f"jobs must be at least 1, not {jobs}")
+    distinct = {(source.entry_name(target), target): (source, target) for source, target in kernels}
+    pool = ThreadPoolExecutor(jobs or len(os.sched_getaffinity(0)))
+    built = 0
+    try:
+        futures = [pool.submit(loader.store, *kernel) for kernel in distinct.values()]
+        for done, future in enumerate(as_completed(futures), start=1):
+            built += future.result()
+            if progress:
+                progress(done, len(futures))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return Warmed(built, len(distinct) - built)
+
+
+def card_named(arch: str) -> Card | None:
+    """A card of that architecture, or None for "cpu"."""
+    if arch == "cpu":
+        return None
+    match = re.fullmatch(r"(?:sm_?)?(\d{1,2})\.?(\d)", str(arch))
+    if not match or int(match[1] + match[2]) < 75:
+        raise ValueError(f"unknown architecture {arch!r}; write cpu, or sm_75 or later, like sm_90")
+    return Card(int(match[1] + match[2]))
+
+
+def visible_cards() -> list[Card | None]:
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return list(dict.fromkeys(card_at(index) for index in range(count)))
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, (list, tuple)) else [] if value is None else [value]
+
+
+def _from_catalog(ops: list[str], dtypes: list[Any], card: Card | None) -> Iterator[Build]:
+    for op in ops or catalog.NAMES:
+        defaults = _MAIN_DTYPES if op in _MAIN_OPS else _OTHER_DTYPES
+        shapes: list[tuple[int, ...]] = [(length,) for length in catalog.LENGTHS]
+        shapes += [catalog.EXAMPLE_MASK.shape] * (op == "masked_sum")
+        for dtype in map(catalog.dtype_named, dtypes or defaults):
+            for shape in shapes:
+                request, operands = catalog.call(op, dtype, shape)
+                refuses = operators.formula_of(request.operator).integers == "refuse"
+                if ops or dtype.is_floating_point or not refuses:
+                    yield from builds_for(request, operands, (), card)
+
+
+def builds_for(
+    request: Request, operands: Operands, outputs: Results, card: Card | None
+) -> list[Build]:
+    stages = best_route(request, operands, outputs, card).stages
+    return [(stage.kernel.source(), stage.kernel.target) for stage in stages]
+
+
+def _from_record(line: dict[str, Any], chosen: list[Card | None]) -> Iterator[Build]:
+    ran_on = Target(**line["target"])
+    cards: list[Card | None] = [None]
+    if ran_on.arch is not None:
+        archs = [card.arch for card in chosen if card] or [int(ran_on.arch)]
+        cards = [Card(arch, ran_on.gpu_name if arch == ran_on.arch else None) for arch in archs]
+    present = [] if chosen else [card.target for card in visible_cards() if card]
+    for card in cards:
+        if "source" in line:
+            sources = [Source(**line["source"])]
+            if any(n != ".".join(map(safe_name, n.split("."))) for n in sources[0].headers):
+                raise ValueError("a header's name is not one that gpuscan writes")
+        else:
+            sources = [source for source, _ in builds_for(*serialise.decode(line), card)]
+        target = card.target if card else Target()
+        yield from (
+            (each, target if target in present else Target(target.arch)) for each in sources
+        )
+
+
+def _from_file(path: Path, chosen: list[Card | None]) -> Iterator[Build]:
+    for place, line in warm_list.read(path):
+        try:
+            yield from _from_record(line, chosen)
+        except (
+            AttributeError,
+            LookupError,
+            RuntimeError,
+            SyntaxError,
+            TypeError,
+            ValueError,
+        ) as error:
+            raise ValueError(
+                f"{place} does not describe a kernel ({error!r}); delete it, or record again"
+            ) from None

@@ -1,0 +1,68 @@
+"""The package's own structure. import-linter holds the direction of its imports."""
+
+import ast
+import dataclasses
+import re
+
+import pytest
+import torch
+
+import gpuscan
+from gpuscan import operators
+from gpuscan.backends import structs
+from gpuscan.backends.routes import best_route
+from gpuscan.calls.request import Operands, Request
+from gpuscan.jit import BuildError, build
+from gpuscan.routing.dispatch import run
+
+from .processes import ROOT, run_python
+
+
+def test_editors_see_every_lazy_name():
+    tree = ast.parse((ROOT / "gpuscan" / "__init__.py").read_text())
+    (typed,) = (node for node in tree.body if isinstance(node, ast.If))
+    assert {alias.name for node in typed.body for alias in node.names} == set(gpuscan.__all__)
+    assert all(getattr(gpuscan, name).__doc__ for name in gpuscan.__all__)
+
+
+def test_private_names_of_torch_stand_in_one_module():
+    private = re.compile(r"(?<![\w.])(torch|forward_ad|dist)(\.\w+)*\._(?!_|gpuscan)|\._is_\w+\(")
+    users = [p.name for p in (ROOT / "gpuscan").rglob("*.py") if private.search(p.read_text())]
+    assert set(users) <= {"_torch.py"}
+
+
+def test_calls_work_without_any_of_those_names():
+    script = """
+        import functools, torch, pytest
+        reduce = functools.reduce
+        functools.reduce = lambda *arguments: torch.no_such_name
+        from gpuscan import _torch
+        functools.reduce = reduce
+        import gpuscan
+        x = torch.ones(3, requires_grad=True)
+        gpuscan.cumsum(x).sum().backward()
+        print(x.grad.tolist(), gpuscan.cumsum(x.detach()).tolist())
+        pytest.raises(RuntimeError, _torch.idle_gpu, 1).match("torch.cuda._sleep.*upgrade")
+    """
+    assert run_python(script).stdout == "[3.0, 2.0, 1.0] [1.0, 2.0, 3.0]\n"
+
+
+def test_a_build_checks_the_names_that_it_overrides():
+    with pytest.raises(BuildError, match="has no _renamed in"):
+        build._private_cpp_extension(_renamed=None)
+
+
+def test_a_built_in_without_a_gradient_rule_is_refused(monkeypatch):
+    formula = dataclasses.replace(operators.BUILT_IN["sum"], name="novel")
+    monkeypatch.setitem(operators.BUILT_IN, "novel", formula)
+    with pytest.raises(RuntimeError, match="novel has no gradient"):
+        run(Request("novel", (0,)), Operands((torch.ones(3, requires_grad=True),)))
+
+
+def test_a_struct_that_differs_from_the_c_plus_plus_does_not_compile(monkeypatch):
+    swapped = dict(reversed(structs.buffers(2).words.items()))
+    monkeypatch.setattr(structs, "buffers", lambda operands: structs.Struct("Buffers", **swapped))
+    request = Request(gpuscan.Operator("a + b + 0", 0).text, (0,))
+    (stage,) = best_route(request, Operands((torch.ones(3),)), (), None).stages
+    with pytest.raises(BuildError, match="static assert"):
+        stage.kernel.load()
