@@ -13,7 +13,8 @@ from gpuscan.backends.cuda import cards, tiling
 from gpuscan.backends.routes import best_route
 from gpuscan.calls.request import Operands, Request, changed
 from gpuscan.config import STRATEGIES
-from gpuscan.jit import BuildError, cache, loader, toolchain
+from gpuscan.jit import BuildError, build, cache, loader, toolchain
+from gpuscan.jit.source import Source, Target
 from gpuscan.warmup import catalog
 
 from .random_calls import SCANS, RandomCall
@@ -87,12 +88,25 @@ def test_no_spills(nvcc, call, tmp_path):
     assert set(re.findall(r"(\d+) bytes (?:spill|stack)", report)) == {"0"}
 
 
+def test_the_environment_chooses_nvccs_tools_but_not_its_arithmetic(nvcc, tmp_path, monkeypatch):
+    wrapper = tmp_path / "wrapper"
+    wrapper.write_text('#!/bin/sh\nexec "$@" -DWRAPPED\n')
+    wrapper.chmod(0o755)
+    monkeypatch.setenv("CXX", f"{wrapper} g++")
+    monkeypatch.setenv("NVCC_PREPEND_FLAGS", f"-DFAST --use_fast_math -I {tmp_path}")
+    monkeypatch.setenv("NVCC_APPEND_FLAGS", "-DFAST -allow-unsupported-compiler")
+    (tmp_path / "found.h").write_text("#if defined FAST || !defined WRAPPED\n#error\n#endif\n")
+    assert build.build(Source("probe", "#include <found.h>", {}), Target(90), tmp_path).cuda_major
+
+
 def test_two_kinds_of_gpu_and_the_fallback_to_an_architecture(nvcc, tmp_path, monkeypatch):
     monkeypatch.setenv("GPUSCAN_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(loader, "_loaded", {})
     home = tmp_path / "a b$c:é"
     home.symlink_to(nvcc.parent.parent)
-    monkeypatch.setattr(toolchain, "find_toolkit", lambda _: toolchain.Toolkit(home, "", ()))
+    monkeypatch.setattr(
+        toolchain, "find_toolkit", lambda *_, **__: toolchain.Toolkit(home, "12", ())
+    )
     assert gpuscan.warm("cumsum", "float32", arch="sm_90").built <= 4
     ampere = kernel("cumsum", gpu=cards.Card(80, "NVIDIA A100-SXM4-80GB"))
     library = ampere.load()

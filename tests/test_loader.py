@@ -18,7 +18,8 @@ import torch
 
 import gpuscan
 from gpuscan import jit
-from gpuscan.jit import build, cache, loader, rendering, toolchain
+from gpuscan.cli import doctor
+from gpuscan.jit import cache, leftovers, loader, machine, rendering, toolchain
 from gpuscan.jit.source import Source, Target
 
 from .processes import ROOT, finish, run_python, start_python
@@ -259,11 +260,82 @@ def test_what_another_user_could_have_written_needs_trust(folder, monkeypatch, f
     assert answer() == 42
 
 
-def test_entries_in_a_folder_that_others_can_write_to_are_loaded_from_memory(folder, builds):
+def test_entries_are_loaded_from_memory(folder, builds, monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)  # as in conda's Python
     assert [answer(n) for n in range(3)] == [0, 1, 2]
     folder.chmod(0o777)
     assert [answer(n) for n in range(3)] == [0, 1, 2] and builds() == 3
     assert "/memfd:inline-" in Path("/proc/self/maps").read_text()
+
+
+def test_a_sandbox_that_runs_nothing_from_memory(monkeypatch):
+    def refuse(*arguments):
+        raise PermissionError
+
+    monkeypatch.setattr(machine, "_from_memory", refuse)
+    assert (answer(1), answer(2), answer(1)) == (1, 2, 1)
+
+
+def test_entries_may_be_overwritten_while_in_use(folder):
+    overwrite = f"""
+import pathlib
+for path in pathlib.Path({str(folder)!r}).rglob("*.so"):
+    path.write_bytes(path.read_bytes())
+"""
+    run_python(SCRIPT)
+    assert run_python(SCRIPT + overwrite + SCRIPT).stdout == "42\n42\n"
+
+
+@pytest.mark.parametrize(("newer", "words"), [("glibc", "GLIBC_9"), ("CUDA", "with CUDA 14")])
+def test_an_entry_from_a_newer_machine(folder, monkeypatch, capsys, newer, words):
+    monkeypatch.setattr(machine, "driver_cuda_major", lambda: 13)
+    source = Source("probe", '#include <stdio.h>\nextern "C" int f() { return puts(""); }', {})
+    loader.store(source, Target())
+    (entry,) = files(folder)
+    library = cache.read(entry).library
+    if newer == "glibc":
+        cache.publish(entry, cache.Contents(library.replace(b"GLIBC_2", b"GLIBC_9"), 0))
+    else:
+        cache.publish(entry, cache.Contents(library, 14))
+    with monkeypatch.context() as forbidden:
+        forbidden.setenv("GPUSCAN_NO_BUILD", "1")
+        with pytest.raises(jit.CacheMiss, match=words):
+            loader.load_library(source, Target())
+    with pytest.raises(RuntimeError, match=words):
+        doctor._cache()
+    assert [loader.store(source, Target()) for _ in range(2)] == [True, False]
+
+
+def test_compiler_wrappers_are_used_only_if_asked_for(tmp_path, monkeypatch):
+    for name in ("ccache", "sccache"):
+        script(tmp_path / "bin" / name, "exit 1")
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
+    assert answer(1) == 1
+    wrapper = script(tmp_path / "my wrapper", f'touch {tmp_path}/used; exec "$@"')
+    monkeypatch.setenv("CXX", f"'{wrapper}' c++ '-DUNUSED=$(touch {tmp_path}/run)'")
+    assert answer(2) == 2 and (tmp_path / "used").exists() and not (tmp_path / "run").exists()
+
+
+def test_a_compiler_that_knows_no_standard_after_17(tmp_path, monkeypatch):
+    old = script(tmp_path / "old++", 'case "$*" in *-std=c++2*) exit 1;; esac; exec c++ "$@"')
+    monkeypatch.setenv("CXX", str(old))
+    assert answer() == 42
+
+
+def test_fast_math_in_the_compiler_command_changes_nothing(monkeypatch):
+    monkeypatch.setenv("CXX", "c++ -Ofast -ffast-math")
+    assert jit.load('extern "C" bool is_nan(double x) { return x != x; }').is_nan(torch.nan)
+    assert (torch.tensor(1e-40) * 2).view(torch.int32) > 0
+
+
+def test_a_compile_error_while_children_are_ignored():
+    code = """
+        import signal, gpuscan, pytest
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        broken = 'extern "C" int answer() { return typo; }'
+        print(pytest.raises(gpuscan.jit.BuildError, gpuscan.jit.load, broken).value)
+    """
+    assert "typo" in run_python(code).stdout
 
 
 def test_awkward_paths_and_an_environment_that_is_not_activated(tmp_path):
@@ -303,6 +375,10 @@ def test_no_nvcc_or_one_too_old(monkeypatch, tmp_path):
     script(nvcc, "echo release 11.4 sm_70 sm_80")
     with pytest.raises(jit.BuildError, match=r"nvcc 11.4 .* cannot build for sm_90.*\[nvcc\]"):
         loader.load_library(source, Target(90))
+    script(nvcc, "echo release 13.0 sm_90")
+    monkeypatch.setattr(machine, "driver_cuda_major", lambda: 12)
+    with pytest.raises(jit.BuildError, match=r"too new for this machine's driver.*cuda-nvcc=12"):
+        loader.load_library(source, Target(90, "H100"))
 
 
 def test_a_fork_during_a_build(tmp_path):
@@ -382,5 +458,5 @@ def test_building_leaves_the_process_as_it_was():
 
     before = state()
     assert answer() == 42 and state() == before
-    assert not list(build._temporary_root().glob(f"{build.FOLDER_PREFIX}*-{os.getpid()}-*"))
+    assert not list(leftovers._temporary_root().glob(f"{leftovers.FOLDER_PREFIX}*-{os.getpid()}-*"))
     assert len(list(cache.entries())) == 1

@@ -1,6 +1,7 @@
 """Check the GPU, the compilers and the cache, and say how to mend what fails.
 
-It builds and runs a real kernel, in a temporary cache. Exits with 1 if a check fails.
+It loads every entry of the cache, and builds and runs a kernel in a temporary one.
+Exits with 1 if a check fails.
 """
 
 from __future__ import annotations
@@ -56,19 +57,21 @@ def _gpus() -> str:
 def _nvcc() -> str:
     from ..jit import toolchain
 
-    toolkit = toolchain.find_toolkit()
+    toolkit = toolchain.find_toolkit(must_run_here=True)
     return f"{toolkit.version} in {toolkit.home}"
 
 
 def _cache() -> str:
-    from ..jit import cache
+    from ..jit import cache, loader
 
     entries, root = list(cache.entries()), cache.root()
     for entry in entries:
         try:
-            cache.read(entry.path)
+            loader.open_entry(entry.path)
         except cache.Unusable as problem:
-            raise RuntimeError(f"{problem}; it will be rebuilt, or see `gpuscan cache`") from None
+            raise RuntimeError(
+                f"{entry.path} {problem}; `gpuscan warm` or its next use rebuilds it"
+            ) from None
     existing = next(folder for folder in (root, *root.parents) if folder.exists())
     if not (existing.is_dir() and os.access(existing, os.W_OK)):
         raise RuntimeError(f"{root} is not writable; to keep new kernels, set GPUSCAN_CACHE_DIR")
@@ -105,16 +108,16 @@ def _checks() -> Iterator[tuple[str, Callable[[], str], bool]]:
     """Each check, and whether failing it is a fault on this machine."""
     import torch
 
-    from ..jit import toolchain
+    from ..jit import cache, toolchain
 
     has_gpu = torch.cuda.is_available()
     yield "torch", lambda: str(torch.__version__), True
     yield "driver", _driver, False
     yield "GPU", _gpus, has_gpu or shutil.which("nvidia-smi") is not None
-    yield "C++ compiler", lambda: _first_line(toolchain.find_cxx(), "--version"), True
+    yield "C++ compiler", lambda: _first_line(*toolchain.find_cxx(), "--version"), True
     yield "ninja", lambda: _first_line(toolchain.find_ninja(), "--version"), True
     yield "nvcc", _nvcc, has_gpu
-    yield "cache", _cache, False
+    yield "cache", _cache, cache.is_set("GPUSCAN_NO_BUILD")
     for device in ["cpu", *(f"cuda:{n}" for n in range(torch.cuda.device_count() * has_gpu))]:
         yield device, lambda device=device: _build_and_run(device), True  # type: ignore[misc]
 

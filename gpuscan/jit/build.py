@@ -3,58 +3,25 @@
 from __future__ import annotations
 
 import builtins
-import contextlib
 import importlib.util
 import logging
 import os
 import re
-import shutil
+import shlex
 import subprocess
-import tempfile
 import types
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from . import leftovers, toolchain
+from . import processes, toolchain
+from .cache import Contents
 from .errors import BuildError
 from .source import Source, Target
 
-FOLDER_PREFIX = "gpuscan-build-"
 _TIMEOUT_SECONDS = 900
-_ROOM_BYTES = 64 << 20
-
-
-def _temporary_root() -> Path:
-    """Somewhere with room, where code may run, and whose name ninja and nvcc take literally."""
-    roots = [tempfile.gettempdir(), "/tmp", "/var/tmp", "/dev/shm"]
-    for root in roots:
-        with contextlib.suppress(OSError):
-            if (
-                re.fullmatch(r"[\w/.+-]+", root, re.ASCII)
-                and os.access(root, os.W_OK | os.X_OK)
-                and not os.statvfs(root).f_flag & getattr(os, "ST_NOEXEC", 0)
-                and shutil.disk_usage(root).free >= _ROOM_BYTES
-            ):
-                return Path(root)
-    raise BuildError(
-        f"none of {', '.join(dict.fromkeys(roots))} can hold a build: set TMPDIR to a writable "
-        "folder with 64 MB free, not mounted noexec, with no spaces or symbols in its path"
-    )
-
-
-@contextlib.contextmanager
-def private_folder() -> Iterator[Path]:
-    root = _temporary_root()
-    leftovers.sweep(root, FOLDER_PREFIX)
-    folder = root / leftovers.fresh_name(FOLDER_PREFIX)
-    try:
-        folder.mkdir(mode=0o700)
-        yield folder
-    finally:
-        leftovers.remove(folder)
+_LIBRARY = "kernel"
 
 
 def _complaints(log: str, folder: Path) -> str:
@@ -65,22 +32,22 @@ def _complaints(log: str, folder: Path) -> str:
 
 
 def _run_ninja(ninja: str, name: str, folder: Path) -> None:
-    with subprocess.Popen(
-        [ninja],
-        cwd=folder,
-        env={**os.environ, "TMPDIR": str(folder), "LC_ALL": "C"},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-    ) as process:
-        try:
-            log = process.communicate(timeout=_TIMEOUT_SECONDS)[0].decode(errors="replace")
-        except subprocess.TimeoutExpired:
-            raise BuildError(f"building {name} took over {_TIMEOUT_SECONDS} s; stopped") from None
-        finally:
-            process.terminate()  # ninja passes it on to the compilers
-    if process.returncode != 0:
+    environment = toolchain.environment() | {"TMPDIR": str(folder)}
+    try:
+        log = processes.output_of([ninja], _TIMEOUT_SECONDS, cwd=folder, env=environment)
+    except subprocess.TimeoutExpired:
+        raise BuildError(f"building {name} took over {_TIMEOUT_SECONDS} s; stopped") from None
+    log = os.fsencode(log).decode(errors="replace")
+    if "ninja: build stopped" in log or not (folder / f"{_LIBRARY}.so").exists():
         raise BuildError(f"building {name} failed:\n{_complaints(log, folder)}", log)
+
+
+def _as_program(command: list[str], folder: Path) -> str:
+    """One path for a command such as `ccache g++`, which is all that ninja and nvcc can take."""
+    program = folder / "host-compiler"
+    program.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n'))
+    program.chmod(0o700)
+    return str(program)
 
 
 def _import_all_but_setuptools(name: str, *args: Any, **kwargs: Any) -> Any:
@@ -102,27 +69,36 @@ def _private_cpp_extension(**overrides: Any) -> Any:
     module = importlib.util.module_from_spec(spec)
     vars(module)["__builtins__"] = vars(builtins) | {"__import__": _import_all_but_setuptools}
     spec.loader.exec_module(module)
-    if missing := sorted({"load_inline", *overrides} - set(vars(module))):
+    if missing := sorted({"load_inline", "_write_ninja_file", *overrides} - set(vars(module))):
         raise BuildError(
             f"torch {torch.__version__} has no {', '.join(missing)} in torch.utils.cpp_extension, "
             "which gpuscan's builds rely on; upgrade gpuscan, or use an earlier torch"
         )
-    vars(module).update(overrides)
+    write_ninja_file = module._write_ninja_file
+
+    def write_with_our_standard(cflags: list[str], **others: Any) -> None:
+        # torch names the standard that its own headers need, which older compilers refuse.
+        write_ninja_file(cflags=[f for f in cflags if not re.match(r"-std=c\+\+2", f)], **others)
+
+    vars(module).update(overrides, _write_ninja_file=write_with_our_standard)
     return module
 
 
-def build(source: Source, target: Target, folder: Path) -> Path:
+def build(source: Source, target: Target, folder: Path) -> Contents:
     """Builds a library in `folder`, without loading it."""
-    cxx, ninja = toolchain.find_cxx(), toolchain.find_ninja()
-    is_cuda = target.arch is not None
-    link_flags = ["-s", "-Wl,--no-undefined"]
+    cxx, ninja = _as_program(toolchain.find_cxx(), folder), toolchain.find_ninja()
+    is_cuda, flags, cuda_major = target.arch is not None, target.flags, 0
+    # Linking with fast math, should CXX ask for it, would flush denormals in the whole process.
+    link_flags = ["-s", "-Wl,--no-undefined", "-O2", "-fno-fast-math"]
     if is_cuda:
+        toolkit = toolchain.find_toolkit(target.arch, must_run_here=target.gpu_name is not None)
         # The link keeps whatever is odd in the toolkit's path away from ninja.
-        (folder / "cuda").symlink_to(toolchain.find_toolkit(target.arch).home)
+        (folder / "cuda").symlink_to(toolkit.home)
         for pattern in ("lib64", "lib", "targets/*/lib"):
             link_flags += [f"-L{path}" for path in (folder / "cuda").glob(pattern)]
         # A static runtime makes the entry independent of the installed torch.
         link_flags += ["-l:libcudart_static.a", "-ldl", "-lrt", "-lpthread"]
+        flags, cuda_major = flags + ["-ccbin", cxx] * toolchain.is_cxx_for_nvcc(), toolkit.major
     (folder / "headers").mkdir()
     for name, text in source.headers.items():
         (folder / "headers" / name).write_text(text, encoding="utf-8")
@@ -130,7 +106,10 @@ def build(source: Source, target: Target, folder: Path) -> Path:
     def skip(*args: Any, **kwargs: Any) -> None:
         return None
 
+    # torch would paste some variables into commands, and put any ccache it finds in front of them.
+    variables = {"TORCH_NO_COMPILER_WRAPPER": "1"}
     extension = _private_cpp_extension(
+        os=types.SimpleNamespace(**vars(os) | {"environ": variables, "getenv": variables.get}),
         CUDA_HOME=str(folder / "cuda"),
         get_cxx_compiler=lambda: cxx,
         # Nothing of torch or Python is included or linked, so their paths cannot break a build.
@@ -145,14 +124,14 @@ def build(source: Source, target: Target, folder: Path) -> Path:
         _import_module_from_library=skip,
     )
     extension.load_inline(
-        "kernel",
+        _LIBRARY,
         cpp_sources="" if is_cuda else source.text,
         cuda_sources=source.text if is_cuda else None,
-        extra_cflags=[] if is_cuda else target.flags,
-        extra_cuda_cflags=target.flags if is_cuda else [],
+        extra_cflags=[] if is_cuda else flags,
+        extra_cuda_cflags=flags if is_cuda else [],
         extra_include_paths=[str(folder / "headers")],
         build_directory=str(folder),
         is_python_module=False,
         no_implicit_headers=True,
     )
-    return folder / "kernel.so"
+    return Contents((folder / f"{_LIBRARY}.so").read_bytes(), cuda_major)

@@ -1,4 +1,7 @@
-"""The cache on disk: `<root>/<gpu>/<template>-<hash>.so`, each file ending in its checksum."""
+"""The cache on disk: `<root>/<gpu>/<template>-<hash>.so`.
+
+A file is a library, a byte with its CUDA version, and a checksum.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +10,11 @@ import hashlib
 import os
 import re
 import stat
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from . import leftovers
 from .source import Target
@@ -17,6 +22,7 @@ from .source import Target
 STAGING_PREFIX = ".staging-"
 _ENTRY_NAME = re.compile(r"[\w-]+-[0-9a-f]{32}\.so")
 _CHECKSUM_BYTES = 32
+_REREADS, _REREAD_SECONDS = 10, 0.02
 
 
 def is_set(variable: str) -> bool:
@@ -40,47 +46,48 @@ def paths(name: str, target: Target) -> list[Path]:
 
 
 def _only_we_could_write(status: os.stat_result) -> bool:
-    sticky = stat.S_ISDIR(status.st_mode) and status.st_mode & stat.S_ISVTX
-    return status.st_uid in (0, os.geteuid()) and bool(sticky or not status.st_mode & 0o022)
+    return status.st_uid in (0, os.geteuid()) and not status.st_mode & 0o022
 
 
-def cannot_be_swapped(path: Path) -> bool:
-    """Whether the file will still be the one we checked when it is opened again."""
-    real = path.resolve()
-    return is_set("GPUSCAN_TRUST_CACHE") or all(
-        _only_we_could_write(each.stat()) for each in {real, *real.parents, *path.parents}
-    )
-
-
-def _checksum(name: str, library: bytes) -> bytes:
+def _checksum(name: str, data: bytes) -> bytes:
     # With the name in it, a sound entry under another entry's name is damaged too.
-    return hashlib.sha256(name.encode() + library).digest()
+    return hashlib.sha256(name.encode() + data).digest()
+
+
+def _is_sound(name: str, data: bytes) -> bool:
+    return data[-_CHECKSUM_BYTES:] == _checksum(name, data[:-_CHECKSUM_BYTES])
 
 
 class Unusable(Exception):
-    """An entry is there, and must not be loaded."""
+    """An entry is there, and must not be loaded. The message follows the entry's path."""
 
 
-def read(path: Path) -> bytes | None:
-    """An entry's library, or None if there is no such entry."""
-    try:
-        # Not blocking, in case a pipe has taken its place.
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            status = os.fstat(file.fileno())
-            if not (_only_we_could_write(status) or is_set("GPUSCAN_TRUST_CACHE")):
-                raise Unusable(
-                    f"{path} could have been written by another user "
-                    "(GPUSCAN_TRUST_CACHE=1 accepts that)"
-                )
-            data = file.read() if stat.S_ISREG(status.st_mode) else b""
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except OSError as error:
-        raise Unusable(f"{path} cannot be read ({error.strerror})") from None
-    library = data[:-_CHECKSUM_BYTES]
-    if data[-_CHECKSUM_BYTES:] != _checksum(path.name, library):
-        raise Unusable(f"{path} is damaged")
-    return library
+class Contents(NamedTuple):
+    library: bytes
+    cuda_major: int  # of the toolkit that built it; 0 for none
+
+
+def read(path: Path) -> Contents | None:
+    """None if there is no such entry."""
+    for _ in range(_REREADS):
+        try:
+            # Not blocking, in case a pipe has taken its place.
+            with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+                status = os.fstat(file.fileno())
+                if not (_only_we_could_write(status) or is_set("GPUSCAN_TRUST_CACHE")):
+                    raise Unusable(
+                        "could have been written by another user "
+                        "(GPUSCAN_TRUST_CACHE=1 accepts that)"
+                    )
+                data = file.read() if stat.S_ISREG(status.st_mode) else b""
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            raise Unusable(f"cannot be read ({error.strerror})") from None
+        if _is_sound(path.name, data):
+            return Contents(data[: -_CHECKSUM_BYTES - 1], data[-_CHECKSUM_BYTES - 1])
+        time.sleep(_REREAD_SECONDS)  # `cp` may be halfway through writing it
+    raise Unusable("is damaged")
 
 
 def make_root(readable_by_all: bool = False) -> Path:
@@ -121,8 +128,9 @@ def write_atomically(path: Path, data: bytes) -> None:
         leftovers.remove(staged)
 
 
-def publish(path: Path, library: bytes) -> None:
-    write_atomically(path, library + _checksum(path.name, library))
+def publish(path: Path, contents: Contents) -> None:
+    data = contents.library + bytes([contents.cuda_major])
+    write_atomically(path, data + _checksum(path.name, data))
 
 
 @dataclass(frozen=True)
@@ -133,12 +141,13 @@ class Entry:
 
     @property
     def is_damaged(self) -> bool:
-        data = self.path.read_bytes()
-        return data[-_CHECKSUM_BYTES:] != _checksum(self.path.name, data[:-_CHECKSUM_BYTES])
+        return not _is_sound(self.path.name, self.path.read_bytes())
 
 
 def folders() -> list[Path]:
-    return sorted(path for path in root().glob("*") if path.is_dir() and not path.is_symlink())
+    """Each once, whatever links lead to it."""
+    found = sorted((path for path in root().glob("*") if path.is_dir()), reverse=True)
+    return sorted({path.resolve(): path for path in found}.values())
 
 
 def entries() -> Iterator[Entry]:

@@ -1,4 +1,6 @@
-"""Temporary names that say which process owns them, so a killed builder's can be removed."""
+"""Temporary files, with names that say which process owns them, so that a later one can
+remove what a killed builder left.
+"""
 
 from __future__ import annotations
 
@@ -6,11 +8,18 @@ import contextlib
 import hashlib
 import os
 import platform
+import re
 import shutil
+import tempfile
 import time
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 
+from .errors import BuildError
+
+FOLDER_PREFIX = "gpuscan-build-"
+_ROOM_BYTES = 64 << 20
 _ABANDONED_AFTER_SECONDS = 24 * 3600
 
 
@@ -53,3 +62,33 @@ def sweep(folder: Path, prefix: str) -> None:
             with contextlib.suppress(OSError, ValueError):
                 if _is_abandoned(path, prefix):
                     remove(path)
+
+
+def _temporary_root() -> Path:
+    """Somewhere with room, where code may run, and whose name ninja and nvcc take literally."""
+    roots = [tempfile.gettempdir(), "/tmp", "/var/tmp", "/dev/shm"]
+    for root in roots:
+        with contextlib.suppress(OSError):
+            if (
+                re.fullmatch(r"[\w/.+-]+", root, re.ASCII)
+                and os.access(root, os.W_OK | os.X_OK)
+                and not os.statvfs(root).f_flag & getattr(os, "ST_NOEXEC", 0)
+                and shutil.disk_usage(root).free >= _ROOM_BYTES
+            ):
+                return Path(root)
+    raise BuildError(
+        f"none of {', '.join(dict.fromkeys(roots))} can hold a build: set TMPDIR to a writable "
+        "folder with 64 MB free, not mounted noexec, with no spaces or symbols in its path"
+    )
+
+
+@contextlib.contextmanager
+def private_folder() -> Iterator[Path]:
+    root = _temporary_root()
+    sweep(root, FOLDER_PREFIX)
+    folder = root / fresh_name(FOLDER_PREFIX)
+    try:
+        folder.mkdir(mode=0o700)
+        yield folder
+    finally:
+        remove(folder)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import itertools
 import logging
 import os
 import sys
@@ -13,8 +12,8 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from . import cache, leftovers
-from .build import build, private_folder
+from . import cache, leftovers, machine
+from .build import build
 from .errors import BuildError, CacheMiss
 from .source import Source, Target
 
@@ -35,33 +34,23 @@ if logger.level == logging.NOTSET:
 _loaded: dict[str, ctypes.CDLL] = {}
 _thread_locks: dict[str, threading.Lock] = {}
 _unwritable: set[Path] = set()
-_copies = itertools.count()
 # A fork copies locks but not the threads that would release them.
 os.register_at_fork(after_in_child=_thread_locks.clear)
 
 
-def _open(path: Path, library: bytes) -> ctypes.CDLL:
-    with contextlib.suppress(OSError):
-        if cache.cannot_be_swapped(path):
-            return ctypes.CDLL(str(path))
-    # The cache is shared, mounted noexec, or was just cleared: run the bytes we checked.
-    with open(os.memfd_create(path.name), "wb") as file:
-        file.write(library)
-        file.flush()
-        # dlopen knows libraries by path, and descriptors are reused: spell each path differently.
-        spelling = "".join(".//" if bit == "1" else "./" for bit in f"{next(_copies):b}")
-        return ctypes.CDLL(f"/proc/self/fd/{spelling}{file.fileno()}")
+def open_entry(path: Path) -> ctypes.CDLL | None:
+    """None if there is no such entry. Raises `cache.Unusable` if it cannot run here."""
+    contents = cache.read(path)
+    return None if contents is None else machine.load(path.name, contents)
 
 
 def _from_disk(name: str, target: Target, problems: list[str]) -> ctypes.CDLL | None:
     for path in cache.paths(name, target):
         try:
-            if (library := cache.read(path)) is not None:
-                return _open(path, library)
+            if library := open_entry(path):
+                return library
         except cache.Unusable as problem:
-            problems.append(str(problem))
-        except OSError as error:
-            problems.append(f"{path} does not load on this machine ({error})")
+            problems.append(f"{path} {problem}")
     return None
 
 
@@ -80,17 +69,15 @@ def _one_builder(entry: Path) -> Iterator[None]:
             leftovers.remove(path)
 
 
-@contextlib.contextmanager
-def _building(source: Source, target: Target) -> Iterator[Path]:
-    with private_folder() as folder:
+def _build(source: Source, target: Target) -> cache.Contents:
+    with leftovers.private_folder() as folder:
         try:
-            built = build(source, target, folder)
+            return build(source, target, folder)
         except OSError as error:
             raise BuildError(
                 f"cannot build {source.name} in {folder.parent} ({error}): "
                 "make room there, or set TMPDIR to another folder"
             ) from error
-        yield built
 
 
 def _cannot_store(error: OSError) -> str:
@@ -119,13 +106,16 @@ def _build_and_load(source: Source, target: Target, name: str, why: str) -> ctyp
             if library := _from_disk(name, target, []):
                 return library
         logger.info("gpuscan: building %s for %s%s", source.name, target.folders[0], why)
-        built = stack.enter_context(_building(source, target))
+        contents = _build(source, target)
         try:
             if entry:
-                cache.publish(entry, built.read_bytes())
+                cache.publish(entry, contents)
         except OSError as error:
             _warn_unwritable(error)
-        return ctypes.CDLL(str(built))
+    try:
+        return machine.load(name, contents)
+    except cache.Unusable as problem:
+        raise BuildError(f"{source.name} was built, but {problem}; check CXX") from None
 
 
 def try_load(source: Source, target: Target) -> ctypes.CDLL | None:
@@ -154,27 +144,18 @@ def load_library(source: Source, target: Target) -> ctypes.CDLL:
 
 
 def store(source: Source, target: Target) -> bool:
-    """Sees that the cache has an entry, without loading it. Returns whether it was built."""
+    """Sees that the cache has an entry that this machine can load. Returns whether it was built."""
     name = source.entry_name(target)
-
-    def is_cached() -> bool:
-        for path in cache.paths(name, target):
-            with contextlib.suppress(cache.Unusable):
-                if cache.read(path) is not None:
-                    return True
-        return False
-
-    if is_cached():
+    if _from_disk(name, target, []):
         return False
     try:
         # root warms images for other users.
         cache.make_root(readable_by_all=os.geteuid() == 0)
         entry = cache.writable_folder(target) / name
         with _one_builder(entry):
-            if is_cached():
+            if _from_disk(name, target, []):
                 return False
-            with _building(source, target) as built:
-                cache.publish(entry, built.read_bytes())
+            cache.publish(entry, _build(source, target))
     except OSError as error:
         raise BuildError(_cannot_store(error)) from error
     return True

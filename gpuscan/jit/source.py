@@ -10,13 +10,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-ENTRY_FORMAT = 1
+ENTRY_FORMAT = 2
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 TEMPLATES = (_PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent) / "templates"
 
 # Hidden symbols keep the statics of one library from being shared with another.
-_HOST_FLAGS = ["-ffp-contract=off", "-fwrapv", "-fvisibility=hidden"]
+_HOST_FLAGS = ["-fno-fast-math", "-ffp-contract=off", "-fwrapv", "-fvisibility=hidden"]
 _INCLUDE = re.compile(r'^([ \t]*#[ \t]*include[ \t]*)"([^"\n]+)"', re.MULTILINE)
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -13,12 +15,19 @@ from pathlib import Path
 
 import torch
 
+from . import machine, processes
 from .errors import BuildError
 
 SYSTEM_TOOLKIT = Path("/usr/local/cuda")
 _GET_NVCC = (
     "install gpuscan's nvcc extra (`pip install '.[nvcc]'` in its checkout) or a CUDA toolkit, "
     "or point CUDA_HOME at one"
+)
+# Of nvcc's flags from the environment, those that find tools and files. Any other could change a
+# kernel without changing its key.
+_HARMLESS_NVCC_FLAG = re.compile(
+    r"(?<!\S)(?:(?:-ccbin|--compiler-bindir|-isystem|-I|-L)[= ]*\S+"
+    r"|--?allow-unsupported-compiler)"
 )
 
 
@@ -28,14 +37,38 @@ class Toolkit:
     version: str
     architectures: tuple[int, ...]
 
+    @property
+    def major(self) -> int:
+        return int(self.version.partition(".")[0])
 
-def find_cxx() -> str:
+
+def environment() -> dict[str, str]:
+    """For a compiler."""
+    found = {**os.environ, "LC_ALL": "C"}
+    for name in ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"):
+        found[name] = " ".join(_HARMLESS_NVCC_FLAG.findall(found.get(name, "")))
+    if "CC" in found and not found.get("CXX"):  # as in torch's own builds
+        found.setdefault("NVCC_CCBIN", found["CC"])
+    return found
+
+
+def find_cxx() -> list[str]:
+    """A command, since CXX may be one such as `ccache g++`."""
     chosen = os.environ.get("CXX")
-    for name in [chosen] if chosen else ["c++", "g++", "clang++"]:
-        if shutil.which(name):
-            return name
+    commands = [[chosen]] if chosen else [["c++"], ["g++"], ["clang++"]]
+    with contextlib.suppress(ValueError):  # an unclosed quote
+        commands.append(shlex.split(chosen or "") or [""])
+    for program, *arguments in commands:
+        if found := shutil.which(program):
+            return [os.path.abspath(found), *arguments]
     cause = f"CXX={chosen} is not a program" if chosen else "no C++ compiler is on PATH"
     raise BuildError(f"{cause}: install g++ (`apt install g++`), or set CXX to a C++17 compiler")
+
+
+def is_cxx_for_nvcc() -> bool:
+    """Otherwise nvcc chooses its own host compiler."""
+    has_default = any(map(shutil.which, ("gcc", os.environ.get("CC", ""))))
+    return not os.environ.get("NVCC_CCBIN") and bool(os.environ.get("CXX") or not has_default)
 
 
 def find_ninja() -> str:
@@ -65,33 +98,41 @@ def _nvcc_candidates() -> Iterator[Path]:
 
 def _inspect(nvcc: Path) -> Toolkit | None:
     def ask(*arguments: str) -> str:
-        done = subprocess.run([nvcc, *arguments], capture_output=True, timeout=60, check=True)
-        return os.fsdecode(done.stdout + done.stderr)
+        return processes.output_of([nvcc, *arguments], timeout=60, env=environment())
 
     try:
         # What is on PATH may be a wrapper script; a dry run tells where nvcc really is.
         here = re.search(r"_HERE_=(.+)", ask("--dryrun", "-E", "-x", "cu", os.devnull))
-        version = re.search(r"release ([\d.]+)", ask("--version"))
+        version = re.search(r"release (\d[\d.]*)", ask("--version"))
         architectures = sorted({int(n) for n in re.findall(r"sm_(\d+)", ask("--list-gpu-code"))})
     except (OSError, subprocess.SubprocessError):
         return None
     home = Path(here[1] if here else nvcc.parent).resolve().parent
-    return Toolkit(home, version[1] if version else "unknown", tuple(architectures))
+    return Toolkit(home, version[1], tuple(architectures)) if version else None
 
 
-def find_toolkit(arch: int | None = None) -> Toolkit:
+def find_toolkit(arch: int | None = None, must_run_here: bool = False) -> Toolkit:
     """The first toolkit that knows `arch`; one of torch's major version, if there is one."""
-    found, usable = [], []
+    found, able = [], []
     for nvcc in dict.fromkeys(path.resolve() for path in _nvcc_candidates() if path.is_file()):
         if toolkit := _inspect(nvcc):
             found.append(toolkit)
             if arch is None or arch in toolkit.architectures:
-                usable.append(toolkit)
-                # The driver is known to run that version.
-                if (torch.version.cuda or toolkit.version)[:2] == toolkit.version[:2]:
+                able.append(toolkit)
+                is_torchs = (torch.version.cuda or toolkit.version).startswith(f"{toolkit.major}.")
+                if is_torchs and machine.runs_cuda(toolkit.major):
                     return toolkit
-    if usable:
+    if usable := [each for each in able if machine.runs_cuda(each.major)]:
         return usable[0]
+    if able and not must_run_here:
+        return able[0]
+    if able:
+        major = machine.driver_cuda_major()
+        raise BuildError(
+            f"nvcc {able[0].version} in {able[0].home} is too new for this machine's driver, which "
+            f"runs CUDA {major}. pip has no nvcc for that: point CUDA_HOME at a CUDA {major} "
+            f"toolkit (such as conda-forge's `cuda-nvcc={major}`), or update the driver"
+        )
     if not found:
         raise BuildError(f"no working nvcc was found: {_GET_NVCC}")
     known = ", ".join(f"sm_{each}" for each in found[0].architectures)

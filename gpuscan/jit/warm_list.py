@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import reprlib
 import warnings
 from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
@@ -44,14 +45,14 @@ def read(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
         try:
             record = json.loads(line)
             version = record["version"]
-        except (ValueError, TypeError, KeyError):
+        except (ValueError, TypeError, KeyError, RecursionError):
             raise ValueError(
                 f"{place}: {line[:60]!r} is not a line that GPUSCAN_RECORD writes; "
                 "delete it, or record the job again"
             ) from None
         if version != VERSION:
             raise ValueError(
-                f"{place}: format version {version!r} is unknown to this gpuscan, which reads "
-                f"version {VERSION}; upgrade gpuscan, or record the job again"
+                f"{place}: format version {reprlib.repr(version)} is unknown to this gpuscan, "
+                f"which reads version {VERSION}; upgrade gpuscan, or record the job again"
             )
         yield place, record
