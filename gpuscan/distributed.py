@@ -2,7 +2,8 @@
 
 Shards follow in rank order and may be uneven or empty; all other dims must agree. Every rank makes
 the same call, with its own shard of `mask` and `resets` and the same `initial`. If a gradient is
-taken, every rank takes it, and it is that of the sum of the ranks' losses.
+taken, every rank takes it, and it is that of the sum of the ranks' losses. Ranks that disagree all
+raise the same ValueError.
 """
 
 from __future__ import annotations
@@ -13,10 +14,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .calls import arguments
+from .calls import arguments, numbers
 from .calls.request import Operands, Request, Results
 from .operators import Operator, traits_of
-from .routing import sharded
+from .routing import agreement, sharded
 from .routing.dispatch import run
 
 __all__ = ["cumprod", "cumsum", "linear_recurrence", "scan", "sum"]
@@ -27,17 +28,37 @@ _SUM_OPTIONS = ("keepdim", "dtype", "mask", "accumulate", "config")
 _SCAN_OPTIONS = ("exclusive", "reverse", "initial", "mask", "resets", "accumulate", "config")
 
 
-def _call(
-    operator: str, inputs: Results, dim: int, group: Group, options: dict[str, Any], reduce: bool
-) -> Results:
-    allowed = _SUM_OPTIONS if reduce else _SCAN_OPTIONS
-    if traits_of(operator).takes_dtype_of_out and not reduce:
+def _parse(
+    operator: str, given: Any, dim: int, options: dict[str, Any], reduce: bool
+) -> tuple[Request, Operands]:
+    traits, allowed = traits_of(operator), _SUM_OPTIONS if reduce else _SCAN_OPTIONS
+    if traits.takes_dtype_of_out and not reduce:
         allowed = (*allowed, "dtype")  # type: ignore[assignment]
     for name in options:
         if name not in allowed:
             raise TypeError(
                 f"{name}= is not supported across ranks; there are {', '.join(allowed)}"
             )
+    options["dtype"], accumulate = arguments.dtype(options.get("dtype")), options.get("accumulate")
+    inputs = arguments.inputs(operator, given, accumulate)
+    if any(hasattr(each, "device_mesh") for each in inputs):
+        raise TypeError("pass a DTensor to gpuscan's ordinary functions, or its .to_local() here")
+    if inputs[-1].ndim == 0:
+        raise ValueError("a shard needs a dim to be sharded along, and this one is 0-d")
+    mask, resets, initial = (options.pop(name, None) for name in ("mask", "resets", "initial"))
+    operands = Operands(
+        inputs,
+        arguments.optional_tensor(mask, "a shard's mask"),
+        arguments.optional_tensor(resets, "resets"),
+        initial=numbers.initial(initial, operator, inputs, options["dtype"], accumulate),
+    )
+    options |= arguments.config(options.pop("config", None))
+    return Request(operator, (arguments.dim(dim),), reduce, **options), operands
+
+
+def _call(
+    operator: str, given: Any, dim: int, group: Group, options: dict[str, Any], reduce: bool
+) -> Results:
     if not (dist.is_available() and dist.is_initialized()):
         raise RuntimeError(
             "gpuscan.distributed needs a process group: start with torchrun, and call "
@@ -45,49 +66,47 @@ def _call(
         )
     if dist.get_rank(group) < 0:
         raise ValueError("this rank is not in `group`; call from its members only")
-    if any(hasattr(each, "device_mesh") for each in inputs):
-        raise TypeError("pass a DTensor to gpuscan's ordinary functions, or its .to_local() here")
-    if inputs[-1].ndim == 0:
-        raise ValueError("a shard needs a dim to be sharded along, and this one is 0-d")
-    mask, resets, initial = (options.pop(name, None) for name in ("mask", "resets", "initial"))
-    options |= arguments.config(options.pop("config", None))
-    operands = Operands(
-        inputs,
-        arguments.optional_tensor(mask, "a shard's mask"),
-        arguments.optional_tensor(resets, "resets"),
-        initial=arguments.initial(initial, inputs[-1]),
-    )
-    request = Request(operator, (arguments.dim(dim),), reduce, **options)
+    if torch.compiler.is_compiling():  # a compiled program cannot wait for the ranks' answer
+        request, operands = _parse(operator, given, dim, options, reduce)
+    else:
+        try:
+            request, operands = _parse(operator, given, dim, options, reduce)
+            description = agreement.description_of(request, operands)
+        except (TypeError, ValueError, IndexError, RuntimeError) as error:
+            # The others must hear of it, or they would wait for this rank for ever.
+            lead = given[-1] if isinstance(given, (tuple, list)) and given else given
+            agreement.check({"error": str(error)}, group, getattr(lead, "device", None))
+            raise
+        agreement.check(description, group, operands.inputs[-1].device)
+    operands = numbers.on_one_device(operands)
     return (sharded.reduce if reduce else sharded.scan)(request, operands, group, run)
 
 
 def cumsum(shard: Tensor, dim: int = -1, group: Group = None, **options: Any) -> Tensor:
     """This rank's shard of `gpuscan.cumsum` of the whole sequence."""
-    return _call("sum", (arguments.tensor(shard, "shard"),), dim, group, options, False)[0]
+    return _call("sum", (shard,), dim, group, options, False)[0]
 
 
 def cumprod(shard: Tensor, dim: int = -1, group: Group = None, **options: Any) -> Tensor:
     """This rank's shard of `gpuscan.cumprod` of the whole sequence."""
-    return _call("prod", (arguments.tensor(shard, "shard"),), dim, group, options, False)[0]
+    return _call("prod", (shard,), dim, group, options, False)[0]
 
 
 def linear_recurrence(
     a: Tensor | float, b: Tensor, dim: int = -1, group: Group = None, **options: Any
 ) -> Tensor:
     """This rank's shard of `gpuscan.linear_recurrence` of the whole sequence."""
-    inputs = arguments.multiplier(a, arguments.tensor(b, "b"), options.get("accumulate")), b
-    return _call("recurrence", inputs, dim, group, options, False)[0]
+    return _call("recurrence", (a, b), dim, group, options, False)[0]
 
 
 def scan(
     shard: Tensor | Results, op: Operator, dim: int = -1, group: Group = None, **options: Any
 ) -> Any:
     """This rank's shard of `gpuscan.scan` of the whole sequence."""
-    inputs = arguments.tensors(shard, "shard")
-    results = _call(arguments.operator_text(op), inputs, dim, group, options, False)
+    results = _call(arguments.operator_text(op), shard, dim, group, options, False)
     return results[0] if isinstance(shard, torch.Tensor) else results
 
 
 def sum(shard: Tensor, dim: int = -1, group: Group = None, **options: Any) -> Tensor:
     """The sum of the whole sequence along `dim`, with the same bits on every rank."""
-    return _call("sum", (arguments.tensor(shard, "shard"),), dim, group, options, True)[0]
+    return _call("sum", (shard,), dim, group, options, True)[0]

@@ -9,6 +9,9 @@ import torch
 CXX_NAMES = {
     torch.bool: "bool",
     torch.uint8: "uint8_t",
+    torch.uint16: "uint16_t",
+    torch.uint32: "uint32_t",
+    torch.uint64: "uint64_t",
     torch.int8: "int8_t",
     torch.int16: "int16_t",
     torch.int32: "int32_t",
@@ -37,7 +40,11 @@ def widened(dtype: torch.dtype) -> torch.dtype:
     return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
 
 
-def literal(text: str, dtype: torch.dtype) -> str:
+def integer_range(dtype: torch.dtype) -> tuple[int, int]:
+    return (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+
+
+def literal(text: str, dtype: torch.dtype, may_wrap: bool) -> str:
     """A Python number's text as C++. An infinity is the end of an integer type's range."""
     text = {"True": "1", "False": "0"}.get(text, text)
     try:
@@ -47,12 +54,16 @@ def literal(text: str, dtype: torch.dtype) -> str:
     if dtype.is_floating_point:
         special = {"inf": "infinity()", "-inf": "-infinity()", "nan": "not_a_number()"}
         return special.get(repr(number), repr(number))
-    if math.isinf(number) and dtype == torch.bool:
-        return str(int(number > 0))
+    lowest, highest = integer_range(dtype)
     if math.isinf(number):
-        whole = torch.iinfo(dtype).max if number > 0 else torch.iinfo(dtype).min
+        whole = highest if number > 0 else lowest
     elif number.is_integer():
         whole = int(text) if text.lstrip("-").isdigit() else int(number)
     else:
         raise ValueError(f"the identity {text} is not an {name(dtype)}; pass a floating dtype")
+    if not (lowest <= whole <= highest or may_wrap):
+        raise ValueError(
+            f"the identity {text[:40]} is outside {name(dtype)}, which holds {lowest} to "
+            f"{highest}; write math.inf or -math.inf for the ends of any dtype's range"
+        )
     return f"{whole % 2**64}ull"

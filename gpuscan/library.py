@@ -22,24 +22,33 @@ from .calls.request import (
     roles_of,
 )
 
+# Lists are optional because AOTInductor passes None for an empty one.
 _SCHEMA_TYPES = {
-    tuple[Tensor, ...]: "Tensor[]",
+    tuple[Tensor, ...]: "Tensor[]?",
     Tensor | None: "Tensor?",
-    tuple[int, ...]: "int[]",
+    tuple[int, ...]: "int[]?",
     torch.dtype | None: "ScalarType?",
     int | None: "int?",
     str | None: "str?",
     str: "str",
     bool: "bool",
 }
-_PARAMETERS = get_type_hints(Operands) | get_type_hints(Request)
+# Exported programs hold calls to it, so it only ever gains optional parameters at the end.
+# `empty` is the text of a number, which the first release passed in place of `if_empty`.
+_TYPES = get_type_hints(Operands) | get_type_hints(Request) | {"empty": str}
+_OPTIONAL = ("if_empty",)
+_PARAMETERS = (*[name for name in _TYPES if name not in _OPTIONAL], *_OPTIONAL)
 _SCHEMA = "({}) -> Tensor[]".format(
-    ", ".join(f"{_SCHEMA_TYPES[kind]} {name}" for name, kind in _PARAMETERS.items())
+    ", ".join(
+        f"{_SCHEMA_TYPES[_TYPES[name]]} {name}" + "=None" * (name in _OPTIONAL)
+        for name in _PARAMETERS
+    ).replace("? inputs", " inputs")
 )
 
 
 def arguments(request: Request, operands: Operands) -> tuple[Any, ...]:
-    return (*[list(each) if isinstance(each, tuple) else each for each in operands], *request)
+    named: dict[str, Any] = dict(zip(_TYPES, (*operands, *request, "nan")))
+    return tuple([list(named[n]) if n in PLURAL_ROLES else named[n] for n in _PARAMETERS])
 
 
 def _named(arguments: Sequence[Any]) -> dict[str, Any]:
@@ -49,12 +58,15 @@ def _named(arguments: Sequence[Any]) -> dict[str, Any]:
 
 def _call(*arguments: Any) -> tuple[Request, Operands]:
     named = _named(arguments)
+    named |= {name: named[name] or () for name in ("dims", "initial")}
+    if named["empty"] != "nan":
+        named["if_empty"] = torch.tensor(float(named["empty"]), dtype=torch.float64, device="cpu")
     return Request(*map(named.get, Request._fields)), Operands(*map(named.get, Operands._fields))  # type: ignore[arg-type]
 
 
 def _for_each_tensor(roles: Sequence[str], by_argument: Sequence[Any]) -> list[Any]:
     """torch says some things once for each argument; this lists them in the tensors' order."""
-    named = _named(by_argument)
+    named: dict[str, Any] = dict.fromkeys(_OPTIONAL) | _named(by_argument)
     return [
         named[role][roles[:n].count(role)] if isinstance(named[role], tuple) else named[role]
         for n, role in enumerate(roles)

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 MAX_ELEMENTS = 65536
+MAX_DIMS = 64
 
 
 class StaticMask:
@@ -34,6 +35,8 @@ class StaticMask:
     def from_lengths(cls, lengths: Sequence[int] | torch.Tensor, width: int) -> StaticMask:
         """Row i keeps its first `lengths[i]` of `width` elements."""
         _check_size((len(lengths), width))
+        if width < 0:
+            raise ValueError(f"width must be 0 or more, not {width}")
         kept = [operator.index(length) for length in lengths]
         for length in kept:
             if not 0 <= length <= width:
@@ -55,8 +58,12 @@ class StaticMask:
 
 def parse(text: str) -> tuple[tuple[int, ...], str]:
     """A mask's shape, and its elements as a string of 0 and 1."""
-    shape, bits = text.split(":")
-    return tuple([int(size) for size in shape.split("x") if size]), bits
+    sizes, bits = text.split(":")
+    shape = tuple([int(size) for size in sizes.split("x") if size])
+    _check_size(shape)
+    if len(bits) != math.prod(shape):
+        raise ValueError(f"a StaticMask of shape {shape} cannot have {len(bits)} elements")
+    return shape, bits
 
 
 def to_tensor(text: str, device: torch.device | str | None) -> torch.Tensor:
@@ -65,7 +72,10 @@ def to_tensor(text: str, device: torch.device | str | None) -> torch.Tensor:
 
 
 def _check_size(shape: tuple[int, ...]) -> None:
-    if math.prod(shape) > MAX_ELEMENTS:
+    if len(shape) > MAX_DIMS:
+        raise ValueError(f"a StaticMask has at most {MAX_DIMS} dims; flatten it")
+    # Rows cost time even when they are empty.
+    if math.prod([max(size, 1) for size in shape]) > MAX_ELEMENTS:
         raise ValueError(
             f"a StaticMask holds at most {MAX_ELEMENTS:,} elements, and shape {shape} is larger; "
             "pass a tensor as the mask instead"
@@ -73,9 +83,11 @@ def _check_size(shape: tuple[int, ...]) -> None:
 
 
 def _shape_of(rows: Any) -> tuple[int, ...]:
-    if not isinstance(rows, (list, tuple)):
-        return ()
-    return (len(rows), *(_shape_of(rows[0]) if rows else ()))
+    shape: list[int] = []
+    while isinstance(rows, (list, tuple)) and len(shape) <= MAX_DIMS:
+        shape.append(len(rows))
+        rows = rows[0] if rows else None
+    return tuple(shape)
 
 
 def _bits(rows: Any, shape: tuple[int, ...]) -> str:

@@ -11,6 +11,7 @@ Options, which combine freely:
 - `offsets`: 1-D segment boundaries along `dim`, from 0 to its length.
 - `accumulate`: the dtype of the running state; float32 for 16-bit floats unless given.
 - `config`: a `Config` that overrides the per-GPU choice.
+- `axis`: another name for `dim`, as in torch.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .calls import arguments
+from .calls import arguments, numbers
 from .calls.arguments import Initial, Mask
 from .calls.request import Operands, Request, Results
 from .config import Config
@@ -32,20 +33,22 @@ from .routing.dispatch import dispatch
 
 
 def _scan(
-    operator: str, inputs: tuple[Tensor, ...], dim: int, dtype: torch.dtype | None, out: Any,
+    operator: str, given: Any, dim: int, dtype: torch.dtype | None, out: Any,
     exclusive: bool, reverse: bool, initial: Any, include_initial: bool, mask: Mask,
     resets: Tensor | None, offsets: Tensor | None, accumulate: torch.dtype | None,
-    config: Config | None,
+    config: Config | None, axis: int | None,
 ) -> Results:
+    inputs, dtype = arguments.inputs(operator, given, accumulate), arguments.dtype(dtype)
     tensor_mask, static_mask = arguments.mask(mask)
     request = Request(
-        operator, (arguments.dim(dim),), exclusive=bool(exclusive), reverse=bool(reverse),
-        include_initial=bool(include_initial), dtype=dtype, accumulate=accumulate,
-        static_mask=static_mask, **arguments.config(config),
+        operator, (arguments.dim(arguments.either("dim", dim, -1, "axis", axis)),),
+        exclusive=bool(exclusive), reverse=bool(reverse), include_initial=bool(include_initial),
+        dtype=dtype, accumulate=accumulate, static_mask=static_mask, **arguments.config(config),
     )
     operands = Operands(
         inputs, tensor_mask, arguments.optional_tensor(resets, "resets"),
-        arguments.optional_tensor(offsets, "offsets"), arguments.initial(initial, inputs[-1]),
+        arguments.optional_tensor(offsets, "offsets"),
+        numbers.initial(initial, operator, inputs, dtype, accumulate),
     )
     return dispatch(request, operands, out)
 
@@ -55,11 +58,11 @@ def cumsum(
     exclusive: bool = False, reverse: bool = False, initial: Initial = None,
     include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
-    config: Config | None = None,
+    config: Config | None = None, axis: int | None = None,
 ) -> Tensor:
     """Running sums along `dim`, like `torch.cumsum`. Options: see `gpuscan.scans`."""
-    return _scan("sum", (arguments.tensor(input, "input"),), dim, dtype, out, exclusive, reverse,
-                 initial, include_initial, mask, resets, offsets, accumulate, config)[0]
+    return _scan("sum", (input,), dim, dtype, out, exclusive, reverse,
+                 initial, include_initial, mask, resets, offsets, accumulate, config, axis)[0]
 
 
 def cumprod(
@@ -67,11 +70,11 @@ def cumprod(
     exclusive: bool = False, reverse: bool = False, initial: Initial = None,
     include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
-    config: Config | None = None,
+    config: Config | None = None, axis: int | None = None,
 ) -> Tensor:
     """Running products along `dim`, like `torch.cumprod`. Options: see `gpuscan.scans`."""
-    return _scan("prod", (arguments.tensor(input, "input"),), dim, dtype, out, exclusive, reverse,
-                 initial, include_initial, mask, resets, offsets, accumulate, config)[0]
+    return _scan("prod", (input,), dim, dtype, out, exclusive, reverse,
+                 initial, include_initial, mask, resets, offsets, accumulate, config, axis)[0]
 
 
 def logcumsumexp(
@@ -79,11 +82,11 @@ def logcumsumexp(
     exclusive: bool = False, reverse: bool = False, initial: Initial = None,
     include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
-    config: Config | None = None,
+    config: Config | None = None, axis: int | None = None,
 ) -> Tensor:
     """`log(cumsum(exp(input)))` without overflow, like `torch.logcumsumexp`."""
-    return _scan("logsumexp", (arguments.tensor(input, "input"),), dim, dtype, out, exclusive,
-                 reverse, initial, include_initial, mask, resets, offsets, accumulate, config)[0]
+    return _scan("logsumexp", (input,), dim, dtype, out, exclusive, reverse,
+                 initial, include_initial, mask, resets, offsets, accumulate, config, axis)[0]
 
 
 def cummax(
@@ -91,12 +94,12 @@ def cummax(
     exclusive: bool = False, reverse: bool = False, initial: Initial = None,
     include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
-    config: Config | None = None,
+    config: Config | None = None, axis: int | None = None,
 ) -> torch.return_types.cummax:
     """Running maxima and their indices, like `torch.cummax`; -1 where no element is the maximum."""
     return torch.return_types.cummax(
-        _scan("cummax", (arguments.tensor(input, "input"),), dim, None, out, exclusive, reverse,
-              initial, include_initial, mask, resets, offsets, accumulate, config))  # type: ignore[arg-type]
+        _scan("cummax", (input,), dim, None, out, exclusive, reverse,
+              initial, include_initial, mask, resets, offsets, accumulate, config, axis))  # type: ignore[arg-type]
 
 
 def cummin(
@@ -104,12 +107,12 @@ def cummin(
     exclusive: bool = False, reverse: bool = False, initial: Initial = None,
     include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
-    config: Config | None = None,
+    config: Config | None = None, axis: int | None = None,
 ) -> torch.return_types.cummin:
     """Running minima and their indices, like `torch.cummin`; -1 where no element is the minimum."""
     return torch.return_types.cummin(
-        _scan("cummin", (arguments.tensor(input, "input"),), dim, None, out, exclusive, reverse,
-              initial, include_initial, mask, resets, offsets, accumulate, config))  # type: ignore[arg-type]
+        _scan("cummin", (input,), dim, None, out, exclusive, reverse,
+              initial, include_initial, mask, resets, offsets, accumulate, config, axis))  # type: ignore[arg-type]
 
 
 def linear_recurrence(
@@ -117,12 +120,11 @@ def linear_recurrence(
     exclusive: bool = False, reverse: bool = False, initial: Initial = None,
     include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
-    config: Config | None = None,
+    config: Config | None = None, axis: int | None = None,
 ) -> Tensor:
     """`h[t] = a[t] * h[t-1] + b[t]` from `initial` or 0. A masked step carries the state on."""
-    inputs = arguments.multiplier(a, arguments.tensor(b, "b"), accumulate), b
-    return _scan("recurrence", inputs, dim, None, None, exclusive, reverse,
-                 initial, include_initial, mask, resets, offsets, accumulate, config)[0]
+    return _scan("recurrence", (a, b), dim, None, None, exclusive, reverse,
+                 initial, include_initial, mask, resets, offsets, accumulate, config, axis)[0]
 
 
 def scan(
@@ -130,10 +132,10 @@ def scan(
     exclusive: bool = False, reverse: bool = False, initial: Initial | tuple[Initial, ...] = None,
     include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
-    config: Config | None = None,
+    config: Config | None = None, axis: int | None = None,
 ) -> Any:
     """Scans a tensor, or a tuple of them, with your own `Operator`; returns the same kind."""
-    results = _scan(arguments.operator_text(op), arguments.tensors(input, "input"), dim, None, None,
+    results = _scan(arguments.operator_text(op), input, dim, None, None,
                     exclusive, reverse, initial, include_initial, mask, resets, offsets, accumulate,
-                    config)
+                    config, axis)
     return results[0] if isinstance(input, Tensor) else results

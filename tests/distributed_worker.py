@@ -71,6 +71,34 @@ def check_the_rest():
         gpuscan.distributed.cumsum(x[own], offsets=counts)
 
 
+def check_disagreements():
+    x, is_odd = random(2, 3).detach(), rank == world - 1
+    for words, odd_one in {
+        "dtype": {"shard": x.float()},
+        "other dims": {"shard": x[:1]},
+        "reverse": {"reverse": True},
+        "resets": {"resets": x > 0},
+        "initial": {"initial": 1},
+        "needing a gradient": {"shard": x.clone().requires_grad_()},
+        f"rank {world - 1} cannot make the call: mask": {"mask": x.T},
+        "must be a tensor": {"shard": []},
+    }.items():
+        gpuscan.distributed.cumsum(x)
+        with pytest.raises(ValueError, match=words):
+            gpuscan.distributed.cumsum(**{"shard": x} | (odd_one if is_odd else {}))
+    with pytest.raises(ValueError, match="dtype"):
+        gpuscan.distributed.sum(torch.tensor([] if is_odd else [1], device=device))
+
+
+def check_unused_gates():
+    resets = torch.arange(11, device=device) % 4 == 0
+    a, b = torch.where(resets, torch.nan, 0.5).double(), random(11).detach()
+    found = gpuscan.distributed.linear_recurrence(a[own], b[own], resets=resets[own])
+    assert_close(found, gpuscan.linear_recurrence(a.nan_to_num(), b, resets=resets)[own])
+    found = gpuscan.distributed.linear_recurrence(0.5, b[own], initial=2)
+    assert_close(found, gpuscan.linear_recurrence(0.5, b, initial=2)[own])
+
+
 def check_dtensors():
     mesh = init_device_mesh(device, (2, 2) if world == 4 else (world,))
     offsets, flags = torch.tensor([0, 2, 5], device=device), random(5) > 0
@@ -107,6 +135,9 @@ for name in ("cumsum", "cumprod", "linear_recurrence"):
     ][:: 1 if device == "cpu" else 3]:
         check_scan(name, names)
 check_the_rest()
+check_unused_gates()
+if world > 1:
+    check_disagreements()
 if device == "cpu" or backend == "nccl":
     check_dtensors()
 dist.destroy_process_group()

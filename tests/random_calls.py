@@ -6,7 +6,6 @@ import random
 import torch
 
 import gpuscan
-from gpuscan.dtypes import CXX_NAMES
 
 from . import oracle
 
@@ -20,7 +19,9 @@ SCANS = {
 }
 REDUCTIONS = {name: name for name in ("sum", "prod", "argmax", "argmin", "logsumexp")}
 REDUCTIONS |= {"mean": "sum", "amax": "argmax", "amin": "argmin"}
-FLOATS = [dtype for dtype in CXX_NAMES if dtype.is_floating_point]
+FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+# torch has too few operations on the wider unsigned types to be their oracle.
+DTYPES = [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, *FLOATS]
 
 
 class RandomCall:
@@ -31,7 +32,7 @@ class RandomCall:
         self.name = pick([*SCANS, "cumsum", "cumsum"] if chance(0.6) else [*REDUCTIONS, "sum"])
         self.operator = (SCANS | REDUCTIONS)[self.name]
         only_floats = self.name == "mean" or self.operator in ("logsumexp", "recurrence")
-        dtype = torch.float32 if chance(0.4) else pick(FLOATS if only_floats else list(CXX_NAMES))
+        dtype = torch.float32 if chance(0.4) else pick(FLOATS if only_floats else DTYPES)
         self.shape = shape = self.random_shape(most_elements)
         self.dims = (self.random.randrange(len(shape)),)
         self.inputs = (self.tensor(shape, dtype),)
@@ -99,7 +100,7 @@ class RandomCall:
 
     def flags(self, share):
         values = torch.rand(self.broadcastable(self.shape), generator=self.generator) < share
-        return self.strided(values.to(self.random.choice([torch.bool] * 3 + list(CXX_NAMES))))
+        return self.strided(values.to(self.random.choice([torch.bool] * 3 + DTYPES)))
 
     def offsets(self, length):
         count = int((3 * length) ** self.random.random())

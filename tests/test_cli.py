@@ -88,15 +88,32 @@ def _own_gpu():
     return cards.card_at(0).target.folders[:1] if torch.cuda.is_available() else []
 
 
+def line_with(**fields):
+    record = json.loads((FORMATS / "kernels-1.txt").read_text().splitlines()[0])
+    return json.dumps(record | {"call": record["call"] | fields})
+
+
 @pytest.mark.parametrize(
     ("line", "words"),
-    [("cumsum", "not a line"), ('{"version": 2}', "upgrade"), ('{"version": 1}', "not describe")],
+    [
+        ("cumsum", "not a line"),
+        ('{"version": 2}', "upgrade"),
+        ('{"version": 1}', "not describe"),
+        ("[" * 100_000, "not a line"),
+        (json.dumps({"version": "2" * 10**6}), "upgrade"),
+        (line_with(operator="-" * 100_000 + "1"), "at most 65,536 characters"),
+        (line_with(operator="-" * 60_000 + "1"), "neither a built-in"),
+        (line_with(static_mask="10000000x0:"), "at most 65,536"),
+        (line_with(static_mask="4x20:1"), "cannot have 1 elements"),
+        (line_with(dtype="x" * 10**6), "not describe"),
+    ],
+    ids=lambda text: text[:20],
 )
 def test_a_bad_line_is_named_before_anything_is_built(cli, tmp_path, folder, line, words):
     good = (FORMATS / "kernels-1.txt").read_text().splitlines()[0]
     (tmp_path / "list").write_text(f"{good}\n\n{line}\n")
     message = cli("warm", "--from", tmp_path / "list", code=2)
-    assert "line 3" in message and words in message and not folder.exists()
+    assert "line 3" in message and words in message and len(message) < 600 and not folder.exists()
 
 
 def test_cache_commands(cli, folder):
@@ -120,6 +137,21 @@ def test_cache_commands(cli, folder):
     ):
         cli("cache", *arguments.split())
         assert {path for path in folder.rglob("*") if path.is_file()} == foreign | left
+
+
+def test_a_linked_folder_is_listed_and_cleared(cli, folder, tmp_path):
+    folder.mkdir()
+    (tmp_path / "elsewhere").mkdir()
+    (folder / "cpu").symlink_to(tmp_path / "elsewhere")
+    cli("warm", "--op", "sum", "--dtype", "int8", "--arch", "cpu")
+    assert "reduce_sum_int8" in cli("cache", "list")
+    cli("cache", "clear")
+    assert not list((tmp_path / "elsewhere").iterdir())
+
+
+def test_other_systems_get_a_clear_message():
+    script = "import sys; from gpuscan.cli import main; sys.platform = 'win32'; main(['warm'])"
+    assert run_python(script).stderr.startswith("gpuscan: gpuscan runs on Linux, not win32")
 
 
 def test_doctor(folder):
@@ -153,7 +185,14 @@ def test_version_1_tuning_results_are_used_and_kept(folder):
 
 @pytest.mark.parametrize(
     "text",
-    ["", "[]", '{"version": 9}', '{"version": 1, "winners": {"k": {"strategy": "three_pass"}}}'],
+    [
+        "",
+        "[]",
+        "[" * 9999,
+        '{"version": 9}',
+        '{"version": 1, "winners": {"k": {"strategy": "three_pass"}}}',
+    ],
+    ids=lambda text: text[:20],
 )
 def test_damaged_tuning_results_are_ignored_with_a_warning(folder, text):
     (folder / "NVIDIA-L4").mkdir(parents=True)

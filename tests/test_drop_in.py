@@ -4,9 +4,9 @@ import pytest
 import torch
 
 import gpuscan
-from gpuscan.dtypes import CXX_NAMES
 
 from .oracle import assert_same
+from .random_calls import DTYPES
 
 SCANS = ["cumsum", "cumprod", "cummax", "cummin", "logcumsumexp"]
 REDUCTIONS = ["sum", "prod", "mean", "amax", "amin", "argmax", "argmin", "logsumexp"]
@@ -24,7 +24,7 @@ def assert_like_torch(name, x, *args, **kwargs):
         torch.testing.assert_close(found, expected, equal_nan=True, check_device=False)
 
 
-@pytest.mark.parametrize("dtype", CXX_NAMES, ids=str)
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("name", ["cumsum", "cummin", "prod", "mean", "amax", "logsumexp"])
 def test_dtypes(name, dtype):
     assert_like_torch(name, torch.tensor([[2, -1, 3], [0, 4, 4]]).to(dtype), 1)
@@ -53,6 +53,27 @@ def test_casts_come_first_and_integers_wrap(device):
     assert_like_torch("cumprod", torch.full((5,), 2**31 + 1, device=device), 0)
     out = torch.empty(3, dtype=torch.int32, device=device)
     assert_same(gpuscan.cumsum(torch.tensor([0.6, 0.6, -1.7], device=device), out=out), [0, 0, -1])
+
+
+@pytest.mark.parametrize("dtype", [torch.uint16, torch.uint32, torch.uint64], ids=str)
+def test_wide_unsigned_integers(device, dtype):
+    highest = torch.iinfo(dtype).max
+    x = torch.tensor([3, highest, 5], dtype=dtype, device=device)
+    assert_like_torch("cumsum", x, 0)
+    assert_like_torch("prod", x)
+    assert gpuscan.cummin(x, initial=highest, exclusive=True).values.tolist() == [highest, 3, 3]
+    assert gpuscan.amax(x, mask=x).tolist() == highest
+
+
+def test_other_spellings():
+    x = torch.arange(6).view(2, 3)
+    assert_like_torch("sum", x, axis=1, keepdims=True)
+    assert_like_torch("argmax", x, axis=0)
+    assert_like_torch("cumsum", x, axis=0, dtype=float)
+    assert_like_torch("sum", x / 2, dtype=int)
+    assert_like_torch("sum", x, dtype=bool)
+    with pytest.raises(TypeError, match="axis is another name for dim"):
+        gpuscan.sum(x, 0, axis=1)
 
 
 def test_views_whose_memory_is_not_their_value(device):

@@ -46,6 +46,65 @@ def test_streams_and_threads_beside_a_busy_gpu(strategy):
     assert all(ThreadPoolExecutor(4).map(repeat, inputs, expected))
 
 
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_threads_that_share_a_stream(strategy):
+    inputs, config = torch.rand(4, 200_000, device="cuda"), Config(strategy)
+    expected = [gpuscan.cumsum(x, config=config) for x in inputs]
+
+    def repeat(x, first):
+        results = [gpuscan.cumsum(x, config=config) for _ in range(200)]
+        return all(torch.equal(each, first) for each in results)
+
+    assert all(ThreadPoolExecutor(4).map(repeat, inputs, expected))
+
+
+@pytest.mark.parametrize("needs_gradient", [False, True])
+def test_a_number_on_the_host_is_read_at_the_call(needs_gradient):
+    x = torch.ones(3, device="cuda", requires_grad=needs_gradient)
+    number, graph = torch.tensor(2.0).pin_memory(), torch.cuda.CUDAGraph()
+
+    def both():
+        return gpuscan.cumsum(x, initial=number), gpuscan.linear_recurrence(number, x, mask=number)
+
+    both()
+    with torch.cuda.graph(graph):
+        captured = both()
+    torch.cuda._sleep(10**8)
+    queued = both()
+    number.fill_(9)
+    graph.replay()
+    for sums, states in (captured, queued):
+        assert (sums.tolist(), states.tolist()) == ([3, 4, 5], [1, 3, 7])
+
+
+def test_a_number_on_the_host_has_a_gradient():
+    a, b = torch.tensor(2.0, requires_grad=True), torch.ones(3, device="cuda")
+    gpuscan.linear_recurrence(a, b, initial=a).sum().backward()
+    (expected,) = torch.autograd.grad(gpuscan.linear_recurrence(a, b.cpu(), initial=a).sum(), a)
+    assert_same(a.grad, expected)
+
+
+def test_no_scratch_stays_in_a_users_pool(monkeypatch):
+    monkeypatch.setattr(scratch, "_kept", scratch._Kept())
+    x, pool = torch.rand(2**20, device="cuda"), torch.cuda.MemPool()
+    with torch.cuda.use_mem_pool(pool):
+        assert_same(gpuscan.cumsum(x), oracle.cumsum(x))
+    assert [segment["allocated_size"] for segment in pool.snapshot()] == [0]
+
+
+def test_a_first_call_inside_a_users_operator_under_cuda_graphs(monkeypatch):
+    @torch.library.custom_op("tests::running", mutates_args=())
+    def running(x: torch.Tensor) -> torch.Tensor:
+        return gpuscan.cumsum(x)
+
+    running.register_fake(torch.empty_like)
+    monkeypatch.setattr(scratch, "_kept", scratch._Kept())
+    compiled = torch.compile(lambda x: running(x * 2), fullgraph=True, mode="reduce-overhead")
+    for _ in range(4):
+        x = torch.rand(100_000, device="cuda")
+        assert_same(compiled(x), oracle.cumsum(x * 2))
+
+
 def test_the_current_stream_is_used():
     x = torch.zeros(2**20, device="cuda")
     gpuscan.cumsum(x).cpu()
@@ -131,7 +190,7 @@ def test_past_32_bits_in_place(plenty_of_memory):
 def test_scratch_is_small_and_inputs_are_not_copied(shape, dim, share, monkeypatch):
     x = torch.ones(shape, device="cuda")
     out, mask = torch.empty_like(x), torch.ones(shape[-1], dtype=torch.bool, device="cuda")
-    monkeypatch.setattr(scratch, "_kept", {})
+    monkeypatch.setattr(scratch, "_kept", scratch._Kept())
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     gpuscan.cumsum(x, dim, out=out, mask=mask)
@@ -150,19 +209,25 @@ def test_soak():
         return call, [each.flatten().view(torch.uint8) for each in first]
 
     calls = list(ThreadPoolExecutor(os.cpu_count()).map(prepare, range(1000, 1008 + int(seconds))))
-    streams, rival = [torch.cuda.Stream() for _ in range(4)], torch.cuda.Stream()
-    load, wrong = torch.rand(4096, 4096, device="cuda"), torch.zeros(len(calls), device="cuda")
-    torch.cuda.synchronize()
-    end, runs = time.monotonic() + seconds, 0
-    while time.monotonic() < end:
-        for number, (call, first) in enumerate(calls):
-            if rival.query():
-                with torch.cuda.stream(rival):
-                    load @ load
-            with torch.cuda.stream(streams[(number + runs) % 4]):
-                for found, expected in zip(call.run(), first):
-                    wrong[number] += (found.flatten().view(torch.uint8) != expected).any()
+    streams, rival = [torch.cuda.Stream() for _ in range(2)], torch.cuda.Stream()
+    load, end = torch.rand(4096, 4096, device="cuda"), time.monotonic() + seconds
+
+    def repeat(thread):
+        """Four threads take turns on two streams, so they share them."""
+        wrong, runs = torch.zeros(len(calls), device="cuda"), 0
+        while time.monotonic() < end:
+            torch.cuda.synchronize()
+            for number, (call, first) in enumerate(calls):
+                if rival.query():
+                    with torch.cuda.stream(rival):
+                        load @ load
+                with torch.cuda.stream(streams[(number + runs + thread) % 2]):
+                    for found, expected in zip(call.run(), first):
+                        wrong[number] += (found.flatten().view(torch.uint8) != expected).any()
+            runs += 1
         torch.cuda.synchronize()
-        runs += 1
+        return runs, wrong
+
+    runs, wrong = map(sum, zip(*ThreadPoolExecutor(4).map(repeat, range(4))))
     print(f"{runs * len(calls)} runs of {len(calls)} calls")
-    assert [calls[number][0] for number in wrong.nonzero().flatten()] == []
+    assert runs and [calls[number][0] for number in wrong.nonzero().flatten()] == []

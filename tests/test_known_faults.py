@@ -1,6 +1,7 @@
-"""Inputs that other scan libraries got wrong."""
+"""Inputs that scan libraries get wrong."""
 
 import math
+import sys
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ import torch
 import gpuscan
 
 from .oracle import assert_same
+from .processes import run_python
 
 inf, nan = math.inf, math.nan
 
@@ -92,3 +94,84 @@ def test_ties_and_nan(t):
     assert indices.tolist() == [0, 1, 1, 3, 3]
     assert gpuscan.argmax(t([1, nan, 5, nan])).item() == 1
     assert gpuscan.argmax(t([-inf, -inf])).item() == 0
+
+
+def test_an_initial_value_beyond_the_range_never_wins(backend):
+    x = torch.tensor([1, 5, 3], device=backend)
+    for initial in (sys.maxsize, 10**30, torch.tensor(sys.maxsize, device=backend)):
+        assert_same(gpuscan.cummin(x.int(), initial=initial).values, [1, 1, 1])
+    for initial in (-1, torch.tensor([-1], device=backend)[0]):
+        assert_same(gpuscan.cummax(x.byte(), initial=initial).values, [1, 5, 5])
+    assert_same(gpuscan.cumsum(x.float(), initial=10**20), [1e20] * 3)
+
+
+def test_numbers_beyond_the_range_wrap_only_where_that_is_harmless():
+    x = torch.tensor([7, 5, 3], dtype=torch.uint8)
+    assert_same(gpuscan.scan(x, gpuscan.Operator("a & b", -1), initial=-2), [6, 4, 0])
+    assert_same(gpuscan.cumsum(x, dtype=torch.uint8, initial=-1), [6, 11, 14])
+    for refused in (
+        lambda: gpuscan.cummax(x, initial=300),
+        lambda: gpuscan.scan(x, gpuscan.Operator("max(a, b)", -1)),
+        lambda: gpuscan.scan(x, gpuscan.Operator("max(a, b)", 0), initial=-1),
+    ):
+        with pytest.raises(ValueError, match="outside uint8, which holds 0 to 255"):
+            refused()
+    for refused in (
+        lambda: gpuscan.cumsum(x, initial=10**20),
+        lambda: gpuscan.cumsum(x.float(), initial=10**400),
+        lambda: gpuscan.linear_recurrence(10**20, x),
+    ):
+        with pytest.raises(ValueError, match="too large"):
+            refused()
+
+
+@pytest.mark.parametrize("bad", [nan, inf])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_the_gate_at_the_start_of_a_segment_is_unused(backend, bad, reverse):
+    def line(*values):
+        return torch.tensor(values[::-1] if reverse else values, device=backend)
+
+    a, b = line(bad, 0.5, bad, 0.5).requires_grad_(), line(1.0, 2, 3, 4)
+    for segments in (
+        {"resets": line(1, 0, 1, 0)},
+        {"offsets": torch.tensor([0, 2, 4]).to(backend)},
+    ):
+        h = gpuscan.linear_recurrence(a, b, reverse=reverse, **segments)
+        assert_same(h, line(1, 2.5, 3, 5.5))
+        assert_same(torch.autograd.grad(h.sum(), a)[0], line(0.0, 1, 0, 3))
+
+
+def test_any_byte_but_zero_is_true(backend):
+    flags = torch.tensor([2, 0, 255], dtype=torch.uint8, device=backend).view(torch.bool)
+    x = torch.tensor([1, 10, 100], device=backend)
+    assert_same(gpuscan.cumsum(flags), [1, 1, 2])
+    assert_same(gpuscan.cumsum(x, mask=flags, resets=flags, initial=flags[0]), [2, 2, 101])
+    assert_same(gpuscan.cummax(flags).values.view(torch.uint8), [1, 1, 1])
+
+
+def test_denormals_survive_a_request_to_flush_them():
+    tiny = torch.tensor([1, 2], dtype=torch.int32).view(torch.float32)
+    torch.set_flush_denormal(True)
+    try:
+        found, flushed = gpuscan.cumsum(tiny), tiny + tiny
+    finally:
+        torch.set_flush_denormal(False)
+    assert found.view(torch.int32).tolist() == [1, 3] and not flushed.view(torch.int32).any()
+
+
+@pytest.mark.parametrize("strategy", ["two_pass", "three_pass", "persistent"])
+def test_threads_that_share_a_stream(strategy):
+    """Emulated, and in a process of its own, because the fault is a kernel that never ends."""
+    script = f"""
+        import faulthandler, pytest, torch, gpuscan
+        from concurrent.futures import ThreadPoolExecutor
+        from tests import emulator
+        emulator.install(pytest.MonkeyPatch())
+        inputs, config = torch.rand(2, 20_000), gpuscan.Config({strategy!r})
+        expected = [gpuscan.cumsum(x, config=config) for x in inputs]
+        def repeat(x, first):
+            return all(torch.equal(gpuscan.cumsum(x, config=config), first) for _ in range(50))
+        faulthandler.dump_traceback_later(60, exit=True)
+        print(list(ThreadPoolExecutor(2).map(repeat, inputs, expected)))
+    """
+    assert run_python(script).stdout == "[True, True]\n"

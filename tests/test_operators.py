@@ -1,3 +1,6 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 
@@ -69,6 +72,20 @@ def test_parts_keep_their_own_dtypes(backend):
     torch.testing.assert_close(norm, x.double().square().cumsum(0).sqrt())
 
 
+def test_the_widest_state_on_a_small_stack():
+    parts = range(64)
+    op = Operator(tuple(f"a{n} + b{n}" for n in parts), (0,) * len(parts))
+    x = torch.randn(len(parts), 9, 20, dtype=torch.float64)
+    expected = gpuscan.scan(tuple(x), op, 0)
+    assert_same(torch.stack(expected), oracle.cumsum(x, 1))
+    threading.stack_size(512 * 1024)
+    try:
+        found = ThreadPoolExecutor(1).submit(gpuscan.scan, tuple(x), op, 0).result()
+    finally:
+        threading.stack_size(0)
+    assert_same(torch.stack(found), torch.stack(expected))
+
+
 def test_redefining_takes_effect():
     x = torch.tensor([6, 3])
     found = [gpuscan.reduce(x, Operator(f"a {sign} b", 0)).item() for sign in "^|^"]
@@ -88,6 +105,8 @@ def test_a_compile_error_is_short_and_shows_the_expression(device):
     [
         (lambda: Operator(lambda a, b: a + b, 0), "C\\+\\+ expression"),
         (lambda: Operator(("a0", "b1"), 0), "one of each"),
+        (lambda: Operator(("a0",) * 520, (0,) * 520), "at most 64 parts"),
+        (lambda: Operator("a + b" + " + 0" * 20_000, 0), "at most 65,536 characters"),
         (lambda: gpuscan.scan(torch.ones(3), "a + b"), "gpuscan.Operator"),
         (lambda: gpuscan.scan(torch.ones(3), INTERVALS), "takes 2 inputs"),
         (lambda: gpuscan.scan(torch.ones(3).int(), Operator("a + b", 0.5)), "identity 0.5"),

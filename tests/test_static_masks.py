@@ -1,3 +1,4 @@
+import functools
 import mmap
 import pickle
 
@@ -63,6 +64,8 @@ def test_the_largest_mask(backend):
     [
         (lambda: StaticMask(torch.ones(1).expand(10**6, 10**6)), "at most 65,536"),
         (lambda: StaticMask.from_lengths([1], 10**12), "at most 65,536"),
+        (lambda: StaticMask(torch.empty(10**7, 0)), "at most 65,536"),
+        (lambda: StaticMask(functools.reduce(lambda x, _: [x], range(9999), 1)), "at most 64 dims"),
         (lambda: StaticMask.from_lengths([21], 20), "between 0 and width"),
         (lambda: StaticMask([[1, 0], [1]]), "equally long"),
         (lambda: StaticMask(["1", "0"]), "numbers"),

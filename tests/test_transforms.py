@@ -57,6 +57,57 @@ def test_inductor_keeps_the_bits(device):
     assert all(torch.equal(compiled(x), expected) for _ in range(100))
 
 
+def on_a_selection(x, empty):
+    kept = x[x > 0]
+    cuts = (kept > 1).nonzero()[:, 0]
+    offsets = torch.cat([cuts.new_zeros(1), cuts, cuts.new_full((1,), kept.shape[0])])
+    return (
+        gpuscan.amax(kept),
+        gpuscan.cumsum(kept, mask=kept < 1),
+        gpuscan.cumprod(kept, offsets=offsets),
+        gpuscan.linear_recurrence(kept / 2, kept),
+        gpuscan.sum(kept, offsets=offsets),
+        gpuscan.mean(kept, mask=kept < 0, empty=empty),
+    )
+
+
+def test_sizes_that_depend_on_the_data(device):
+    compiled = torch.compile(on_a_selection, fullgraph=True, dynamic=True, backend="aot_eager")
+    for length, empty in ((9, 0.5), (14, -2.0), (20, 7.0)):
+        x = torch.randn(length, device=device, requires_grad=True)
+        with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+            found, expected = compiled(x, empty), on_a_selection(x, empty)
+        torch.testing.assert_close(found, expected)
+        grads = [torch.autograd.grad(sum(y.sum() for y in ys), x) for ys in (found, expected)]
+        torch.testing.assert_close(*grads)
+
+
+class Gated(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gate = torch.nn.Parameter(torch.rand(5))
+
+    def forward(self, x):
+        return gpuscan.linear_recurrence(self.gate, gpuscan.cumsum(x.sin(), 1))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_jit_trace_saves(tmp_path):
+    module, x = Gated(), torch.randn(3, 5)
+    torch.jit.trace(module, torch.randn(3, 5)).save(tmp_path / "traced.pt")
+    loaded = torch.jit.load(tmp_path / "traced.pt")
+    assert_same(loaded(x), module(x))
+    grads = [torch.autograd.grad(each(x).sum(), each.gate) for each in (loaded, module)]
+    torch.testing.assert_close(*grads)
+
+
+def test_an_aot_inductor_package(device, tmp_path):
+    module, x = Gated().to(device), torch.randn(3, 5, device=device)
+    path = str(tmp_path / "model.pt2")
+    torch._inductor.aoti_compile_and_package(torch.export.export(module, (x,)), package_path=path)
+    torch.testing.assert_close(torch._inductor.aoti_load_package(path)(x), module(x))
+
+
 def test_the_first_use_may_be_under_compile():
     script = """
         import torch, gpuscan
@@ -76,7 +127,7 @@ def test_the_first_use_may_be_under_compile():
         Request("cummax", (0,), reverse=True),
         Request("recurrence", (1,)),
         Request("prod", (), reduce=True),
-        Request("mean", (1,), reduce=True, static_mask=MASK.text, empty="0"),
+        Request("mean", (1,), reduce=True, static_mask=MASK.text),
     ],
     ids=lambda call: call.operator,
 )

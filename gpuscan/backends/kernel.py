@@ -11,6 +11,7 @@ import torch
 
 from .. import dtypes, masks, operators
 from ..calls.problem import Problem
+from ..calls.request import Operands
 from ..jit import BuildError, loader
 from ..jit.rendering import BundledSource
 from ..jit.source import Source, Target
@@ -30,7 +31,6 @@ class Work(NamedTuple):
     reverse: bool
     exclusive: bool
     static_mask: str | None
-    empty: str
     operands: tuple[Operand, ...]
     cast_dtypes: tuple[torch.dtype, ...]
     field_dtypes: tuple[torch.dtype, ...]
@@ -84,7 +84,6 @@ def _work(problem: Problem, view: View) -> Work:
         # n + 1 exclusive results are the initial value and the n inclusive ones.
         request.exclusive or request.include_initial,
         request.static_mask,
-        request.empty,
         view.operands,
         problem.cast_dtypes,
         problem.field_dtypes,
@@ -129,28 +128,34 @@ def _parameters(work: Work, variant: Variant) -> dict[str, Any]:
     formula, fields = operators.formula_of(work.operator), _fields(work, variant.long_lines)
     operands: list[dict[str, Any]] = []
     by_role: dict[str, list[dict[str, Any]]] = collections.defaultdict(list)
-    for (role, dtype), access, home in zip(
+    for (role, dtype, _), access, home in zip(
         work.operands, variant.accesses, homes(work.operands, variant.accesses)
     ):
         name = f"{role.title().replace('_', '')}{len(by_role[role])}"
-        described = {"name": name, "role": role, "type": dtypes.CXX_NAMES[dtype], "home": home}
+        # Any byte but 0 is true, and C++ may assume that a bool in memory is 0 or 1.
+        stored = dtypes.CXX_NAMES[torch.uint8 if dtype == torch.bool else dtype]
+        described = {"name": name, "role": role, "home": home}
+        described |= {"type": dtypes.CXX_NAMES[dtype], "stored": stored}
         operands.append(described | access._asdict())
         by_role[role].append(operands[-1])
     for each_input, dtype in zip(by_role["inputs"], work.cast_dtypes):
         each_input["cast"] = dtypes.CXX_NAMES[dtype]
     axes = 2 + variant.batch_rank + variant.length_rank
     shared = structs.geometry(len(operands), axes), structs.buffers(len(operands))
-    empty = dtypes.literal(work.empty, torch.float64)
     return {
         "operands": operands,
-        **{role: by_role[role] for role in ("inputs", "resets", "offsets", "initial", "outputs")},
+        **{role: by_role[role] for role in (*Operands._fields, "outputs")},
         "mask": by_role["mask"] + by_role["static_mask"],
         "fields": [dtypes.CXX_NAMES[dtype] for dtype in fields],
-        "identity": [dtypes.literal(*pair) for pair in zip(formula.identity, fields)],
+        "identity": [
+            dtypes.literal(text, dtype, operators.wraps(work.operator, part))
+            for part, (text, dtype) in enumerate(zip(formula.identity, fields))
+        ],
         "combine": formula.combine,
         "lift": formula.lift,
         "start": formula.start,
-        "results": [each.format(empty=empty) for each in formula.results],
+        "results": formula.results,
+        "defeats_identity": formula.defeats_identity,
         "indexed": formula.indexed,
         "needs_math": formula.is_custom,
         "static_mask": work.static_mask and _static_mask(work.static_mask),

@@ -89,6 +89,8 @@ def _regrouped(direct: Stage, operands: Operands, output: Tensor, card: Card) ->
     fastest, *slower = view.positions
 
     def in_groups(role: str, tensor: Tensor) -> Tensor:
+        if role == "mask" and tensor.ndim == 0:
+            return tensor
         n, whole = roles_of(operands).index(role), tensor.expand(problem.shape)
         sides = [(whole.shape[dim], whole.stride(dim)) for dim in kept]
         sides += [(axis.size, axis.strides[n]) for axis in reversed(slower)]

@@ -43,6 +43,13 @@ def cast_temporary(tensors: Sequence[Tensor], eager: bool) -> None:
     output.copy_(temporary)
 
 
+def _argument(tensor: Tensor, device: torch.device) -> tuple[int, int]:
+    """An address, or no address and the bits of a number that lies on the host."""
+    if tensor.is_cpu and device.type != "cpu":
+        return 0, int.from_bytes(ctypes.string_at(tensor.data_ptr(), tensor.itemsize), "little")
+    return tensor.data_ptr(), 0
+
+
 class Launch:
     """A loaded kernel, with the sizes and strides that it runs on."""
 
@@ -68,7 +75,7 @@ class Launch:
             raise ValueError("the call has too many tiles for one launch; raise block_size")
         tiling = self.kernel.variant.tiling
         self.needs_zeros = tiling and (view.has("offsets") or tiling.strategy == "persistent")
-        self.unused = [0] * (count - len(self.places))  # a static mask has no memory
+        self.unused = [0, 0] * (count - len(self.places))  # a static mask has no memory
 
     def __call__(self, tensors: Sequence[Tensor], eager: bool) -> None:
         stream = address = tag = 0
@@ -80,7 +87,11 @@ class Launch:
         if self.scratch_bytes:
             may_keep = eager and not self.needs_zeros
             _held, address, tag = scratch.take(self.device, may_keep, self.scratch_bytes, stream)
-        data = [tensors[place].data_ptr() for place in self.places] + self.unused
-        words = self.buffers.in_order(stream=stream, scratch=address, tag=tag, data=data)
+        operands = [
+            word for place in self.places for word in _argument(tensors[place], self.device)
+        ]
+        words = self.buffers.in_order(
+            stream=stream, scratch=address, tag=tag, operands=operands + self.unused
+        )
         if error := self.run(self.geometry, self.buffers.pack(words)):
             raise RuntimeError(f"CUDA could not launch: {error.decode()}; try `gpuscan doctor`")

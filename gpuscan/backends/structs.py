@@ -56,4 +56,4 @@ def geometry(operands: int, axes: int) -> Struct:
 @functools.cache
 def buffers(operands: int) -> Struct:
     """What changes with each call."""
-    return Struct("Buffers", stream=1, scratch=1, tag=1, data=operands)
+    return Struct("Buffers", stream=1, scratch=1, tag=1, operands=2 * operands)

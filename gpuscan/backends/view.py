@@ -26,6 +26,7 @@ class Axis(NamedTuple):
 class Operand(NamedTuple):
     role: str  # a field of Operands, "outputs" or "static_mask"
     dtype: torch.dtype
+    is_number: bool  # it is 0-d, so it may come by value
 
 
 class Access(NamedTuple):
@@ -98,19 +99,21 @@ def _tensors(
 ) -> list[tuple[Operand, list[int]]]:
     """The call's own in their usual order, then the outputs, then a static mask."""
     rank, tensors = len(problem.shape), labelled(operands)
+    given = len(tensors)
     tensors += [("outputs", each) for each in outputs]
     if problem.request.static_mask is not None:
         shape = masks.parse(problem.request.static_mask)[0]
         tensors.append(("static_mask", torch.empty(shape, dtype=torch.bool, device="meta")))
     lacks_dims = {"initial": True, "outputs": len(problem.result_shape) < rank}
+    lead = len(operands.inputs) - 1
     return [
         (
-            Operand(role, tensor.dtype),
+            Operand(role, tensor.dtype, tensor.ndim == 0 and n != lead and n < given),
             [0] * rank
             if role == "offsets"
             else _strides(tensor, rank, problem.dims if lacks_dims.get(role) else ()),
         )
-        for role, tensor in tensors
+        for n, (role, tensor) in enumerate(tensors)
     ]
 
 
@@ -143,7 +146,7 @@ def best_access(problem: Problem, view: View, n: int) -> Access:
     """The most that can be assumed of operand n."""
     role, runs, fastest = view.operands[n].role, view.runs(n), view.positions[0]
     step, sideways, folded = fastest.strides[n], view.columns.strides[n], len(runs) > 1
-    if role in ("inputs", "mask", "resets"):
+    if role in ("inputs", "mask", "resets") and not view.operands[n].is_number:
         per_line = fastest.size > 1 and not any(run.strides[0] for run in runs)
     elif role == "outputs":
         per_line = problem.request.reduce and not view.has("offsets")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -10,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import dtypes
 from ..config import Config
 from ..masks import StaticMask
-from ..operators import Operator
+from ..operators import Operator, traits_of
+from . import numbers
 
 Dims = int | Sequence[int] | None
 Mask = Tensor | StaticMask | None
@@ -33,6 +32,31 @@ def optional_tensor(value: Any, name: str) -> Tensor | None:
 def tensors(value: Any, name: str) -> tuple[Tensor, ...]:
     values = value if isinstance(value, (tuple, list)) and value else (value,)
     return tuple([tensor(each, name) for each in values])
+
+
+def inputs(operator: str, given: Any, accumulate: torch.dtype | None) -> tuple[Tensor, ...]:
+    """A built-in's come as a tuple, in which all but the last may be numbers."""
+    if traits_of(operator).is_custom:
+        return tensors(given, "input")
+    *multipliers, lead = given
+    tensor(lead, "b" if multipliers else "input")
+    return (*[numbers.multiplier(each, lead, accumulate) for each in multipliers], lead)
+
+
+def either(name: str, value: Any, default: Any, alias: str, aliased: Any) -> Any:
+    """For the arguments that torch also takes under NumPy's name."""
+    if aliased is None:
+        return value
+    if value != default:
+        raise TypeError(f"{alias} is another name for {name}; pass only one of them")
+    return aliased
+
+
+def dtype(value: Any) -> torch.dtype | None:
+    """Like torch, takes Python's own types too."""
+    if value is float or value is int or value is bool:
+        return torch.float64 if value is float else torch.int64 if value is int else torch.bool
+    return value
 
 
 def dim(value: Any) -> int:
@@ -72,34 +96,3 @@ def operator_text(value: Any) -> str:
         kind = type(value).__name__
         raise TypeError(f"op must be a gpuscan.Operator such as Operator('a + b', 0), not {kind}")
     return value.text
-
-
-def on_device(value: Any, name: str, like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    """A number becomes a tensor by a fill, which needs neither a sync nor a kernel of its own."""
-    if isinstance(value, Tensor):
-        is_host_scalar = value.ndim == 0 and value.is_cpu and not like.is_cpu
-        return value.to(like.device, non_blocking=True) if is_host_scalar else value
-    if not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a number or a tensor, not {type(value).__name__}")
-    exact = torch.int64 if isinstance(value, numbers.Integral) else torch.float64
-    return torch.full((), value, dtype=dtype or exact, device=like.device)  # type: ignore[call-overload]
-
-
-def initial(value: Any, like: Tensor) -> tuple[Tensor, ...]:
-    values = value if isinstance(value, (tuple, list)) else () if value is None else (value,)
-    return tuple([on_device(each, "initial", like) for each in values])
-
-
-def multiplier(a: Any, b: Tensor, accumulate: torch.dtype | None) -> Tensor:
-    """A number keeps the precision of the running state, even beside a 16-bit `b`."""
-    if b.is_floating_point():
-        dtype = (accumulate or dtypes.widened(b.dtype)) if b.ndim else b.dtype
-    else:
-        dtype = torch.int64 if isinstance(a, numbers.Integral) else torch.get_default_dtype()
-    return on_device(a, "a", b, dtype)
-
-
-def floating(input: Tensor, dtype: torch.dtype | None, out: Tensor | None) -> torch.dtype | None:
-    """The dtype for operations that turn integers into the default float."""
-    is_settled = dtype is not None or out is not None or input.is_floating_point()
-    return dtype if is_settled else torch.get_default_dtype()

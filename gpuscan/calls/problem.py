@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import torch
 
-from .. import dtypes, masks, operators
+from .. import _torch, dtypes, masks, operators
+from .numbers import is_on_host
 from .request import Operands, Request, kind_of, labelled, resolved_dims
 
 
@@ -44,7 +45,7 @@ def describe(request: Request, operands: Operands) -> Problem:
     else:
         length = 1 if request.reduce else shape[dims[0]] + int(request.include_initial)
     collapses = request.reduce and operands.offsets is None
-    if collapses and formula.needs_elements and any(shape[dim] == 0 for dim in dims):
+    if collapses and formula.needs_elements and any(surely(shape[dim] == 0) for dim in dims):
         raise (IndexError if request.dims else RuntimeError)(
             f"{formula.name} of no elements is undefined; reduce over dims of non-zero size"
         )
@@ -59,15 +60,33 @@ def describe(request: Request, operands: Operands) -> Problem:
     return Problem(request, formula, shape, dims, result_shape, length, segments, *types)
 
 
+def surely(condition: bool) -> bool:
+    """False where it turns on sizes that a compiled program learns only as it runs."""
+    if isinstance(condition, bool):
+        return condition
+    from torch.fx.experimental.symbolic_shapes import guard_or_false  # slow to import
+
+    return guard_or_false(condition)
+
+
+def _spreads(size: int, full: int) -> bool:
+    if surely(size == 1) or surely(size == full):
+        return True
+    if surely(size != full):
+        return False
+    _torch.assume(size == full)  # as torch does of two sizes that it cannot know
+    return True
+
+
 def _broadcast(shapes: Sequence[torch.Size]) -> tuple[int, ...]:
     # torch.broadcast_shapes would import sympy, which takes longer than loading a kernel.
     rank = max(len(shape) for shape in shapes)
     result = [1] * rank
     for shape in shapes:
         for dim, size in enumerate(shape, start=rank - len(shape)):
-            if result[dim] == 1:
+            if surely(result[dim] == 1):
                 result[dim] = size
-            elif size != 1 and size != result[dim]:
+            elif not _spreads(size, result[dim]):
                 listed = " and ".join(str(tuple(shape)) for shape in shapes)
                 raise RuntimeError(f"the inputs' shapes {listed} do not broadcast together")
     return tuple(result)
@@ -75,7 +94,7 @@ def _broadcast(shapes: Sequence[torch.Size]) -> tuple[int, ...]:
 
 def _check_broadcasts(what: str, shape: Sequence[int], to: Sequence[int]) -> None:
     pairs = zip(reversed(shape), reversed(to))
-    if len(shape) > len(to) or any(size != 1 and size != full for size, full in pairs):
+    if len(shape) > len(to) or not all(_spreads(size, full) for size, full in pairs):
         raise RuntimeError(
             f"{what} has shape {tuple(shape)}, which does not broadcast to {tuple(to)}; "
             "dims are matched from the right, so unsqueeze it where it should repeat"
@@ -93,7 +112,7 @@ def _check_operands(formula: operators.Formula, operands: Operands) -> None:
     for role, tensor in labelled(operands):
         name = "input" if role == "inputs" else role
         dtypes.check(tensor.dtype, name)
-        if tensor.device != device:
+        if tensor.device != device and not is_on_host(tensor):
             raise RuntimeError(f"{name} is on {tensor.device}; move it to {device}")
 
 
@@ -114,7 +133,7 @@ def _check_options(
     if offsets is not None:
         if offsets.dtype not in (torch.int32, torch.int64):
             raise TypeError(f"offsets must be int32 or int64, not {offsets.dtype}")
-        if offsets.ndim != 1 or offsets.shape[0] == 0:
+        if offsets.ndim != 1 or surely(offsets.shape[0] == 0):
             raise ValueError("offsets must be 1-D, and run from 0 to the length of dim")
         if len(dims) != 1:
             raise ValueError("offsets divide one dim; say which with dim=")

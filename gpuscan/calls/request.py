@@ -25,7 +25,6 @@ class Request(NamedTuple):
     strategy: str | None = None
     block_size: int | None = None
     warps: int | None = None
-    empty: str = "nan"  # the mean of nothing
 
 
 class Operands(NamedTuple):
@@ -39,6 +38,7 @@ class Operands(NamedTuple):
     resets: Tensor | None = None
     offsets: Tensor | None = None
     initial: tuple[Tensor, ...] = ()
+    if_empty: Tensor | None = None  # the mean of nothing
 
 
 Results = tuple[Tensor, ...]

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ..calls.context import is_plain, needs_gradient
+from ..calls.problem import surely
 from ..calls.request import Operands
 from .forward import Forward
 
@@ -21,7 +22,7 @@ class Lines:
     def __init__(self, call: Forward) -> None:
         self.call, self.dim, self.reverse = call, call.dims[0], call.request.reverse
         self.length = call.shape[self.dim]
-        self.column = [-1] + [1] * (len(call.shape) - 1 - self.dim)  # a 1-D tensor laid along dim
+        self.trailing = [1] * (len(call.shape) - 1 - self.dim)  # lays a 1-D tensor along dim
         resets, offsets, initial = (
             call.operands.resets,
             call.operands.offsets,
@@ -29,20 +30,23 @@ class Lines:
         )
         self.initial = initial[0] if initial else None
         self.starts: Tensor | None = None
-        if resets is not None or offsets is not None:
+        # A compiled program may learn the length only as it runs. Then no element may be picked
+        # out by its position, and the forms for segments serve.
+        self.may_be_empty = not surely(self.length > 0)
+        if resets is not None or offsets is not None or self.may_be_empty:
             starts = self.positions() == (self.length - 1 if self.reverse else 0)
             if resets is not None:
                 starts = starts | resets.bool()
             if offsets is not None:
                 marks = starts.new_zeros(self.length + 1)
                 marks = marks.scatter(0, offsets.long().clamp(0, self.length), True)
-                starts = starts | (marks[1:] if self.reverse else marks[:-1]).view(self.column)
+                starts = starts | marks.narrow(0, int(self.reverse), self.length).view(
+                    self.length, *self.trailing
+                )
             self.starts = starts[(None,) * (len(call.shape) - starts.ndim)]
 
     def positions(self) -> Tensor:
-        return torch.arange(self.length, device=self.call.device).view(
-            self.length, *self.column[1:]
-        )
+        return torch.arange(self.length, device=self.call.device).view(self.length, *self.trailing)
 
     def first(self, tensor: Tensor, backwards: bool = False) -> Tensor:
         at = tensor.shape[self.dim] - 1 if self.reverse != backwards else 0
@@ -55,21 +59,30 @@ class Lines:
     def joined(self, first: Tensor, rest: Tensor, backwards: bool = False) -> Tensor:
         return torch.cat([rest, first] if self.reverse != backwards else [first, rest], self.dim)
 
+    def _one_step(self, like: Tensor) -> list[int]:
+        return [1 if dim == self.dim else size for dim, size in enumerate(like.shape)]
+
+    def _shifted(self, entering: Tensor, tensor: Tensor, backwards: bool = False) -> Tensor:
+        if self.may_be_empty:
+            return self.rest(self.joined(entering, tensor, backwards), not backwards)
+        return self.joined(entering, self.rest(tensor, not backwards), backwards)
+
     def later(self, tensor: Tensor) -> Tensor:
         """Each element's successor; zero for the last."""
-        return self.joined(torch.zeros_like(self.first(tensor)), self.rest(tensor), backwards=True)
+        return self._shifted(tensor.new_zeros(self._one_step(tensor)), tensor, backwards=True)
 
     def front(self, like: Tensor, identity: float) -> Tensor:
         """What stands in front of a segment, with dim kept."""
-        first = self.first(like)
+        shape = self._one_step(like)
         if self.initial is None:
-            return torch.full_like(first, identity)
-        return self.initial.to(like.dtype).expand(first.squeeze(self.dim).shape).unsqueeze(self.dim)
+            return like.new_full(shape, identity)
+        del shape[self.dim]
+        return self.initial.to(like.dtype).expand(shape).unsqueeze(self.dim)
 
     def earlier(self, y: Tensor, identity: float) -> Tensor:
         """The state that each element is combined with."""
         front = self.front(y, identity)
-        shifted = self.joined(front, self.rest(y, backwards=True))
+        shifted = self._shifted(front, y)
         return shifted if self.starts is None else torch.where(self.starts, front, shifted)
 
     def scan(self, operator: str, *inputs: Tensor, **options: Any) -> Tensor:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..calls.problem import surely
 from .forward import Forward, softmax_weight
 from .lines import Lines
 
@@ -52,7 +53,7 @@ def _rule(formula: Callable[[_Pass], Gradients]) -> Callable[..., Gradients]:
         if call.request.include_initial:
             direct, grad = lines.first(grad).squeeze(lines.dim), lines.rest(grad)
             result = None if result is None else lines.rest(result)
-        if lines.length == 0:
+        if surely(lines.length == 0):
             return [*[grad] * len(call.inputs), grad.sum(lines.dim) if direct is None else direct]
         wants = wanted[0], lines.initial is not None and wanted[-1]
         *by_input, by_initial = formula(_Pass(lines, grad, result, call.request.exclusive, *wants))
@@ -117,7 +118,7 @@ recurrence = _rule(_recurrence)
 def last_of_recurrence(call: Forward, grad: Tensor, wanted: Sequence[bool]) -> Gradients:
     """For the reduction that is a recurrence's last result."""
     lines = Lines(call)
-    if lines.length == 0:
+    if surely(lines.length == 0):
         return [grad, grad]
     grad = lines.joined(lines.first(grad), torch.zeros_like(lines.rest(grad)), backwards=True)
     h = lines.scan("recurrence", *call.inputs)

@@ -6,11 +6,19 @@ import ast
 import dataclasses
 import functools
 import numbers
+import re
 
+from .. import _torch
 from .built_in import BUILT_IN
 from .formula import Formula
 
-__all__ = ["Formula", "Operator", "formula_of", "traits_of"]
+__all__ = ["Formula", "Operator", "formula_of", "traits_of", "wraps"]
+
+MAX_PARTS = 64
+MAX_CHARACTERS = 65536
+
+# Arithmetic that gives the same result modulo 2^n whether its operands wrap or not.
+_MODULAR = re.compile(r"(?:[ab]\d*\b|\d+\b|&(?!&)|\|(?!\|)|[-+*^~()\s])*")
 
 _CUSTOM = Formula("custom", (), (), is_custom=True, shards=("scan",))
 
@@ -19,7 +27,8 @@ class Operator:
     """An associative operation, as C++ expressions in `a` (the earlier operand) and `b`.
 
     With a tuple of expressions the state is a tuple, and its parts are `a0`, `a1`, ... and `b0`,
-    `b1`, ... `identity` gives a number or a C++ expression for each part.
+    `b1`, ... `identity` gives a number or a C++ expression for each part. There may be 64 parts,
+    and 65,536 characters in all.
     """
 
     def __init__(
@@ -40,6 +49,7 @@ class Operator:
             )
         # The whole value as a string: cheap to hash, and torch.compile can pass it on.
         self.text = repr((expressions, tuple([str(each) for each in identities]), is_tuple))
+        _check_limits(len(expressions), len(self.text))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Operator) and self.text == other.text
@@ -51,6 +61,28 @@ class Operator:
         return f"Operator(combine={self.combine!r}, identity={self.identity!r})"
 
 
+def _check_limits(parts: int, characters: int) -> None:
+    if parts > MAX_PARTS:
+        raise ValueError(
+            f"an Operator has at most {MAX_PARTS} parts, not {parts}; "
+            "put parts that do not depend on each other along a dim of the input"
+        )
+    if characters > MAX_CHARACTERS:
+        raise ValueError(
+            f"an Operator has at most {MAX_CHARACTERS:,} characters, not {characters:,}; shorten it"
+        )
+
+
+def _parsed(text: str) -> Operator:
+    """The text may come from a file."""
+    _check_limits(1, len(text))
+    try:
+        combine, identity, is_tuple = ast.literal_eval(text)
+        return Operator(combine, identity) if is_tuple else Operator(*combine, *identity)
+    except (MemoryError, RecursionError, SyntaxError, TypeError):  # the first two: deep nesting
+        raise ValueError(f"{text[:60]!r} is neither a built-in operator nor an Operator") from None
+
+
 def traits_of(text: str) -> Formula:
     """`formula_of` without a custom operator's expressions, so that torch.compile can trace it."""
     return BUILT_IN.get(text, _CUSTOM)
@@ -60,7 +92,8 @@ def traits_of(text: str) -> Formula:
 def formula_of(text: str) -> Formula:
     if text in BUILT_IN:
         return BUILT_IN[text]
-    combine, identity, indexed = ast.literal_eval(text)
+    operator = _parsed(text)
+    combine, identity, indexed = ast.literal_eval(operator.text)
     parts = range(len(combine))
     inputs = tuple(f"x{part}" for part in parts)
     return dataclasses.replace(
@@ -74,3 +107,13 @@ def formula_of(text: str) -> Formula:
         initials=len(parts),
         indexed=indexed,
     )
+
+
+@_torch.constant_under_compile
+def wraps(text: str, part: int) -> bool:
+    """Whether an integer that is too large for this part of the state may wrap round."""
+    formula = formula_of(text)
+    if not formula.is_custom:
+        return formula.always_loses is None
+    name = rf"\b[ab]{part if formula.indexed else ''}\b"
+    return all(_MODULAR.fullmatch(each) for each in formula.combine if re.search(name, each))

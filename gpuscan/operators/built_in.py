@@ -31,7 +31,7 @@ _MEAN = Formula(
     combine=("a0 + b0", "a1 + b1"),
     identity=("0", "0"),
     lift=("x0", "1"),
-    results=("a1 > 0 ? a0 / a1 : decltype(a0)({empty})",),
+    results=("a1 > 0 ? a0 / a1 : decltype(a0)(if_empty)",),
     index_fields=(1,),
     integers="refuse",
     takes_dtype_of_out=True,
@@ -46,6 +46,7 @@ _LOGSUMEXP = Formula(
     start=("x0", "0"),
     results=("a0 + log_one_plus(a1)",),
     integers="refuse",
+    reduces_integers_as_floats=True,
     takes_dtype_of_out=True,
     autocasts=(("cuda", "reduce"),),
     shards=("scan", "reduce"),
@@ -60,6 +61,7 @@ _RECURRENCE = Formula(
     lift=("x0", "x1"),
     start=("1", "x0"),
     results=("a1",),
+    defeats_identity="a0 - a0 != 0",  # 0 times a slope that is not finite
     inputs=2,
     shards=("scan",),
     slope_total="prod",
@@ -73,10 +75,11 @@ def _extremes(suffix: str, is_max: str, identity: str) -> list[Formula]:
             combine=(f"{b_wins} ? b0 : a0", f"{b_wins} ? b1 : a1"),
             identity=(identity, "-1"),
             lift=("x0", "index"),
-            start=("x0", "-1"),
+            start=("saturated<Element>(x0)", "-1"),
             results=results,
             index_fields=(1,),
             needs_elements=True,
+            always_loses="low" if suffix == "max" else "high",
         )
 
     extreme = f"extreme<{is_max}>(a0, b0)"

@@ -17,7 +17,10 @@ class Formula:
     identity: tuple[str, ...]
     lift: tuple[str, ...] = ("x0",)  # the state of one element, from its inputs and `index`
     start: tuple[str, ...] = ("x0",)  # the state that `initial` stands for
-    results: tuple[str, ...] = ("a0",)  # one for each output, from a0, a1, ...
+    results: tuple[str, ...] = ("a0",)  # one for each output, from a0, a1, ... and `if_empty`
+    defeats_identity: str = (
+        "false"  # whether combining the identity with the state a0, ... spoils it
+    )
     indexed: bool = True  # False: the operands are plain a and b
 
     inputs: int = 1
@@ -28,6 +31,8 @@ class Formula:
     is_custom: bool = False  # each part keeps its input's dtype, and may use <math.h>
     index_fields: tuple[int, ...] = ()  # integers, whatever the dtype; as results, int64
     integers: Literal["keep", "widen", "refuse"] = "keep"
+    reduces_integers_as_floats: bool = False  # where a scan refuses them, as in torch
+    always_loses: Literal["low", "high"] | None = None  # the end of the range that never wins
     takes_dtype_of_out: bool = False
     autocasts: tuple[tuple[str, Kind], ...] = ()  # on which device torch's runs in float32
 

@@ -16,7 +16,7 @@ def run(request: Request, operands: Operands) -> Results:
     wanted = needs_gradient((*operands.inputs, *operands.initial))
     if wanted:
         gradients.rule_for(request.operator)  # refuses now, and not in the backward pass
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_compiling() or _torch.is_tracing():
         return library.run(request, operands)
     if wanted or _torch.is_transforming():
         return _Differentiable.apply(gradients.Call(request, roles_of(operands)), *flat(operands))

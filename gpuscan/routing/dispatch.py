@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import _torch, backends, operators
-from ..calls import arguments
+from ..calls import arguments, numbers
 from ..calls.context import is_plain, needs_gradient
 from ..calls.request import Operands, Request, Results, changed, flat, kind_of
 from . import out as out_rules
@@ -30,6 +30,7 @@ def run(request: Request, operands: Operands) -> Results:
     for each in tensors:
         if each.layout != torch.strided or each.is_nested:
             raise TypeError("gpuscan takes dense tensors; see .to_dense(), or offsets= for ragged")
+    operands = numbers.on_one_device(operands)
     # Imported here because plain calls need none of it.
     if not torch.compiler.is_compiling() and "torch.distributed.tensor" in sys.modules:
         from . import dtensor

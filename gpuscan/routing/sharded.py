@@ -114,7 +114,11 @@ def scan(request: Request, operands: Operands, group: Any, run: Run) -> Results:
     def without(dropped: Tensor) -> Tensor:
         return ~dropped if mask is None else mask.bool() & ~dropped
 
-    own = _totals(problem, Operands(inputs, without(until_reset)), run)
+    last_segment = inputs
+    if problem.formula.slope_total and not initial:
+        # The slope at a reset multiplies nothing, so it must not reach the total: it may be NaN.
+        last_segment = (torch.where(flags, torch.ones_like(inputs[0]), inputs[0]), *inputs[1:])
+    own = _totals(problem, Operands(last_segment, without(until_reset)), run)
     has_reset = run(changed(any_flag, reduce=True), Operands((flags,)))[0].expand(own[0].shape)
     *gathered, restarts = _Exchange.apply(group, False, *own, has_reset)
     restarts[rank] = False  # this shard's own resets come after its carry

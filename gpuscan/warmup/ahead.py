@@ -137,13 +137,13 @@ def _from_file(path: Path, chosen: list[Card | None]) -> Iterator[Build]:
         try:
             yield from _from_record(line, chosen)
         except (
+            ArithmeticError,
             AttributeError,
             LookupError,
             RuntimeError,
-            SyntaxError,
             TypeError,
             ValueError,
         ) as error:
             raise ValueError(
-                f"{place} does not describe a kernel ({error!r}); delete it, or record again"
+                f"{place} does not describe a kernel ({error!r:.300}); delete it, or record again"
             ) from None

@@ -25,6 +25,18 @@ template <bool kMax> GPUSCAN_INLINE float extreme(float a, float b) {
 #endif
 }
 
+// An integer beyond the range of To stays beyond every element, where a cast would wrap it round.
+template <class To, class From> GPUSCAN_INLINE auto saturated(From x) {
+  if constexpr (kIsFloat<To> || kIsFloat<From>) {
+    return x;
+  } else {
+    constexpr bool kSigned = To(-1) < To(1);
+    constexpr int kBits = kSame<To, bool> ? 1 : 8 * sizeof(To) - kSigned;
+    constexpr __int128 kHighest = (__int128(1) << kBits) - 1, kLowest = kSigned ? -kHighest - 1 : 0;
+    return To(min(max(__int128(x), kLowest), kHighest));
+  }
+}
+
 // Whether b replaces a. An index of -1 marks a value that is no element.
 template <bool kMax, class T, class I> GPUSCAN_INLINE bool last_wins(T a, T b, I b_index) {
   return (b_index >= 0) & outranks_or_ties<kMax>(b, a);

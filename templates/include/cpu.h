@@ -6,15 +6,29 @@
 
 namespace gpuscan {
 
-// Neighbouring columns advance together, so that they share cache lines.
-constexpr int kColumnsAtOnce = 16;
+// Neighbouring columns advance together, so that they share cache lines. Wide states have fewer,
+// which keeps the stack within 256 KB.
+template <class Call> constexpr int kColumnsAtOnce = min(16, max(2000 / int(sizeof(StateOf<Call>)), 1));
+
+// IEEE arithmetic for as long as it lives, whatever torch.set_flush_denormal has asked for.
+struct DefaultArithmetic {
+#if defined(__x86_64__)
+  const unsigned before = __builtin_ia32_stmxcsr();
+  DefaultArithmetic() { __builtin_ia32_ldmxcsr(0x1f80); }
+  ~DefaultArithmetic() { __builtin_ia32_ldmxcsr(before); }
+#elif defined(__aarch64__)
+  Word before;
+  DefaultArithmetic() { asm volatile("mrs %0, fpcr; msr fpcr, xzr" : "=r"(before)::"memory"); }
+  ~DefaultArithmetic() { asm volatile("msr fpcr, %0" ::"r"(before) : "memory"); }
+#endif
+};
 
 template <class Call> void run_columns(const Tensors<Call>& tensors, LineIndex first, int columns) {
   using E = Elements<Call>;
   using State = typename E::State;
   struct Subtree {
     State total, prefix;
-  } stack[65][kColumnsAtOnce];  // stack[0] holds the initial value
+  } stack[65][kColumnsAtOnce<Call>];  // stack[0] holds the initial value
   const Index length = tensors.view.length, segments = tensors.view.segments;
   const Index results = tensors.view.results.value;
   auto cell = [&](int column, Index position) {
@@ -69,10 +83,11 @@ template <class Call> const char* run(const void* geometry, const void* buffers)
   const auto tensors = tensors_of<Call>(unpacked<typename Call::Geometry>(geometry),
                                         unpacked<typename Call::Buffers>(buffers));
   const View<Call>& view = tensors.view;
+  [[maybe_unused]] const DefaultArithmetic arithmetic;
   for (Index batch = 0; batch < view.batches; ++batch)
     for (Index row = 0; row < view.rows.value; ++row)
-      for (Index column = 0; column < view.columns.value; column += kColumnsAtOnce)
-        run_columns(tensors, {batch, row, column}, min(view.columns.value - column, kColumnsAtOnce));
+      for (Index column = 0; column < view.columns.value; column += kColumnsAtOnce<Call>)
+        run_columns(tensors, {batch, row, column}, min(view.columns.value - column, kColumnsAtOnce<Call>));
   return nullptr;
 }
 

@@ -32,7 +32,6 @@ template <class Call> struct Elements {
     return initial(place, typename Call::Initial{});
   }
 
-  // A reset on a line's first element changes nothing, so it must not change the bracketing.
   template <class Place>
   static GPUSCAN_INLINE State load(Place&& place, Index index, bool is_first, bool at_offset,
                                    Value initial) {
@@ -40,7 +39,11 @@ template <class Call> struct Elements {
     if constexpr (Call::Mask::kSize > 0)
       value = any_set(place, typename Call::Mask{}) ? value : Operator::identity();
     if constexpr (Call::kSegmented) {
-      const bool restarts = (any_set(place, typename Call::Resets{}) | at_offset) & !is_first;
+      const bool starts_segment = any_set(place, typename Call::Resets{}) | at_offset | (Call::kOffsets & is_first);
+      // Restarting at a line's first element would change the bracketing and nothing else,
+      // unless the identity in front of it would spoil it.
+      const bool is_needless = is_first & (Call::Initial::kSize > 0 || !Operator::defeats_identity(value));
+      const bool restarts = starts_segment & !is_needless;
       if constexpr (Call::Initial::kSize > 0)
         value = restarts ? Operator::combine(initial, value) : value;
       return {value, restarts};
@@ -59,7 +62,16 @@ template <class Call> struct Elements {
     store(place, value, typename Call::Outputs{});
   }
 
+  template <class O, class Place> static GPUSCAN_INLINE auto result(Place&& place, Value value) {
+    return Operator::result(O{}, value, if_empty(place, typename Call::IfEmpty{}));
+  }
+
  private:
+  template <class Place, class... Os> static GPUSCAN_INLINE double if_empty(Place& place, List<Os...>) {
+    if constexpr (sizeof...(Os) == 0) return not_a_number();
+    else return cast<double>(place.template read<Os>()...);
+  }
+
   template <class Place, class... Os>
   static GPUSCAN_INLINE Value initial(Place& place, List<Os...>) {
     if constexpr (sizeof...(Os) == 0) return Operator::identity();
@@ -77,7 +89,7 @@ template <class Call> struct Elements {
 
   template <class Place, class... Os>
   static GPUSCAN_INLINE void store(Place& place, Value value, List<Os...>) {
-    (place.template write<Os>(Operator::result(Os{}, value)), ...);
+    (place.template write<Os>(result<Os>(place, value)), ...);
   }
 };
 

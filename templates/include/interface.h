@@ -16,12 +16,18 @@ template <int kOperands, int kAxes> struct Geometry {
   Index strides[kOperands][kAxes];  // in elements
 };
 
+// A 0-d operand may have no address, and then `number` holds its bits.
+struct Argument {
+  void* data;
+  Word number;
+};
+
 // New with each call.
 template <int kOperands> struct Buffers {
   void* stream;
   char* scratch;
   Word tag;  // marks what this call publishes; 0 asks for the scratch to be cleared first
-  void* data[kOperands];
+  Argument operands[kOperands];
 };
 
 // The bytes of scratch that a geometry needs, or -1 if the kernel cannot run it.

@@ -40,7 +40,7 @@ template <class Call, class... Os> View<Call> view_of(const typename Call::Geome
 template <class Call>
 Tensors<Call> tensors_of(const typename Call::Geometry& geometry, const typename Call::Buffers& buffers) {
   Tensors<Call> tensors{view_of<Call>(geometry, typename Call::Operands{})};
-  memcpy(tensors.data, buffers.data, sizeof tensors.data);
+  memcpy(tensors.operands, buffers.operands, sizeof tensors.operands);
   return tensors;
 }
 

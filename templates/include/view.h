@@ -4,7 +4,7 @@
 
 namespace gpuscan {
 
-enum class Role { inputs, mask, resets, offsets, initial, outputs, static_mask };
+enum class Role { inputs, mask, resets, offsets, initial, if_empty, outputs, static_mask };
 
 // How an operand's memory relates to the view.
 enum class Layout {
@@ -15,7 +15,7 @@ enum class Layout {
 };
 
 template <class T,
-          int kIndex_,  // its place in Geometry::strides and Buffers::data
+          int kIndex_,  // its place in Geometry::strides and Buffers::operands
           Role kRole_, Layout kLayout_,
           bool kDense_,   // its neighbours are one element apart
           bool kFolded_,  // it needs a stride for each of the axes that make up the length
@@ -91,10 +91,10 @@ template <class Call> struct View {
 
 template <class Call> struct Tensors {
   View<Call> view;
-  void* data[Call::Operands::kSize];
+  Argument operands[Call::Operands::kSize];
 
   template <class O> GPUSCAN_INLINE typename O::Type* pointer() const {
-    return static_cast<typename O::Type*>(data[O::kIndex]);
+    return static_cast<typename O::Type*>(operands[O::kIndex].data);
   }
 
   GPUSCAN_INLINE const auto* offsets() const {
@@ -121,6 +121,8 @@ template <class Call> struct Cell {
   template <class O> GPUSCAN_INLINE typename O::Type read() const {
     if constexpr (O::kRole == Role::static_mask) return Call::keeps(offset<O>());
     else if constexpr (kSkipsDropped<Call, O>) return read_if_kept<O>(typename Call::Mask{});
+    else if (O::kLayout == Layout::per_line && !tensors.template pointer<O>())
+      return bit_cast<typename O::Type>(tensors.operands[O::kIndex].number);
     else return tensors.template pointer<O>()[offset<O>()];
   }
 

@@ -2,10 +2,12 @@
 // block's threads are fibers that take turns at every barrier and shuffle.
 #pragma once
 #undef _FORTIFY_SOURCE  // it forbids jumping between stacks
+#include <pthread.h>
 #include <setjmp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <ucontext.h>
+#include <unistd.h>
 
 #define __global__
 #define __shared__
@@ -121,12 +123,22 @@ enum { cudaFuncAttributeMaxDynamicSharedMemorySize };
 using cudaStream_t = void*;
 
 inline const char* cudaGetErrorString(cudaError_t) { return "a bad launch, a deadlock or a write past shared memory"; }
-template <class Kernel> cudaError_t cudaFuncSetAttribute(Kernel, int, int) { return cudaSuccess; }
+inline cudaError_t cudaFuncSetAttribute(const void*, int, int) { return cudaSuccess; }
 inline cudaError_t cudaMemsetAsync(void* at, int byte, size_t size, cudaStream_t) { return memset(at, byte, size), cudaSuccess; }
 
+namespace emulator {
+
+// As on a stream, launches run one at a time, and another thread's may come between any two.
+struct Turn {
+  static inline pthread_mutex_t stream = PTHREAD_MUTEX_INITIALIZER;
+  Turn() { pthread_mutex_lock(&stream); }
+  ~Turn() { pthread_mutex_unlock(&stream), usleep(1); }
+};
+
 template <class Arguments>
-cudaError_t cudaLaunchKernel(void (*kernel)(Arguments, int), dim3 grid, dim3 block, void** parameters,
-                             size_t shared_bytes, cudaStream_t) {
+cudaError_t launch(void (*kernel)(Arguments, int), dim3 grid, dim3 block, void** parameters,
+                   size_t shared_bytes, cudaStream_t) {
+  const Turn turn;
   static struct {
     void (*kernel)(Arguments, int);
     void** parameters;
@@ -142,3 +154,8 @@ cudaError_t cudaLaunchKernel(void (*kernel)(Arguments, int), dim3 grid, dim3 blo
   }
   return grid.x > 0 ? cudaSuccess : cudaErrorLaunchFailure;
 }
+
+}  // namespace emulator
+
+// CUDA finds a kernel's parameters from its address. Here the launcher's own `Kernel` type does.
+#define cudaLaunchKernel(address, ...) emulator::launch(Kernel(address), __VA_ARGS__)

@@ -1,37 +1,72 @@
 """Memory through which the tiles of one call hand on their totals.
 
-Clearing it costs a microsecond or two, so eager calls keep one buffer for each stream and tag what
-they write with a number that no earlier call used. A captured call cannot, as it is replayed with
-the same tag: it takes fresh memory, and tag 0 asks the launch to clear it.
+Clearing it costs a microsecond or two, so eager calls keep a buffer and tag what they write with a
+number that no earlier call used. A captured call cannot, as it is replayed with the same tag: it
+takes fresh memory, and tag 0 asks the launch to clear it.
+
+A kept buffer belongs to one thread and one stream. So no other call's kernels can come between
+those of a call, overwrite a total, and leave a tile waiting for it.
 """
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import threading
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 
 from ... import _torch
 
-_KEPT_BYTES = 8 << 20
+_FEWEST_KEPT_BYTES, _MOST_KEPT_BYTES = 64 << 10, 8 << 20
 _TAGS = 2**32
-_PER_THREAD_STREAM = 2  # one handle that names a different stream in each thread
 
-_kept: dict[tuple[torch.device, int], tuple[torch.Tensor, int, Iterator[int]]] = {}
+
+class _Buffer(NamedTuple):
+    memory: torch.Tensor
+    address: int
+    size: int
+    tags: Iterator[int]
+
+
+class _Kept(threading.local):
+    def __init__(self) -> None:
+        self.buffers: dict[tuple[int, int], _Buffer] = {}  # by GPU and stream
+
+
+_kept = _Kept()
+
+
+def _outside_any_pool(size: int, device: torch.device) -> torch.Tensor | None:
+    """A MemPool or a CUDA graph's pool claims what one thread allocates, so another one does it."""
+    backend, found = torch.get_device_module(device), []
+    stream = backend.current_stream(device)
+
+    def allocate() -> None:
+        with contextlib.suppress(torch.OutOfMemoryError), backend.stream(stream):
+            found.append(torch.empty(size, dtype=torch.uint8, device=device))
+
+    with contextlib.suppress(RuntimeError):  # no thread can start while Python shuts down
+        thread = threading.Thread(target=allocate)
+        thread.start()
+        thread.join()
+    return found[0] if found else None
 
 
 def take(
     device: torch.device, may_keep: bool, size: int, stream: int
 ) -> tuple[torch.Tensor, int, int]:
     """A tensor to hold until the call is launched, its address, and the call's tag."""
-    if not may_keep or size > _KEPT_BYTES or stream == _PER_THREAD_STREAM or _torch.is_capturing():
-        buffer = torch.empty(size, dtype=torch.uint8, device=device)
-        return buffer, buffer.data_ptr(), 0
-    kept = _kept.get((device, stream))
-    if kept is not None and kept[1] >= size and (tag := next(kept[2])) < _TAGS:
-        return kept[0], kept[0].data_ptr(), tag
-    size = 1 << (size - 1).bit_length()
-    buffer = torch.zeros(size, dtype=torch.uint8, device=device)
-    _kept[device, stream] = buffer, size, itertools.count(2)
-    return buffer, buffer.data_ptr(), 1
+    if may_keep and size <= _MOST_KEPT_BYTES and not _torch.is_capturing():
+        kept = _kept.buffers.get((device.index, stream))
+        if kept is not None and kept.size >= size and (tag := next(kept.tags)) < _TAGS:
+            return kept.memory, kept.address, tag
+        room = max(1 << (size - 1).bit_length(), _FEWEST_KEPT_BYTES)
+        if (memory := _outside_any_pool(room, device)) is not None:
+            kept = _Buffer(memory.zero_(), memory.data_ptr(), room, itertools.count(2))
+            _kept.buffers[device.index, stream] = kept
+            return memory, kept.address, 1
+    memory = torch.empty(size, dtype=torch.uint8, device=device)
+    return memory, memory.data_ptr(), 0

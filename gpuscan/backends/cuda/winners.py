@@ -27,8 +27,8 @@ def _read(path: Path) -> dict[str, Config]:
         return winners
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return {}
-    except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
-        message = f"gpuscan ignores {path} ({error!r}); run `gpuscan tune` again, or delete it"
+    except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        message = f"gpuscan ignores {path} ({error!r:.200}); run `gpuscan tune` again, or delete it"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
         return {}
 

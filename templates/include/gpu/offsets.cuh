@@ -90,7 +90,7 @@ GPUSCAN_INLINE void flush_segment_totals(const Tile<Call>& tile, SegmentRange ra
     const bool is_empty = offsets[segment] >= end || Word(last) >= Shape::kPositions;
     if (column >= tile.columns || (by_position && last != nth)) continue;
     const Cell<Call> cell = tile.cell(row, column, segment);
-    (cell.template write<Os>(is_empty ? Operator::result(Os{}, Operator::identity())
+    (cell.template write<Os>(is_empty ? typename Os::Type(Elements<Call>::template result<Os>(cell, Operator::identity()))
                                       : *staged<Call, Os>({row, int(last), column})), ...);
   }
 }
@@ -101,7 +101,7 @@ template <class T> GPUSCAN_INLINE T poison() {
 }
 
 template <class Call, class... Os> GPUSCAN_INLINE void write_poison(Cell<Call> cell, List<Os...>) {
-  (cell.template write<Os>(poison<typename Os::Type>()), ...);
+  (cell.template write<Os>(poison<decltype(Call::Operator::result(Os{}, {}, 0))>()), ...);
 }
 
 // Seldom has work. The host cannot be told of bad offsets without a sync, so they must not leave

@@ -72,11 +72,12 @@ template <class Call> struct Launcher {
   cudaError_t error = cudaSuccess;
 
   void launch(Kernel kernel, Index blocks, int threads, int shared_bytes = 0, int level = 0) {
+    const void* address = reinterpret_cast<const void*>(kernel);
     void* parameters[] = {&args, &level};
     if (!error && shared_bytes > 48 * 1024)
-      error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes);
+      error = cudaFuncSetAttribute(address, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes);
     if (!error)
-      error = cudaLaunchKernel(kernel, dim3(blocks), dim3(threads), parameters, shared_bytes, stream);
+      error = cudaLaunchKernel(address, dim3(blocks), dim3(threads), parameters, shared_bytes, stream);
   }
 
   void over_tiles(Kernel kernel) { launch(kernel, args.blocks, Call::Shape::kThreads, kSharedBytes<Call>); }

@@ -1,0 +1,105 @@
+"""Numbers among a call's operands. Each becomes a 0-d tensor, which a kernel takes by value."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import dtypes, operators
+from .context import is_plain
+from .request import Operands, mapped
+
+_INT64_RANGE = dtypes.integer_range(torch.int64)
+
+
+def is_on_host(tensor: Tensor) -> bool:
+    """Whether it is a number that may go with tensors on any device, as in torch."""
+    return tensor.ndim == 0 and tensor.is_cpu
+
+
+def on_one_device(operands: Operands) -> Operands:
+    """For code that hands operands to torch. Unlike a copy, a product reads the number at once."""
+    device = operands.inputs[-1].device
+
+    def moved(role: str, tensor: Tensor) -> Tensor:
+        if device.type == "cpu" or not is_on_host(tensor):
+            return tensor
+        return torch.ones((), dtype=tensor.dtype, device=device) * tensor
+
+    return mapped(operands, moved)
+
+
+def _tensor(value: Any, name: str, like: Tensor, dtype: torch.dtype) -> Tensor:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number or a tensor, not {type(value).__name__}")
+    if isinstance(value, numbers.Integral) and not _fits(value, _INT64_RANGE):
+        limits = None if dtype.is_floating_point else dtypes.integer_range(dtype)
+        if not _fits(value, limits or (-(2**1023), 2**1023)):
+            raise ValueError(f"{name} is too large for {dtypes.name(dtype)}; pass a smaller number")
+        value = value if limits else float(value)
+    # A traced program fills it on the GPU, since CUDA graphs take nothing from the host.
+    device = "cpu" if is_plain([like]) else like.device
+    return torch.full((), value, dtype=dtype, device=device)
+
+
+def _fits(value: Any, limits: tuple[int, int]) -> bool:
+    return limits[0] <= value <= limits[1]
+
+
+def _initial_integer(value: int, operator: str, part: int, dtype: torch.dtype) -> int:
+    """An `initial` outside the range of `dtype` must not wrap round and then win a comparison."""
+    lowest, highest = dtypes.integer_range(dtype)
+    if lowest <= value <= highest or operators.wraps(operator, part):
+        return value
+    loses = operators.traits_of(operator).always_loses
+    if loses == ("low" if value < lowest else "high"):
+        return lowest if value < lowest else highest
+    raise ValueError(
+        f"initial is outside {dtypes.name(dtype)}, which holds {lowest} to {highest}; "
+        "choose a number in that range, or convert the input to a wider dtype"
+    )
+
+
+def initial(
+    value: Any,
+    operator: str,
+    inputs: tuple[Tensor, ...],
+    dtype: torch.dtype | None,
+    accumulate: torch.dtype | None,
+) -> tuple[Tensor, ...]:
+    values = value if isinstance(value, (tuple, list)) else () if value is None else (value,)
+    is_custom, found = operators.traits_of(operator).is_custom, []
+    for part, each in enumerate(values):
+        if isinstance(each, Tensor):
+            found.append(each)
+            continue
+        holder, exact = dtype or inputs[-1].dtype, torch.float64
+        if is_custom:
+            holder = accumulate or inputs[min(part, len(inputs) - 1)].dtype
+        if isinstance(each, numbers.Integral):
+            dtypes.check(holder, "the scan's dtype")
+            if not holder.is_floating_point:
+                each = _initial_integer(int(each), operator, part, holder)
+                exact = holder if holder == torch.uint64 and each > 0 else torch.int64
+            elif _fits(each, _INT64_RANGE):
+                exact = torch.int64
+        found.append(_tensor(each, "initial", inputs[-1], exact))
+    return tuple(found)
+
+
+def multiplier(a: Any, b: Tensor, accumulate: torch.dtype | None) -> Tensor:
+    """A number keeps the precision of the running state, even beside a 16-bit `b`."""
+    if isinstance(a, Tensor):
+        return a
+    if b.is_floating_point():
+        dtype = (accumulate or dtypes.widened(b.dtype)) if b.ndim else b.dtype
+    else:
+        dtype = torch.int64 if isinstance(a, numbers.Integral) else torch.get_default_dtype()
+    return _tensor(a, "a", b, dtype)
+
+
+def if_empty(value: Any, like: Tensor) -> Tensor | None:
+    return None if value is None else _tensor(float(value), "empty", like, torch.float64)
