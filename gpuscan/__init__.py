@@ -26,7 +26,7 @@ if TYPE_CHECKING:
         sum,
     )
     from .scans import cummax, cummin, cumprod, cumsum, linear_recurrence, logcumsumexp, scan
-    from .warmup import warm
+    from .warmup import wait_for_builds, warm
 
 _SUBMODULES = ("distributed", "jit", "nn")
 _NAMES_BY_MODULE = {
@@ -35,7 +35,7 @@ _NAMES_BY_MODULE = {
     "operators": "Operator",
     "reductions": "amax amin argmax argmin logsumexp masked_sum mean prod reduce sum",
     "scans": "cummax cummin cumprod cumsum linear_recurrence logcumsumexp scan",
-    "warmup": "warm",
+    "warmup": "wait_for_builds warm",
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
 
@@ -63,6 +63,7 @@ __all__ = [
     "reduce",
     "scan",
     "sum",
+    "wait_for_builds",
     "warm",
 ]
 

@@ -51,12 +51,18 @@ current_stream = _private(
     "_C._cuda_getCurrentRawStream", lambda index: torch.cuda.current_stream(index).cuda_stream
 )
 is_capturing = _private("_C._cuda_isCurrentStreamCapturing", torch.cuda.is_current_stream_capturing)
+increment_version = _private("_C._increment_version", torch.autograd.graph.increment_version)
 assume = _private("_check")
 idle_gpu = _private("cuda._sleep")
 
 
 def is_in_forward_mode() -> bool:
     return getattr(forward_ad, "_current_level", 0) >= 0
+
+
+def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """Its `apply` without the Python in front, which only torch.func needs."""
+    return getattr(super(torch.autograd.Function, function), "apply", function.apply)
 
 
 def constant_under_compile(function: _Function) -> _Function:

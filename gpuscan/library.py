@@ -91,13 +91,13 @@ def _fake(*arguments: Any) -> list[Tensor]:
 
 def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
     request, operands = _call(*inputs)
-    gradients.Call(request, roles_of(operands)).save(ctx, flat(operands), tuple(output))
+    gradients.Call(request, roles_of(operands), run).save(ctx, flat(operands), tuple(output))
 
 
 def _backward(ctx: Any, grads: list[Tensor]) -> tuple[Any, ...]:
     roles, needed = ctx.call.roles, ctx.needs_input_grad
     wanted = _for_each_tensor(roles, needed)
-    found = gathered(roles, gradients.backward(ctx, grads[0], wanted, run))
+    found = gathered(roles, gradients.backward(ctx, grads[0], wanted))
     return tuple(
         list(getattr(found, name)) if name in PLURAL_ROLES else [] if flag == [] else None
         for name, flag in zip(_PARAMETERS, needed)

@@ -18,21 +18,23 @@ from torch import Tensor
 
 from .calls import arguments, numbers
 from .calls.arguments import Dims, Mask
-from .calls.request import Operands, Request, Results
+from .calls.request import Operands, Request
 from .config import Config
 from .masks import StaticMask
 from .operators import Operator, traits_of
-from .routing.dispatch import dispatch
+from .routing.dispatch import repeatable
 
 # Every function spells out the options, so that editors show them and calls stay cheap.
 # fmt: off
 
 
+@repeatable
 def _reduce(
-    operator: str, given: Any, dim: Dims, keepdim: bool, dtype: torch.dtype | None,
-    out: Tensor | None, mask: Mask, offsets: Tensor | None, accumulate: torch.dtype | None,
-    config: Config | None, axis: Dims, keepdims: bool | None, empty: float | None = None,
-) -> Results:
+    given: Any, mask: Mask, resets: None, offsets: Tensor | None, initial: None,
+    empty: float | None, out: Tensor | None, operator: str, dim: Dims, axis: Dims, keepdim: bool,
+    keepdims: bool | None, dtype: torch.dtype | None, accumulate: torch.dtype | None,
+    config: Config | None,
+) -> tuple[Request, Operands]:
     inputs, dtype = arguments.inputs(operator, given, accumulate), arguments.dtype(dtype)
     is_settled = dtype is not None or out is not None or inputs[-1].is_floating_point()
     if traits_of(operator).reduces_integers_as_floats and not is_settled:
@@ -47,7 +49,7 @@ def _reduce(
         inputs, tensor_mask, offsets=arguments.optional_tensor(offsets, "offsets"),
         if_empty=numbers.if_empty(empty, inputs[-1]),
     )
-    return dispatch(request, operands, out)
+    return request, operands
 
 
 def sum(
@@ -57,8 +59,8 @@ def sum(
     axis: Dims = None, keepdims: bool | None = None,
 ) -> Tensor:
     """The sum, like `torch.sum`. Options: see `gpuscan.reductions`."""
-    return _reduce("sum", (input,), dim, keepdim, dtype, out,
-                   mask, offsets, accumulate, config, axis, keepdims)[0]
+    return _reduce((input,), mask, None, offsets, None, None, out, "sum",
+                   dim, axis, keepdim, keepdims, dtype, accumulate, config)[0]
 
 
 def prod(
@@ -68,8 +70,8 @@ def prod(
     axis: Dims = None, keepdims: bool | None = None,
 ) -> Tensor:
     """The product, like `torch.prod`. Options: see `gpuscan.reductions`."""
-    return _reduce("prod", (input,), dim, keepdim, dtype, out,
-                   mask, offsets, accumulate, config, axis, keepdims)[0]
+    return _reduce((input,), mask, None, offsets, None, None, out, "prod",
+                   dim, axis, keepdim, keepdims, dtype, accumulate, config)[0]
 
 
 def mean(
@@ -80,8 +82,8 @@ def mean(
     empty: float | None = None,
 ) -> Tensor:
     """The mean of the kept elements, like `torch.mean`; `empty`, or NaN, where there are none."""
-    return _reduce("mean", (input,), dim, keepdim, dtype, out,
-                   mask, offsets, accumulate, config, axis, keepdims, empty)[0]
+    return _reduce((input,), mask, None, offsets, None, empty, out, "mean",
+                   dim, axis, keepdim, keepdims, dtype, accumulate, config)[0]
 
 
 def amax(
@@ -91,8 +93,8 @@ def amax(
     axis: Dims = None, keepdims: bool | None = None,
 ) -> Tensor:
     """The maximum, like `torch.amax`; the dtype's lowest value where nothing is kept."""
-    return _reduce("amax", (input,), dim, keepdim, dtype, out,
-                   mask, offsets, accumulate, config, axis, keepdims)[0]
+    return _reduce((input,), mask, None, offsets, None, None, out, "amax",
+                   dim, axis, keepdim, keepdims, dtype, accumulate, config)[0]
 
 
 def amin(
@@ -102,8 +104,8 @@ def amin(
     axis: Dims = None, keepdims: bool | None = None,
 ) -> Tensor:
     """The minimum, like `torch.amin`; the dtype's highest value where nothing is kept."""
-    return _reduce("amin", (input,), dim, keepdim, dtype, out,
-                   mask, offsets, accumulate, config, axis, keepdims)[0]
+    return _reduce((input,), mask, None, offsets, None, None, out, "amin",
+                   dim, axis, keepdim, keepdims, dtype, accumulate, config)[0]
 
 
 def argmax(
@@ -113,8 +115,8 @@ def argmax(
     axis: Dims = None, keepdims: bool | None = None,
 ) -> Tensor:
     """The index of the first maximum, like `torch.argmax`; -1 where nothing is kept."""
-    return _reduce("argmax", (input,), dim, keepdim, dtype, out,
-                   mask, offsets, accumulate, config, axis, keepdims)[0]
+    return _reduce((input,), mask, None, offsets, None, None, out, "argmax",
+                   dim, axis, keepdim, keepdims, dtype, accumulate, config)[0]
 
 
 def argmin(
@@ -124,8 +126,8 @@ def argmin(
     axis: Dims = None, keepdims: bool | None = None,
 ) -> Tensor:
     """The index of the first minimum, like `torch.argmin`; -1 where nothing is kept."""
-    return _reduce("argmin", (input,), dim, keepdim, dtype, out,
-                   mask, offsets, accumulate, config, axis, keepdims)[0]
+    return _reduce((input,), mask, None, offsets, None, None, out, "argmin",
+                   dim, axis, keepdim, keepdims, dtype, accumulate, config)[0]
 
 
 def logsumexp(
@@ -135,8 +137,8 @@ def logsumexp(
     axis: Dims = None, keepdims: bool | None = None,
 ) -> Tensor:
     """`log(sum(exp(input)))` without overflow, like `torch.logsumexp`."""
-    return _reduce("logsumexp", (input,), dim, keepdim, dtype, out,
-                   mask, offsets, accumulate, config, axis, keepdims)[0]
+    return _reduce((input,), mask, None, offsets, None, None, out, "logsumexp",
+                   dim, axis, keepdim, keepdims, dtype, accumulate, config)[0]
 
 
 def reduce(
@@ -146,12 +148,12 @@ def reduce(
     axis: Dims = None, keepdims: bool | None = None,
 ) -> Any:
     """Reduces a tensor, or a tuple of them, with your own `Operator`; returns the same kind."""
-    results = _reduce(arguments.operator_text(op), input, dim, keepdim,
-                      None, None, mask, offsets, accumulate, config, axis, keepdims)
+    results = _reduce(input, mask, None, offsets, None, None, None, arguments.operator_text(op),
+                      dim, axis, keepdim, keepdims, None, accumulate, config)
     return results[0] if isinstance(input, Tensor) else results
 
 
 def masked_sum(input: Tensor, mask: Tensor | StaticMask, dim: Dims = 0) -> Tensor:
     """The sum along `dim` of what `mask` keeps. A NaN or an infinity that it drops stays hidden."""
-    return _reduce("sum", (input,), dim, False, None, None,
-                   mask, None, None, None, None, None)[0]
+    return _reduce((input,), mask, None, None, None, None, None, "sum",
+                   dim, None, False, None, None, None, None)[0]

@@ -23,21 +23,22 @@ from torch import Tensor
 
 from .calls import arguments, numbers
 from .calls.arguments import Initial, Mask
-from .calls.request import Operands, Request, Results
+from .calls.request import Operands, Request
 from .config import Config
 from .operators import Operator
-from .routing.dispatch import dispatch
+from .routing.dispatch import repeatable
 
 # Every function spells out the options, so that editors show them and calls stay cheap.
 # fmt: off
 
 
+@repeatable
 def _scan(
-    operator: str, given: Any, dim: int, dtype: torch.dtype | None, out: Any,
-    exclusive: bool, reverse: bool, initial: Any, include_initial: bool, mask: Mask,
-    resets: Tensor | None, offsets: Tensor | None, accumulate: torch.dtype | None,
-    config: Config | None, axis: int | None,
-) -> Results:
+    given: Any, mask: Mask, resets: Tensor | None, offsets: Tensor | None, initial: Any,
+    if_empty: None, out: Any, operator: str, dim: int, axis: int | None, dtype: torch.dtype | None,
+    exclusive: bool, reverse: bool, include_initial: bool, accumulate: torch.dtype | None,
+    config: Config | None,
+) -> tuple[Request, Operands]:
     inputs, dtype = arguments.inputs(operator, given, accumulate), arguments.dtype(dtype)
     tensor_mask, static_mask = arguments.mask(mask)
     request = Request(
@@ -50,7 +51,7 @@ def _scan(
         arguments.optional_tensor(offsets, "offsets"),
         numbers.initial(initial, operator, inputs, dtype, accumulate),
     )
-    return dispatch(request, operands, out)
+    return request, operands
 
 
 def cumsum(
@@ -61,8 +62,8 @@ def cumsum(
     config: Config | None = None, axis: int | None = None,
 ) -> Tensor:
     """Running sums along `dim`, like `torch.cumsum`. Options: see `gpuscan.scans`."""
-    return _scan("sum", (input,), dim, dtype, out, exclusive, reverse,
-                 initial, include_initial, mask, resets, offsets, accumulate, config, axis)[0]
+    return _scan((input,), mask, resets, offsets, initial, None, out, "sum", dim, axis,
+                 dtype, exclusive, reverse, include_initial, accumulate, config)[0]
 
 
 def cumprod(
@@ -73,8 +74,8 @@ def cumprod(
     config: Config | None = None, axis: int | None = None,
 ) -> Tensor:
     """Running products along `dim`, like `torch.cumprod`. Options: see `gpuscan.scans`."""
-    return _scan("prod", (input,), dim, dtype, out, exclusive, reverse,
-                 initial, include_initial, mask, resets, offsets, accumulate, config, axis)[0]
+    return _scan((input,), mask, resets, offsets, initial, None, out, "prod", dim, axis,
+                 dtype, exclusive, reverse, include_initial, accumulate, config)[0]
 
 
 def logcumsumexp(
@@ -85,8 +86,8 @@ def logcumsumexp(
     config: Config | None = None, axis: int | None = None,
 ) -> Tensor:
     """`log(cumsum(exp(input)))` without overflow, like `torch.logcumsumexp`."""
-    return _scan("logsumexp", (input,), dim, dtype, out, exclusive, reverse,
-                 initial, include_initial, mask, resets, offsets, accumulate, config, axis)[0]
+    return _scan((input,), mask, resets, offsets, initial, None, out, "logsumexp", dim, axis,
+                 dtype, exclusive, reverse, include_initial, accumulate, config)[0]
 
 
 def cummax(
@@ -98,8 +99,8 @@ def cummax(
 ) -> torch.return_types.cummax:
     """Running maxima and their indices, like `torch.cummax`; -1 where no element is the maximum."""
     return torch.return_types.cummax(
-        _scan("cummax", (input,), dim, None, out, exclusive, reverse,
-              initial, include_initial, mask, resets, offsets, accumulate, config, axis))  # type: ignore[arg-type]
+        _scan((input,), mask, resets, offsets, initial, None, out, "cummax", dim, axis,
+              None, exclusive, reverse, include_initial, accumulate, config))  # type: ignore[arg-type]
 
 
 def cummin(
@@ -111,8 +112,8 @@ def cummin(
 ) -> torch.return_types.cummin:
     """Running minima and their indices, like `torch.cummin`; -1 where no element is the minimum."""
     return torch.return_types.cummin(
-        _scan("cummin", (input,), dim, None, out, exclusive, reverse,
-              initial, include_initial, mask, resets, offsets, accumulate, config, axis))  # type: ignore[arg-type]
+        _scan((input,), mask, resets, offsets, initial, None, out, "cummin", dim, axis,
+              None, exclusive, reverse, include_initial, accumulate, config))  # type: ignore[arg-type]
 
 
 def linear_recurrence(
@@ -123,8 +124,8 @@ def linear_recurrence(
     config: Config | None = None, axis: int | None = None,
 ) -> Tensor:
     """`h[t] = a[t] * h[t-1] + b[t]` from `initial` or 0. A masked step carries the state on."""
-    return _scan("recurrence", (a, b), dim, None, None, exclusive, reverse,
-                 initial, include_initial, mask, resets, offsets, accumulate, config, axis)[0]
+    return _scan((a, b), mask, resets, offsets, initial, None, None, "recurrence", dim, axis,
+                 None, exclusive, reverse, include_initial, accumulate, config)[0]
 
 
 def scan(
@@ -135,7 +136,6 @@ def scan(
     config: Config | None = None, axis: int | None = None,
 ) -> Any:
     """Scans a tensor, or a tuple of them, with your own `Operator`; returns the same kind."""
-    results = _scan(arguments.operator_text(op), input, dim, None, None,
-                    exclusive, reverse, initial, include_initial, mask, resets, offsets, accumulate,
-                    config, axis)
+    results = _scan(input, mask, resets, offsets, initial, None, None, arguments.operator_text(op),
+                    dim, axis, None, exclusive, reverse, include_initial, accumulate, config)
     return results[0] if isinstance(input, Tensor) else results

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import tempfile
 
@@ -5,12 +6,17 @@ import pytest
 import torch
 
 from gpuscan import backends
+from gpuscan.backends import pool
 from gpuscan.backends.cuda import cards
+from gpuscan.native import extension
+from gpuscan.routing import dispatch
 
 from . import emulator
 
 # Kept between runs, since entries are named by their content; never the user's own cache.
 os.environ.setdefault("GPUSCAN_CACHE_DIR", f"{tempfile.gettempdir()}/gpuscan-tests-{os.geteuid()}")
+# So that each test runs the kernels it asks for. test_stalls.py turns it back on.
+os.environ["GPUSCAN_NO_BACKGROUND"] = "1"
 torch.set_num_threads(1)
 
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
@@ -31,6 +37,7 @@ def no_plan_outlives_its_test():
     """Tests change what plans depend on: the card, the cache and the size classes."""
     yield
     backends.forget_plans()
+    pool.forget()
 
 
 @pytest.fixture
@@ -47,6 +54,36 @@ def size_class(monkeypatch):
 @pytest.fixture(params=["cpu", CUDA])
 def device(request):
     return request.param
+
+
+@pytest.fixture
+def needs_native_path():
+    if obstacle := extension._obstacle():
+        pytest.skip(obstacle)
+
+
+class PythonCalls:
+    """Counts the calls that the native path leaves to Python."""
+
+    count = 0
+
+    @contextlib.contextmanager
+    def none(self):
+        before = self.count
+        yield
+        assert self.count == before, "the native path declined"
+
+
+@pytest.fixture
+def python_calls(monkeypatch):
+    calls, route = PythonCalls(), dispatch._route
+
+    def counted(*arguments):
+        calls.count += 1
+        return route(*arguments)
+
+    monkeypatch.setattr(dispatch, "_route", counted)
+    return calls
 
 
 def _device_for(name, monkeypatch):

@@ -31,7 +31,7 @@ def total(elements, combine, identity):
             elements = tuple(torch.cat(pair, -1) for pair in zip(elements, identity))
         else:
             elements = combine(_at(elements, slice(0, n, 2)), _at(elements, slice(1, n, 2)))
-    return _at(elements, 0)
+    return _at(combine(identity, elements), 0)
 
 
 def _extreme(sign, last_wins):

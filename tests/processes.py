@@ -38,3 +38,10 @@ def start_python(script, **options):
 
 def run_python(script, **options):
     return finish(start_python(script, **options))
+
+
+def script(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+    return path

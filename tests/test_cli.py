@@ -10,7 +10,7 @@ from gpuscan import Config
 from gpuscan.backends.cuda import cards, winners
 from gpuscan.backends.routes import best_route
 from gpuscan.cli import main
-from gpuscan.jit import cache
+from gpuscan.jit import cache, loader
 from gpuscan.warmup import catalog, tune
 
 from .processes import finish, run_python, start, start_python
@@ -74,13 +74,14 @@ def test_a_recorded_job_runs_without_a_compiler(cli, device, tmp_path, folder):
     needed = {entry.path.name for entry in cache.entries()}
     cli("cache", "clear")
     listed.write_bytes(listed.read_text().replace("\n", "\r\n\r\n").encode("utf-8-sig"))
-    assert cli("warm", "--from", listed).startswith(f"{len(needed)} built")
-    assert {entry.path.name for entry in cache.entries()} == needed
+    cli("warm", "--from", listed)
+    built = {entry.path.name for entry in cache.entries()}
+    assert needed <= built and len(built) <= 2 * len(needed)  # each with its general kernel
     assert run_python(job, GPUSCAN_NO_BUILD=1, PATH="").stdout == first.stdout
 
 
 def test_version_1_lists_still_warm(cli):
-    assert cli("warm", "--from", FORMATS / "kernels-1.txt").startswith("4 built")
+    assert cli("warm", "--from", FORMATS / "kernels-1.txt").startswith("8 built")
     assert [path.name for path in cache.folders()] in (["cpu", "sm_90"], [*_own_gpu(), "cpu"])
 
 
@@ -118,7 +119,9 @@ def test_a_bad_line_is_named_before_anything_is_built(cli, tmp_path, folder, lin
 
 def test_cache_commands(cli, folder):
     assert cli("cache", "path") == f"{folder}\n" and cli("cache", "list", "--json") == "[]\n"
-    cli("warm", "--op", "sum", "prod", "amax", "--dtype", "int8", "--arch", "cpu")
+    for op in ("sum", "prod", "amax"):
+        (stage,) = best_route(*catalog.call(op, torch.int8, (9,)), (), None).stages
+        loader.store(stage.kernel.source(), stage.kernel.target)
     listing = json.loads(cli("cache", "list", "--json"))
     assert [(row["gpu"], row["bytes"] > 0) for row in listing] == [("cpu", True)] * 3
     assert "reduce_prod_int8" in cli("cache", "list")

@@ -9,13 +9,15 @@ import pytest
 import torch
 
 import gpuscan
-from gpuscan.backends.cuda import cards, tiling
-from gpuscan.backends.routes import best_route
+from gpuscan.backends import pool
+from gpuscan.backends.cuda import cards
+from gpuscan.backends.routes import Route, best_route
+from gpuscan.backends.stand_in import scratch_bytes
 from gpuscan.calls.request import Operands, Request, changed
 from gpuscan.config import STRATEGIES
 from gpuscan.jit import BuildError, build, cache, loader, toolchain
 from gpuscan.jit.source import Source, Target
-from gpuscan.warmup import catalog
+from gpuscan.warmup import ahead, catalog
 
 from .random_calls import SCANS, RandomCall
 
@@ -88,6 +90,13 @@ def test_no_spills(nvcc, call, tmp_path):
     assert set(re.findall(r"(\d+) bytes (?:spill|stack)", report)) == {"0"}
 
 
+@pytest.mark.parametrize("dim", [0, 1])
+def test_general_kernels_do_not_spill(nvcc, dim, tmp_path):
+    found = [Route((stage("cumsum", shape=(99, 99), dim=dim),))]
+    report = compile_report(nvcc, pool.general_for(found, H100), tmp_path)
+    assert set(re.findall(r"(\d+) bytes (?:spill|stack)", report)) == {"0"}
+
+
 def test_the_environment_chooses_nvccs_tools_but_not_its_arithmetic(nvcc, tmp_path, monkeypatch):
     wrapper = tmp_path / "wrapper"
     wrapper.write_text('#!/bin/sh\nexec "$@" -DWRAPPED\n')
@@ -100,19 +109,21 @@ def test_the_environment_chooses_nvccs_tools_but_not_its_arithmetic(nvcc, tmp_pa
 
 
 def test_two_kinds_of_gpu_and_the_fallback_to_an_architecture(nvcc, tmp_path, monkeypatch):
-    monkeypatch.setenv("GPUSCAN_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("GPUSCAN_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(loader, "_loaded", {})
     home = tmp_path / "a b$c:é"
     home.symlink_to(nvcc.parent.parent)
     monkeypatch.setattr(
         toolchain, "find_toolkit", lambda *_, **__: toolchain.Toolkit(home, "12", ())
     )
-    assert gpuscan.warm("cumsum", "float32", arch="sm_90").built <= 4
+    monkeypatch.setattr(ahead, "_SMALL_BATCHES", [])
+    monkeypatch.setattr(ahead, "_LARGE_BATCHES", [])
+    assert gpuscan.warm("cumsum", "float32", arch="sm_90").built <= 5
     ampere = kernel("cumsum", gpu=cards.Card(80, "NVIDIA A100-SXM4-80GB"))
     library = ampere.load()
     monkeypatch.setenv("GPUSCAN_NO_BUILD", "1")
     assert kernel("cumsum").load() is not library
-    assert [path.name for path in cache.folders()] == ["NVIDIA-A100-SXM4-80GB", "sm_90"]
+    assert [path.name for path in cache.folders()] == ["NVIDIA-A100-SXM4-80GB", "cpu", "sm_90"]
 
 
 @pytest.mark.parametrize("name", ["cumsum", "sum"])
@@ -163,9 +174,4 @@ def test_scratch_is_small_on_any_shape():
         shape = (2**25 // (length * inner) + 1, length, inner)
         dtype = generator.choice([torch.float32, torch.bfloat16, torch.float64])
         found = stage(generator.choice(["cumsum", "sum", "cummax"]), dtype, shape, dim=1)
-        tiles = found.kernel.variant.tiling
-        region = tiling.region_of(found.problem, found.view, found.kernel.variant.accesses, 0)
-        counts = tiles.shape.counts(region.extent)
-        slots = math.prod(counts) * (counts.positions > 1)
-        scratch = slots * tiles.shape.slot_bytes(tiles.state_words, tiles.packed)
-        assert scratch <= 0.05 * math.prod(shape) * dtype.itemsize, shape
+        assert scratch_bytes(found) <= 0.05 * math.prod(shape) * dtype.itemsize, shape

@@ -61,7 +61,9 @@ def test_a_built_in_without_a_gradient_rule_is_refused(monkeypatch):
 
 def test_a_struct_that_differs_from_the_c_plus_plus_does_not_compile(monkeypatch):
     swapped = dict(reversed(structs.buffers(2).words.items()))
-    monkeypatch.setattr(structs, "buffers", lambda operands: structs.Struct("Buffers", **swapped))
+    monkeypatch.setattr(
+        structs, "buffers", lambda operands: structs.Struct("Call::Buffers", **swapped)
+    )
     request = Request(gpuscan.Operator("a + b + 0", 0).text, (0,))
     (stage,) = best_route(request, Operands((torch.ones(3),)), (), None).stages
     with pytest.raises(BuildError, match="static assert"):

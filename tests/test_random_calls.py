@@ -2,14 +2,21 @@ import os
 
 import pytest
 
+from gpuscan.backends import planner
+from gpuscan.native import extension
+
 from .random_calls import RandomCall
 
 FIRST = int(os.environ.get("GPUSCAN_TEST_SEED", 0))
 
 
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + 100))
-def test_random_call_matches_the_oracle(backend, seed, size_class):
+def test_random_call_matches_the_oracle(backend, seed, size_class, python_calls):
     if seed % 3:  # every shape of tile, without tensors large enough to earn them
         size_class("large")
     call = RandomCall(seed, backend)
     call.check(call.run())
+    call.check(call.run())
+    # The second time is the native path's, unless Python has more to do than one launch.
+    is_one_launch = all(len(plan.steps) == 1 for plan in planner._plans.values())
+    assert python_calls.count == (1 if is_one_launch and not extension._obstacle() else 2)

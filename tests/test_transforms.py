@@ -127,7 +127,8 @@ def test_the_first_use_may_be_under_compile():
         Request("cummax", (0,), reverse=True),
         Request("recurrence", (1,)),
         Request("prod", (), reduce=True),
-        Request("mean", (1,), reduce=True, static_mask=MASK.text),
+        Request("mean", (1,), reduce=True, keepdim=True),
+        Request("sum", (1,), reduce=True, static_mask=MASK.text),
     ],
     ids=lambda call: call.operator,
 )

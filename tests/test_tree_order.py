@@ -162,10 +162,10 @@ def test_float64_accumulation(backend):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 def test_every_16_bit_value_converts_as_in_torch(device, dtype):
     narrow = torch.arange(-(2**15), 2**15).to(torch.int16).view(dtype)[:, None]
-    assert_same(gpuscan.sum(narrow.to(device), 1, dtype=torch.float32), narrow[:, 0].float())
+    assert_same(gpuscan.sum(narrow.to(device), 1, dtype=torch.float32), narrow[:, 0].float() + 0)
     ties = (narrow[1:].float() + narrow[:-1].float()) / 2
     wide = torch.cat([ties, ties.nextafter(ties * 2), ties.nextafter(ties / 2), ties * 0 + 65520])
-    assert_same(gpuscan.sum(wide.to(device), 1, dtype=dtype), wide[:, 0].to(dtype))
+    assert_same(gpuscan.sum(wide.to(device), 1, dtype=dtype), wide[:, 0].to(dtype) + 0)
 
 
 @pytest.mark.gpu

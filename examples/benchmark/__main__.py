@@ -1,6 +1,6 @@
 """Checks gpuscan's results, then times it beside a copy, torch, torch.compile and CUB.
 
-python examples/benchmark [--only cases sweep calls loader] [--out FOLDER]
+python examples/benchmark [--only cases sweep calls loader stalls warm] [--out FOLDER]
 """
 
 import argparse
@@ -10,7 +10,7 @@ from pathlib import Path
 import report
 import torch
 
-PARTS = ("cases", "sweep", "calls", "loader")
+PARTS = ("cases", "sweep", "calls", "loader", "stalls", "warm")
 
 
 def main() -> None:
@@ -23,8 +23,9 @@ def main() -> None:
     if not torch.cuda.is_available():
         parser.exit(1, "The benchmark needs a GPU, and torch sees none.\n")
     import cases
-    import host
     import kernels
+    import small_calls
+    import waits
 
     versions = f"torch {torch.__version__}, CUDA {torch.version.cuda}"
     results = {"machine": f"{torch.cuda.get_device_name()}, {versions}"}
@@ -35,9 +36,14 @@ def main() -> None:
     for part, group in chosen.items():
         results[part] = [kernels.measure(case, compile) for case in group]
     if "calls" in args.only:
-        results["calls"] = host.small_calls()
+        results["calls"] = small_calls.wall_times()
+        results["contest"] = small_calls.contest_entries()
     if "loader" in args.only:
-        results["loader"] = host.first_calls()
+        results["loader"] = waits.first_calls()
+    if "stalls" in args.only:
+        results["stalls"] = waits.changing_shapes()
+    if "warm" in args.only:
+        results["warm"] = waits.default_warm()
 
     print(report.markdown(results))
     args.out.mkdir(parents=True, exist_ok=True)

@@ -42,7 +42,10 @@ def build_in_parallel(cases: list[Case], compile: bool) -> None:
     workers = min(os.cpu_count(), 16)
     with ProcessPoolExecutor(workers // 2 or 1, multiprocessing.get_context("spawn")) as processes:
         pending = processes.map(_compile_peer, peers)
+        # Each thread then builds its case's best kernel, where it would use a stand-in.
+        os.environ["GPUSCAN_NO_BACKGROUND"] = "1"
         list(ThreadPoolExecutor(workers).map(_build, cases))
+        del os.environ["GPUSCAN_NO_BACKGROUND"]
         list(pending)
     torch.cuda.empty_cache()
 
@@ -67,6 +70,8 @@ def _time(work) -> float:
 def measure(case: Case, compile: bool) -> dict:
     torch.manual_seed(0)
     inputs = case.make()
+    case.ours(*inputs)
+    gpuscan.wait_for_builds()
     results = case.ours(*inputs)
     results = (results,) if isinstance(results, torch.Tensor) else tuple(results)
     _check(case, "gpuscan", results[0], inputs)

@@ -24,6 +24,11 @@ def _row(case: dict) -> list[str]:
     return [case["name"], f"{case['share']:.3f}", verdict, *cells]
 
 
+def _ratio_row(name: str, ours: float, other: float, target: float) -> list[str]:
+    verdict = f"{target}" + " **missed**" * (ours / other > target)
+    return [name, f"{ours:.1f}", f"{other:.1f}", f"{ours / other:.2f}", verdict]
+
+
 def markdown(results: dict) -> str:
     parts = [results["machine"] + "\n"]
     if "cases" in results:
@@ -35,8 +40,35 @@ def markdown(results: dict) -> str:
         worst = "; ".join(f"{case['share']:.2f} for {case['name']}" for case in ranked[:3])
         parts.append(f"{len(ranked)} random shapes: median share {median:.2f}. Worst: {worst}.\n")
     if "calls" in results:
-        rows = [[f"`{name}`", f"{time:.1f}"] for name, time in results["calls"].items()]
-        parts.append(_table(["Wall time a call", "µs"], rows))
+        headings = ["Wall time, µs", "gpuscan", "torch", "Ratio", "Target"]
+        rows = [
+            _ratio_row(r["name"], r["gpuscan"], r["torch"], r["target"]) for r in results["calls"]
+        ]
+        parts.append(_table(headings, rows))
+        headings = ["GPU MODE entry, µs", "As ranked", "Kernel alone", "Ratio", "Target"]
+        rows = [
+            _ratio_row(f"`{r['name']}`", r["ranked"], r["kernel"], 1.03) for r in results["contest"]
+        ]
+        parts.append(_table(headings, rows))
+    if "stalls" in results:
+        headings = ["Changing shapes", "Stalls", "Stalled", "Kernels", "GPU time once settled"]
+        rows = [
+            [
+                name,
+                str(r["stalls"]),
+                f"{r['stalled_seconds']:.1f} s",
+                str(r["kernels"]),
+                f"{r['settled']:,.0f} µs",
+            ]
+            for name, r in results["stalls"].items()
+        ]
+        parts.append(_table(headings, rows))
+    if "warm" in results:
+        parts.append(
+            "`gpuscan warm`: {kernels} entries in {seconds:.0f} s on {cores} cores.\n".format(
+                **results["warm"]
+            )
+        )
     if "loader" in results:
         rows = [
             [f"`{name}`", f"{times['cold']:.1f} s", f"{1000 * times['warm']:.0f} ms"]

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import ctypes
 import functools
+import json
+import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -12,14 +16,17 @@ import torch
 from .. import dtypes, masks, operators
 from ..calls.problem import Problem
 from ..calls.request import Operands
-from ..jit import BuildError, loader
+from ..jit import BuildError, cache, loader
 from ..jit.rendering import BundledSource
-from ..jit.source import Source, Target
+from ..jit.source import Source, Target, digest_of
 from . import structs
-from .cuda import tiling
+from .cuda import footprint, tiling
 from .cuda.cards import Card
+from .cuda.cost import Shape
 from .cuda.tiling import Tiling
-from .view import Access, Operand, View, best_access, homes
+from .view import Access, Operand, View, any_access, best_access, homes
+
+_FEWEST_GENERAL_BATCH_AXES = 2  # so that one kernel serves every rank up to 4
 
 
 class Work(NamedTuple):
@@ -98,12 +105,53 @@ def _fields(work: Work, long_lines: bool) -> list[torch.dtype]:
 
 def best_kernel(problem: Problem, view: View, card: Card | None) -> Kernel:
     """The quickest for this view on a GPU, or with None on the CPU."""
-    work, long_lines = _work(problem, view), view.length >= 2**31
-    accesses = tuple([best_access(problem, view, n) for n in range(len(view.operands))])
-    fields = _fields(work, long_lines)
-    tiles = tiling.choose(problem, view, accesses, fields, card) if card else None
+    work, long_lines, places = _work(problem, view), view.length >= 2**31, range(len(view.operands))
+    if card:
+        accesses = tuple([best_access(problem, view, n) for n in places])
+        tiles = tiling.choose(problem, view, accesses, _fields(work, long_lines), card)
+    else:
+        folds = [len(view.runs(n)) > 1 for n in places]
+        accesses, tiles = (
+            tuple([any_access(problem, view, n, False, folds[n]) for n in places]),
+            None,
+        )
     variant = Variant(accesses, len(view.batch), len(view.positions), long_lines, tiles)
     return Kernel(work, variant, card.target if card else Target())
+
+
+def general_kernel(problem: Problem, view: View, card: Card | None) -> Kernel:
+    """One for the same work and dims that takes any sizes and strides."""
+    work, is_folded, tiles = _work(problem, view), len(problem.dims) > 1, None
+
+    def accesses(across: bool) -> tuple[Access, ...]:
+        places = range(len(view.operands))
+        return tuple([any_access(problem, view, n, across, is_folded) for n in places])
+
+    if card:
+        needs = footprint.measure(view, accesses(False), work.field_dtypes)
+        tiles = tiling.general(problem, needs._replace(is_folded=is_folded), card)
+    batch_rank = max(len(problem.shape) - len(problem.dims) - 1, _FEWEST_GENERAL_BATCH_AXES)
+    has_columns = tiles is not None and tiles.shape.columns > 1
+    variant = Variant(accesses(has_columns), batch_rank, len(problem.dims), True, tiles)
+    return Kernel(work, variant, card.target if card else Target())
+
+
+def _label(work: Work) -> str:
+    """A library holds this, and then its variant, so that another process can tell what it is."""
+    return f"gpuscan variant {digest_of(repr(work))[:16]} "
+
+
+def cached_kernels(work: Work, target: Target) -> Iterator[Kernel]:
+    """Those in the cache that claim to do this work. Loading one checks the claim."""
+    pattern = re.compile(re.escape(_label(work).encode()) + rb"([ -~]*)")
+    for library in cache.libraries_named(work.name, target):
+        if found := pattern.search(library):
+            with contextlib.suppress(TypeError, ValueError):  # another release wrote it
+                accesses, *ranks, tiles = json.loads(found[1])
+                tiles = tiles and Tiling(*tiles)
+                tiles = tiles and tiles._replace(shape=Shape(*tiles.shape))
+                variant = Variant(tuple([Access(*each) for each in accesses]), *ranks, tiles)  # type: ignore[call-arg]
+                yield Kernel(work, variant, target)
 
 
 @functools.cache
@@ -164,6 +212,7 @@ def _parameters(work: Work, variant: Variant) -> dict[str, Any]:
         "reduce": work.reduce,
         "reverse": work.reverse,
         "exclusive": work.exclusive,
+        "label": json.dumps(_label(work) + json.dumps(variant)),
         "structs": [each.layout() for each in shared],
         **(variant.tiling._asdict() if variant.tiling else {}),
     }

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import ctypes
+import math
+
 import torch
 from torch import Tensor
 
 from .. import _torch
 from ..calls.problem import Problem
 from ..calls.request import Operands, Results, flat, roles_of
+from . import pool
 from .cuda.cards import Card
 from .routes import Route, blank_results
 from .steps import CheckOffsets, Launch, Step, cast_temporary
+
+_LOSS_BETWEEN_LOOKS = 1000  # microseconds
 
 Blank = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]  # shape, strides and dtype
 
@@ -22,8 +28,12 @@ def _blank(like: Tensor) -> Blank:
 class Plan:
     """It serves every call whose tensors have the same shapes, strides, dtypes and device."""
 
-    def __init__(self, problem: Problem, operands: Operands, route: Route, card: Card | None):
-        self.problem, self.route, self.device = problem, route, operands.inputs[-1].device
+    def __init__(
+        self, problem: Problem, operands: Operands, choice: pool.Choice | None, card: Card | None
+    ) -> None:
+        """A call with no results needs no choice of kernels."""
+        self.problem, self.choice, self.device = problem, choice, operands.inputs[-1].device
+        self.route = route = choice.route if choice else Route(())
         self.results = [_blank(each) for each in blank_results(problem)]
         self.temporary = None if route.temporary is None else _blank(route.temporary)
         self.steps: list[Step] = []
@@ -32,6 +42,16 @@ class Plan:
             self.steps.append(CheckOffsets(roles_of(operands).index("offsets"), length))
         self.steps += [Launch(stage, card, self.device) for stage in route.stages]
         self.steps += [cast_temporary] * route.ends_in_cast
+
+        # On a stand-in, the native path repeats it only so often before Python has another look.
+        self.uncounted_calls = ctypes.c_int64()
+        loss = choice.loss if choice else 0
+        self.most_uncounted = math.ceil(_LOSS_BETWEEN_LOOKS / loss) if loss else 0
+
+    def count_call(self) -> bool:
+        """Returns whether there now are quicker kernels for it."""
+        calls, self.uncounted_calls.value = 1 + self.uncounted_calls.value, 0
+        return self.choice is not None and pool.charge(self.choice, calls)
 
     def _allocate(self, blank: Blank) -> Tensor:
         if self.device.type == "cpu":

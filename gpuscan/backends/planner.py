@@ -1,13 +1,16 @@
-"""Makes each distinct call's plan once."""
+"""Makes each distinct call's plan once, and again when a quicker kernel has been built."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import torch
 
 from ..calls.problem import describe
 from ..calls.request import Operands, Request, Results, labelled
-from ..jit import warm_list
-from . import serialise
+from ..jit import background, warm_list
+from ..jit.source import Target
+from . import pool, serialise
 from .cuda.cards import Card, card_at
 from .plan import Plan
 from .routes import routes
@@ -15,6 +18,8 @@ from .routes import routes
 _MOST_PLANS = 4096
 
 _plans: dict[tuple[object, ...], Plan] = {}
+# What the native path has learnt from those plans. It is forgotten with them.
+native_table: dict[Any, Any] = {}
 
 
 def card_of(device: torch.device) -> Card | None:
@@ -23,25 +28,43 @@ def card_of(device: torch.device) -> Card | None:
 
 def _make_plan(request: Request, operands: Operands, outputs: Results) -> Plan:
     problem, card = describe(request, operands), card_of(operands.inputs[-1].device)
-    route = routes(problem, operands, outputs, card)[0]
-    plan = Plan(problem, operands, route, card)
-    for stage in route.stages:
-        target = stage.kernel.target
-        warm_list.note(stage.kernel, lambda: serialise.encode(request, operands, outputs, target))  # noqa: B023
+    ways = routes(problem, operands, outputs, card)
+    plan = Plan(
+        problem, operands, None if 0 in problem.result_shape else pool.choose(ways, card), card
+    )
+    warm_list.note(
+        (request, len(problem.shape), *[stage.kernel for stage in ways[0].stages]),
+        lambda: serialise.encode(request, operands, outputs, card.target if card else Target()),
+    )
     return plan
 
 
 def plan_for(request: Request, operands: Operands, outputs: Results = ()) -> Plan:
+    """For one call, which is counted against the plan if it runs on a stand-in."""
     tensors = labelled(operands) + [("outputs", each) for each in outputs]
     key = request, *[(role, t.shape, t.stride(), t.dtype, t.device) for role, t in tensors]
     plan = _plans.get(key)
-    if plan is None:
-        if len(_plans) >= _MOST_PLANS:
-            _plans.clear()
+    if plan is None or plan.count_call():
+        if len(_plans) >= _MOST_PLANS or len(native_table) >= 4 * _MOST_PLANS:
+            forget_plans()
         plan = _plans[key] = _make_plan(request, operands, outputs)
+        plan.count_call()
     return plan
 
 
 def forget_plans() -> None:
     """Later calls plan afresh, as they must after tuning."""
     _plans.clear()
+    native_table.clear()
+
+
+def wait_for_builds(timeout: float | None = None) -> bool:
+    """Waits until each call made so far has the best kernel for the sizes it last ran.
+
+    Until then a call may run on a slower kernel, with the same bits, so call this before timing.
+    Returns False if builds are still running after `timeout` seconds.
+    """
+    pool.grant_latest_wishes()
+    is_done = background.wait(timeout)
+    forget_plans()
+    return is_done

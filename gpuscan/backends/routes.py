@@ -132,12 +132,10 @@ def routes(
             "three_pass keeps its state in the output, so it takes neither segments nor an "
             "operator whose state is a tuple; choose another strategy"
         )
-    if 0 in problem.result_shape:
-        return [Route(())]
     if card and three_pass and problem.result_dtypes != problem.field_dtypes:
         return [_wide_three_pass(problem, operands, card)]
     direct = _stage(problem, operands, outputs, card, *range(len(flat(operands)) + len(outputs)))
-    if card and _reads_against_memory(problem, direct.view):
+    if card and 0 not in problem.shape and _reads_against_memory(problem, direct.view):
         return [_regrouped(direct, operands, outputs[0], card), Route((direct,))]
     return [Route((direct,))]
 

@@ -43,25 +43,29 @@ def cast_temporary(tensors: Sequence[Tensor], eager: bool) -> None:
     output.copy_(temporary)
 
 
-def _argument(tensor: Tensor, device: torch.device) -> tuple[int, int]:
+def _argument(tensor: Tensor, is_number: bool) -> tuple[int, int]:
     """An address, or no address and the bits of a number that lies on the host."""
-    if tensor.is_cpu and device.type != "cpu":
+    if is_number and tensor.is_cpu:
         return 0, int.from_bytes(ctypes.string_at(tensor.data_ptr(), tensor.itemsize), "little")
     return tensor.data_ptr(), 0
+
+
+def raise_launch_error(error: bytes) -> None:
+    raise RuntimeError(f"CUDA could not launch: {error.decode()}; try `gpuscan doctor`")
 
 
 class Launch:
     """A loaded kernel, with the sizes and strides that it runs on."""
 
     def __init__(self, stage: Stage, card: Card | None, device: torch.device) -> None:
-        problem, view, self.kernel, self.places = stage
-        self.device, self.is_on_gpu = device, card is not None
-        library, count = self.kernel.load(), len(view.operands)
+        problem, view, kernel, self.places = self.stage = stage
+        self.card, self.device = card, device
+        library, count = kernel.load(), len(view.operands)
         self.run, self.scratch_bytes_for = library.run, library.scratch_bytes
         self.run.restype, self.scratch_bytes_for.restype = ctypes.c_char_p, ctypes.c_int64
 
-        geometry = structs.geometry(count, len(view.axes))
-        words = geometry.in_order(
+        self.geometry_struct = structs.geometry(count, len(view.axes))
+        self.geometry_words = self.geometry_struct.in_order(
             results=problem.result_length,
             segments=problem.segments,
             multiprocessors=card.multiprocessors if card else 0,
@@ -69,29 +73,31 @@ class Launch:
             sizes=[axis.size for axis in view.axes],
             strides=[axis.strides[n] for n in range(count) for axis in view.axes],
         )
-        self.geometry, self.buffers = geometry.pack(words), structs.buffers(count)
+        self.geometry = self.geometry_struct.pack(self.geometry_words)
         self.scratch_bytes = self.scratch_bytes_for(self.geometry)
         if self.scratch_bytes < 0:
             raise ValueError("the call has too many tiles for one launch; raise block_size")
-        tiling = self.kernel.variant.tiling
+        tiling = kernel.variant.tiling
         self.needs_zeros = tiling and (view.has("offsets") or tiling.strategy == "persistent")
+        self.numbers = [each.is_number for each in view.operands]
+        self.buffers = structs.buffers(count)
         self.unused = [0, 0] * (count - len(self.places))  # a static mask has no memory
 
     def __call__(self, tensors: Sequence[Tensor], eager: bool) -> None:
         stream = address = tag = 0
-        if self.is_on_gpu:
-            if _torch.current_gpu() != self.device.index:
+        if self.card:
+            if _torch.current_gpu() != (self.device.index or 0):
                 with torch.cuda.device(self.device):
                     return self(tensors, eager)
             stream = _torch.current_stream(self.device.index)
         if self.scratch_bytes:
             may_keep = eager and not self.needs_zeros
             _held, address, tag = scratch.take(self.device, may_keep, self.scratch_bytes, stream)
-        operands = [
-            word for place in self.places for word in _argument(tensors[place], self.device)
-        ]
+        operands: list[int] = []
+        for place, is_number in zip(self.places, self.numbers):
+            operands += _argument(tensors[place], is_number)
         words = self.buffers.in_order(
             stream=stream, scratch=address, tag=tag, operands=operands + self.unused
         )
         if error := self.run(self.geometry, self.buffers.pack(words)):
-            raise RuntimeError(f"CUDA could not launch: {error.decode()}; try `gpuscan doctor`")
+            raise_launch_error(error)

@@ -43,7 +43,7 @@ class Struct:
 def geometry(operands: int, axes: int) -> Struct:
     """What is fixed for a plan."""
     return Struct(
-        "Geometry",
+        "Call::Geometry",
         results=1,
         segments=1,
         multiprocessors=1,
@@ -56,4 +56,4 @@ def geometry(operands: int, axes: int) -> Struct:
 @functools.cache
 def buffers(operands: int) -> Struct:
     """What changes with each call."""
-    return Struct("Buffers", stream=1, scratch=1, tag=1, operands=2 * operands)
+    return Struct("Call::Buffers", stream=1, scratch=1, tag=1, operands=2 * operands)

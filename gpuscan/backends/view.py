@@ -6,7 +6,7 @@ Positions run along the dims that are scanned or reduced. Every other axis numbe
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import torch
@@ -21,6 +21,7 @@ _ENOUGH_ROWS = 64  # to fill a tile
 class Axis(NamedTuple):
     size: int
     strides: tuple[int, ...]  # one for each operand
+    dims: tuple[int, ...] = ()  # those of the problem that it joins, fastest first
 
 
 class Operand(NamedTuple):
@@ -37,12 +38,21 @@ class Access(NamedTuple):
     folded: bool
 
 
+_PER_LINE = Access("per_line", False, False)
+
+
 class View(NamedTuple):
     operands: tuple[Operand, ...]
     rows: Axis
     columns: Axis
     batch: list[Axis]  # fastest first
     positions: list[Axis]  # fastest first
+    # For each operand and each dim of the problem, the operand's own dim; None where it repeats.
+    own_dims: tuple[list[int | None], ...]
+
+    @property
+    def unit_axis(self) -> Axis:
+        return Axis(1, (0,) * len(self.operands))
 
     @property
     def axes(self) -> list[Axis]:
@@ -66,7 +76,9 @@ class View(NamedTuple):
 
     def runs(self, operand: int) -> list[Axis]:
         """The positions as one operand alone sees them."""
-        return _merged([Axis(axis.size, (axis.strides[operand],)) for axis in self.positions])
+        first, *later = self.positions
+        real = [first, *[axis for axis in later if axis.size != 1]]
+        return _merged([Axis(axis.size, (axis.strides[operand],)) for axis in real])
 
 
 def lead_of(operands: Sequence[Operand]) -> int:
@@ -74,13 +86,12 @@ def lead_of(operands: Sequence[Operand]) -> int:
     return [each.role for each in operands].count("inputs") - 1
 
 
-def _strides(tensor: torch.Tensor, rank: int, missing: Sequence[int]) -> list[int]:
-    """A tensor's stride in every dim of the problem; 0 where it repeats."""
-    own = [stride * (size != 1) for size, stride in zip(tensor.shape, tensor.stride())]
-    strides = [0] * (rank - len(missing) - len(own)) + own
+def _own_dims(tensor: torch.Tensor, rank: int, missing: Sequence[int]) -> list[int | None]:
+    own = [None if size == 1 else dim for dim, size in enumerate(tensor.shape)]
+    dims = [None] * (rank - len(missing) - len(own)) + own
     for dim in missing:
-        strides.insert(dim, 0)
-    return strides
+        dims.insert(dim, None)
+    return dims
 
 
 def _merged(axes: list[Axis]) -> list[Axis]:
@@ -88,7 +99,9 @@ def _merged(axes: list[Axis]) -> list[Axis]:
     merged: list[Axis] = []
     for axis in axes:
         if merged and axis.strides == tuple([merged[-1].size * s for s in merged[-1].strides]):
-            merged[-1] = Axis(merged[-1].size * axis.size, merged[-1].strides)
+            merged[-1] = Axis(
+                merged[-1].size * axis.size, merged[-1].strides, merged[-1].dims + axis.dims
+            )
         else:
             merged.append(axis)
     return merged
@@ -96,30 +109,24 @@ def _merged(axes: list[Axis]) -> list[Axis]:
 
 def _tensors(
     problem: Problem, operands: Operands, outputs: Sequence[torch.Tensor]
-) -> list[tuple[Operand, list[int]]]:
+) -> Iterator[tuple[Operand, list[int | None], list[int]]]:
     """The call's own in their usual order, then the outputs, then a static mask."""
-    rank, tensors = len(problem.shape), labelled(operands)
-    given = len(tensors)
-    tensors += [("outputs", each) for each in outputs]
+    rank, given, lead = len(problem.shape), labelled(operands), len(operands.inputs) - 1
+    tensors = given + [("outputs", each) for each in outputs]
     if problem.request.static_mask is not None:
         shape = masks.parse(problem.request.static_mask)[0]
         tensors.append(("static_mask", torch.empty(shape, dtype=torch.bool, device="meta")))
     lacks_dims = {"initial": True, "outputs": len(problem.result_shape) < rank}
-    lead = len(operands.inputs) - 1
-    return [
-        (
-            Operand(role, tensor.dtype, tensor.ndim == 0 and n != lead and n < given),
-            [0] * rank
-            if role == "offsets"
-            else _strides(tensor, rank, problem.dims if lacks_dims.get(role) else ()),
-        )
-        for n, (role, tensor) in enumerate(tensors)
-    ]
+    for n, (role, tensor) in enumerate(tensors):
+        dims = _own_dims(tensor, rank, problem.dims if lacks_dims.get(role) else ())
+        dims, steps = [None] * rank if role == "offsets" else dims, tensor.stride()
+        operand = Operand(role, tensor.dtype, tensor.ndim == 0 and n != lead and n < len(given))
+        yield operand, dims, [0 if dim is None else steps[dim] for dim in dims]
 
 
 def arrange(problem: Problem, operands: Operands, outputs: Sequence[torch.Tensor]) -> View:
-    described, strides = zip(*_tensors(problem, operands, outputs))
-    axes = [Axis(size, steps) for size, steps in zip(problem.shape, zip(*strides))]
+    described, own_dims, strides = zip(*_tensors(problem, operands, outputs))
+    axes = [Axis(problem.shape[dim], steps, (dim,)) for dim, steps in enumerate(zip(*strides))]
     unit = Axis(1, (0,) * len(described))
     along = [axes[dim] for dim in reversed(problem.dims)]
     positions = _merged([axis for axis in along if axis.size != 1]) or along[:1]
@@ -139,27 +146,58 @@ def arrange(problem: Problem, operands: Operands, outputs: Sequence[torch.Tensor
     rows = max(others, key=lambda axis: min(axis.size, _ENOUGH_ROWS), default=unit)
     if others:
         others.remove(rows)
-    return View(described, rows, columns, others or [unit], positions)
+    return View(described, rows, columns, others or [unit], positions, own_dims)
+
+
+def _is_always_per_line(problem: Problem, view: View, n: int) -> bool:
+    role, _, is_number = view.operands[n]
+    if role == "outputs":
+        return problem.request.reduce and not view.has("offsets")
+    return is_number or role in ("offsets", "initial")
+
+
+def _is_constant_along_lines(view: View, n: int) -> bool:
+    is_read = view.operands[n].role not in ("outputs", "static_mask")
+    return is_read and view.positions[0].size > 1 and not any(a.strides[n] for a in view.positions)
+
+
+def _is_dense_along(view: View, n: int) -> bool:
+    fastest = view.positions[0]
+    return fastest.strides[n] == 1 or (fastest.strides[n] == 0 and fastest.size <= 1)
 
 
 def best_access(problem: Problem, view: View, n: int) -> Access:
     """The most that can be assumed of operand n."""
-    role, runs, fastest = view.operands[n].role, view.runs(n), view.positions[0]
-    step, sideways, folded = fastest.strides[n], view.columns.strides[n], len(runs) > 1
-    if role in ("inputs", "mask", "resets") and not view.operands[n].is_number:
-        per_line = fastest.size > 1 and not any(run.strides[0] for run in runs)
-    elif role == "outputs":
-        per_line = problem.request.reduce and not view.has("offsets")
-    else:
-        per_line = role != "static_mask"
-    is_dense_along = step == 1 or (step == 0 and fastest.size <= 1)
-    if per_line:
-        return Access("per_line", False, False)
+    step, sideways = view.positions[0].strides[n], view.columns.strides[n]
+    if _is_always_per_line(problem, view, n) or _is_constant_along_lines(view, n):
+        return _PER_LINE
+    folded = len(view.runs(n)) > 1
     if view.columns.size == 1 or 0 < step < sideways:
-        return Access("along", is_dense_along, folded)
+        return Access("along", _is_dense_along(view, n), folded)
     if sideways:
         return Access("across", sideways == 1, folded)
-    return Access("shared", is_dense_along, folded)
+    return Access("shared", _is_dense_along(view, n), folded)
+
+
+def any_access(problem: Problem, view: View, n: int, across: bool, folded: bool) -> Access:
+    """One that takes any strides."""
+    if _is_always_per_line(problem, view, n):
+        return _PER_LINE
+    return Access("across" if across else "along", False, folded)
+
+
+def allows(problem: Problem, view: View, n: int, access: Access) -> bool:
+    """Whether what `access` assumes is true of operand n."""
+    layout, dense, folded = access
+    if layout == "per_line":
+        return _is_always_per_line(problem, view, n) or _is_constant_along_lines(view, n)
+    columns, sideways = view.columns.size, view.columns.strides[n]
+    is_dense = sideways == 1 or columns == 1 if layout == "across" else _is_dense_along(view, n)
+    return (
+        (is_dense or not dense)
+        and (folded or len(view.runs(n)) == 1)
+        and (layout != "shared" or (columns > 1 and sideways == 0))
+    )
 
 
 def homes(operands: Sequence[Operand], accesses: Sequence[Access]) -> list[int]:

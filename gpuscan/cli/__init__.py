@@ -18,6 +18,7 @@ def _parser() -> argparse.ArgumentParser:
         description="gpuscan builds each kernel at first use and caches it. These commands do "
         "that ahead of time, and look after the cache.",
         epilog="GPUSCAN_CACHE_DIR moves the cache; GPUSCAN_NO_BUILD=1 makes a miss an error; "
+        "GPUSCAN_NO_BACKGROUND=1 makes calls wait for their best kernels; "
         "GPUSCAN_RECORD=FILE lists what a job needs. `gpuscan COMMAND --help` has examples.",
     )
     parser.add_argument("--version", action="version", version=__version__)

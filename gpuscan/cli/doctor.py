@@ -79,14 +79,20 @@ def _cache() -> str:
 
 
 @contextlib.contextmanager
-def _environment(changes: dict[str, str]) -> Iterator[None]:
+def _temporary_cache() -> Iterator[None]:
     before = dict(os.environ)
-    os.environ.update(changes)
-    try:
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(before)
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(
+            GPUSCAN_CACHE_DIR=folder,
+            GPUSCAN_NO_BUILD="",
+            GPUSCAN_NO_BACKGROUND="1",
+            GPUSCAN_RECORD="",
+        )
+        try:
+            yield
+        finally:
+            os.environ.clear()
+            os.environ.update(before)
 
 
 def _build_and_run(device: str) -> str:
@@ -95,20 +101,29 @@ def _build_and_run(device: str) -> str:
     from ..scans import cumsum
 
     start = time.monotonic()
-    with tempfile.TemporaryDirectory() as folder:
-        private = {"GPUSCAN_CACHE_DIR": folder, "GPUSCAN_NO_BUILD": "", "GPUSCAN_RECORD": ""}
-        with _environment(private):
-            result = cumsum(torch.ones(100_000, device=device))
+    with _temporary_cache():
+        result = cumsum(torch.ones(100_000, device=device))
     if not torch.equal(result.cpu(), torch.arange(1.0, 100_001)):
         raise RuntimeError("cumsum gave a wrong result; please report it, with this output")
     return f"built and ran cumsum in {time.monotonic() - start:.1f} s"
+
+
+def _native_path() -> str:
+    from ..jit import loader
+    from ..native import extension
+
+    # Where nothing may be built, what counts is whether the real cache has it.
+    with _temporary_cache() if loader.may_build() else contextlib.nullcontext():
+        if obstacle := extension.load():
+            raise RuntimeError(f"small calls will be slower, with the same results: {obstacle}")
+    return "loaded"
 
 
 def _checks() -> Iterator[tuple[str, Callable[[], str], bool]]:
     """Each check, and whether failing it is a fault on this machine."""
     import torch
 
-    from ..jit import cache, toolchain
+    from ..jit import loader, toolchain
 
     has_gpu = torch.cuda.is_available()
     yield "torch", lambda: str(torch.__version__), True
@@ -117,7 +132,8 @@ def _checks() -> Iterator[tuple[str, Callable[[], str], bool]]:
     yield "C++ compiler", lambda: _first_line(*toolchain.find_cxx(), "--version"), True
     yield "ninja", lambda: _first_line(toolchain.find_ninja(), "--version"), True
     yield "nvcc", _nvcc, has_gpu
-    yield "cache", _cache, cache.is_set("GPUSCAN_NO_BUILD")
+    yield "cache", _cache, not loader.may_build()
+    yield "native path", _native_path, False
     for device in ["cpu", *(f"cuda:{n}" for n in range(torch.cuda.device_count() * has_gpu))]:
         yield device, lambda device=device: _build_and_run(device), True  # type: ignore[misc]
 

@@ -2,10 +2,10 @@
 
 Needs no GPU, so it works in `docker build`:
 
-  gpuscan warm                                  every operation on 1-D tensors
+  gpuscan warm                                  every operation, along the last or a middle dim
   gpuscan warm --op cumsum --dtype float32 --arch sm_80 sm_90
 
-Kernels are specialised by layout and options too. To get exactly what a job needs:
+Kernels are specialised by options too. To run a job's calls at any sizes without a build:
 
   GPUSCAN_RECORD=kernels.txt python train.py
   gpuscan warm --from kernels.txt

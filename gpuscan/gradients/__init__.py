@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from .. import operators
-from ..calls.request import Operands, Request, Results, Run, gathered
+from ..calls import numbers
+from ..calls.request import Request, Results, Run, gathered
 from . import reductions, scans
-from .forward import Forward
+from .forward import Forward, at_least_1d
 
 # From the forward call, the result's gradient and which gradients are wanted, to those of the
 # inputs and then of `initial`.
@@ -56,15 +57,21 @@ def rule_for(operator: str) -> Rule:
     return RULES[operator]
 
 
+def refuse_forward_mode(ctx: Any, *tangents: Tensor) -> Results:
+    raise NotImplementedError("gpuscan has no forward-mode derivatives; use vjp or jacrev")
+
+
 class Call:
     """A call without its tensors. It is no tuple, which torch.func would take apart."""
 
-    def __init__(self, request: Request, roles: tuple[str, ...]) -> None:
+    def __init__(self, request: Request, roles: tuple[str, ...], run: Run) -> None:
+        self.run = run  # makes the calls of the backward pass
         self.request, self.roles, self.lead = request, roles, roles.count("inputs") - 1
         rule = RULES.get(request.operator, Rule())
         # A reduction of several inputs scans them again.
         self.saves_lead = rule.reads_last_input or (request.reduce and self.lead > 0)
         self.saves_result = rule.reads_result
+        self.differentiable = [n for n, role in enumerate(roles) if role in ("inputs", "initial")]
 
     def save(self, ctx: Any, tensors: Sequence[Tensor], results: Results) -> None:
         saved: list[Tensor | None] = [*tensors, results[-1] if self.saves_result else None]
@@ -75,22 +82,27 @@ class Call:
         ctx.save_for_backward(*saved)
 
 
-def backward(ctx: Any, grad: Tensor, wanted: Sequence[bool], run: Run) -> list[Tensor | None]:
+def backward(ctx: Any, grad: Tensor, wanted: Sequence[bool]) -> list[Tensor | None]:
     """One gradient for each of the call's tensors, as `wanted` has one flag."""
     call, (*tensors, result) = ctx.call, ctx.saved_tensors
     request, rule = call.request, rule_for(call.request.operator)
     formula = rule.reduce if request.reduce else rule.scan
     if formula is None:
         raise RuntimeError(f"this use of {request.operator} has no gradient; .detach() its inputs")
-    if not call.saves_lead:
+    kinds = [ctx.lead if each is None else (each.shape, each.dtype) for each in tensors]
+    if not call.saves_lead:  # a stand-in of the same shape and dtype
         shape, dtype = ctx.lead
-        tensors[call.lead] = torch.empty((), dtype=dtype, device=grad.device).expand(shape)
-    operands: Operands = gathered(call.roles, tensors)
-    places = [n for n, role in enumerate(call.roles) if role in ("inputs", "initial")]
-    forward = Forward(request, operands, result, ctx.result_dtype, run)
-    found = formula(forward, torch.atleast_1d(grad), [wanted[n] for n in places])
+        tensors[call.lead] = torch.empty_strided(
+            shape, [0] * len(shape), dtype=dtype, device=grad.device
+        )
+    operands = gathered(call.roles, tensors)
+    if len(tensors) > 1:
+        operands = numbers.on_one_device(operands)
+    forward = Forward(request, operands, result, ctx.result_dtype, call.run)
+    found = formula(forward, at_least_1d(grad), [wanted[n] for n in call.differentiable])
     gradients: list[Tensor | None] = [None] * len(tensors)
-    for n, each in zip(places, found):
+    for n, each in zip(call.differentiable, found):
         if wanted[n] and each is not None:
-            gradients[n] = each.sum_to_size(tensors[n].shape).to(tensors[n].dtype)
+            shape, dtype = kinds[n]
+            gradients[n] = each.sum_to_size(shape).to(dtype)
     return gradients

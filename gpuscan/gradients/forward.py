@@ -11,6 +11,11 @@ from .. import dtypes, masks
 from ..calls.request import Operands, Request, Run, resolved_dims
 
 
+def at_least_1d(tensor: Tensor) -> Tensor:
+    """torch's own takes microseconds to do nothing."""
+    return tensor if tensor.ndim else tensor.unsqueeze(0)
+
+
 class Forward:
     """Its inputs are broadcast and at least 1-D, and its mask is a bool tensor or None."""
 
@@ -23,13 +28,12 @@ class Forward:
         run: Run,
     ) -> None:
         self.request, self.operands, self._run = request, operands, run
-        inputs = [
-            torch.atleast_1d(each.to(request.dtype or each.dtype)) for each in operands.inputs
-        ]
-        self.inputs = torch.broadcast_tensors(*inputs)
+        dtype = request.dtype
+        inputs = [at_least_1d(each.to(dtype) if dtype else each) for each in operands.inputs]
+        self.inputs = torch.broadcast_tensors(*inputs) if len(inputs) > 1 else inputs
         self.shape, self.device = self.inputs[0].shape, self.inputs[0].device
         self.dims = resolved_dims(request.dims, len(self.shape))
-        self.result = None if result is None else torch.atleast_1d(result)
+        self.result = None if result is None else at_least_1d(result)
         self.wide = dtypes.widened(result_dtype)
         self.mask = None if operands.mask is None else operands.mask.bool()
         if request.static_mask is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import importlib.util
 import logging
 import os
@@ -82,6 +83,15 @@ def _private_cpp_extension(**overrides: Any) -> Any:
 
     vars(module).update(overrides, _write_ninja_file=write_with_our_standard)
     return module
+
+
+def import_everything() -> None:
+    """Before a thread builds: a child forked during an import could never finish that import."""
+    import filelock  # noqa: F401
+    import jinja2  # noqa: F401
+
+    with contextlib.suppress(BuildError):  # the build will report it
+        _private_cpp_extension()
 
 
 def build(source: Source, target: Target, folder: Path) -> Contents:

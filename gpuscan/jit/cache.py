@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from . import leftovers
-from .source import Target
+from .source import Target, safe_name
 
 STAGING_PREFIX = ".staging-"
 _ENTRY_NAME = re.compile(r"[\w-]+-[0-9a-f]{32}\.so")
@@ -88,6 +88,16 @@ def read(path: Path) -> Contents | None:
             return Contents(data[: -_CHECKSUM_BYTES - 1], data[-_CHECKSUM_BYTES - 1])
         time.sleep(_REREAD_SECONDS)  # `cp` may be halfway through writing it
     raise Unusable("is damaged")
+
+
+def libraries_named(name: str, target: Target) -> Iterator[bytes]:
+    """Those of the sound entries built from any source of that name."""
+    for pattern in paths(f"{safe_name(name)}-*.so", target):
+        with contextlib.suppress(OSError):
+            for path in pattern.parent.glob(pattern.name):
+                with contextlib.suppress(Unusable):
+                    if contents := read(path):
+                        yield contents.library
 
 
 def make_root(readable_by_all: bool = False) -> Path:

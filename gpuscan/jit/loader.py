@@ -8,16 +8,18 @@ import logging
 import os
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from . import cache, leftovers, machine
+from . import cache, leftovers, machine, processes
 from .build import build
 from .errors import BuildError, CacheMiss
 from .source import Source, Target
 
 LOCK_TIMEOUT_SECONDS = 60.0
+_LOCK_POLL_SECONDS = 0.05
 
 
 class _StderrUnlessConfigured(logging.Handler):
@@ -61,8 +63,12 @@ def _one_builder(entry: Path) -> Iterator[None]:
 
     path = entry.with_name(f"{entry.name}.lock")
     with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError, NotImplementedError):  # a timeout is an OSError
-            stack.enter_context(filelock.FileLock(path, timeout=LOCK_TIMEOUT_SECONDS))
+        lock, deadline = filelock.FileLock(path), time.monotonic() + LOCK_TIMEOUT_SECONDS
+        with contextlib.suppress(OSError, NotImplementedError):
+            while not lock.is_locked and time.monotonic() < deadline:
+                processes.raise_if_cancelled()
+                with contextlib.suppress(filelock.Timeout):
+                    stack.enter_context(lock.acquire(timeout=_LOCK_POLL_SECONDS))
         try:
             yield
         finally:
@@ -94,7 +100,7 @@ def _warn_unwritable(error: OSError) -> None:
         warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
-def _build_and_load(source: Source, target: Target, name: str, why: str) -> ctypes.CDLL:
+def _build_and_load(source: Source, target: Target, name: str, why: str, level: int) -> ctypes.CDLL:
     with contextlib.ExitStack() as stack:
         entry = None
         try:
@@ -105,7 +111,7 @@ def _build_and_load(source: Source, target: Target, name: str, why: str) -> ctyp
             stack.enter_context(_one_builder(entry))
             if library := _from_disk(name, target, []):
                 return library
-        logger.info("gpuscan: building %s for %s%s", source.name, target.folders[0], why)
+        logger.log(level, "gpuscan: building %s for %s%s", source.name, target.folders[0], why)
         contents = _build(source, target)
         try:
             if entry:
@@ -118,6 +124,10 @@ def _build_and_load(source: Source, target: Target, name: str, why: str) -> ctyp
         raise BuildError(f"{source.name} was built, but {problem}; check CXX") from None
 
 
+def may_build() -> bool:
+    return not cache.is_set("GPUSCAN_NO_BUILD")
+
+
 def try_load(source: Source, target: Target) -> ctypes.CDLL | None:
     """The library if it is in memory or on disk. It never waits for a build."""
     name = source.entry_name(target)
@@ -126,20 +136,20 @@ def try_load(source: Source, target: Target) -> ctypes.CDLL | None:
     return _loaded.get(name)
 
 
-def load_library(source: Source, target: Target) -> ctypes.CDLL:
-    name = source.entry_name(target)
+def load_library(source: Source, target: Target, quietly: bool = False) -> ctypes.CDLL:
+    name, level = source.entry_name(target), logging.DEBUG if quietly else logging.INFO
     with _thread_locks.setdefault(name, threading.Lock()):
         if name not in _loaded:
             problems: list[str] = []
             library = _from_disk(name, target, problems)
             why = f": {problems[0]}" if problems else ""
-            if library is None and cache.is_set("GPUSCAN_NO_BUILD"):
+            if library is None and not may_build():
                 raise CacheMiss(
                     f"GPUSCAN_NO_BUILD is set and {cache.root()} has no usable {name} for "
                     f"{target.folders[0]}{why}. Run the job once with GPUSCAN_RECORD=FILE and "
                     "then `gpuscan warm --from FILE`, or unset GPUSCAN_NO_BUILD"
                 )
-            _loaded[name] = library or _build_and_load(source, target, name, why)
+            _loaded[name] = library or _build_and_load(source, target, name, why, level)
         return _loaded[name]
 
 

@@ -1,33 +1,86 @@
-"""Routes a call. Plain eager ones go straight to a plan, since torch's dispatcher is slow."""
+"""Routes a call: to the native path, straight to a plan, or through torch's machinery."""
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
-from .. import _torch, backends, operators
+from .. import backends, gradients, operators
 from ..calls import arguments, numbers
 from ..calls.context import is_plain, needs_gradient
 from ..calls.request import Operands, Request, Results, changed, flat, kind_of
+from ..native import entries, extension
+from . import eager
 from . import out as out_rules
 
-
-def dispatch(request: Request, operands: Operands, out: Any) -> Results:
-    if out is not None:
-        return _into(request, operands, arguments.tensors(out, "out"))
-    if _torch.is_autocasting():
-        request = _autocast(request, operands.inputs[-1])
-    return run(request, operands)
+Parser = Callable[..., tuple[Request, Operands]]
 
 
-def run(request: Request, operands: Operands) -> Results:
-    tensors = flat(operands)
-    if is_plain(tensors) and not needs_gradient(tensors):
-        return backends.plan_for(request, operands)(operands)
-    for each in tensors:
+def repeatable(parser: Parser, autocasts: bool = True) -> Callable[..., Results]:
+    """Makes a function that runs the call which `parser` makes of its arguments.
+
+    They are, unchecked: the fields of Operands, then `out`, then any options. The native path sees
+    them first, so a repeated call is not even parsed.
+    """
+
+    def call(*given: Any) -> Results:
+        if not is_dynamo_compiling() and (results := extension.repeat(parser, given)):
+            return results
+        return _route(parser, given, autocasts)
+
+    return call
+
+
+def _route(parser: Parser, given: tuple[Any, ...], autocasts: bool) -> Results:
+    request, operands = parser(*given)
+    out = given[len(Operands._fields)]
+    out = () if out is None else arguments.tensors(out, "out")
+    tensors, lead = [*flat(operands), *out], operands.inputs[-1]
+    if out:
+        if needs_gradient(tensors):
+            raise RuntimeError("out= does not support gradients; drop it, or use torch.no_grad()")
+        if request.dtype is None and operators.traits_of(request.operator).takes_dtype_of_out:
+            request = changed(request, dtype=out[0].dtype)
+    may_autocast = autocasts and not out and _may_autocast(request, lead)
+    is_autocast = may_autocast and torch.is_autocast_enabled(lead.device.type)
+    if is_autocast:
+        request = changed(request, dtype=torch.float32)
+    if not is_plain(tensors):
+        results = _through_torch(request, operands)
+        return out_rules.copy(results, out) if out else results
+
+    extension.prepare()
+    if out and not out_rules.can_write_directly(request, operands, out):
+        return out_rules.copy(backends.plan_for(request, operands)(operands), out)
+    wanted = needs_gradient((*operands.inputs, *operands.initial))
+    if wanted:
+        gradients.rule_for(request.operator)  # refuses now, and not in the backward pass
+    has_gradient = request.operator in gradients.RULES and not out
+    attach = eager.attacher(request, operands, run) if has_gradient else None
+    plan = backends.plan_for(request, operands, out)
+    if out:
+        torch.autograd.graph.increment_version(out)
+    results = plan(operands, out)
+    if not is_autocast:
+        entries.remember(parser, given, plan, operands, out, attach, may_autocast)
+    return attach(results, *flat(operands)) if wanted and attach else results
+
+
+def _may_autocast(request: Request, input: Tensor) -> bool:
+    return (
+        input.dtype in (torch.float16, torch.bfloat16)
+        and request.dtype is None
+        and (input.device.type, kind_of(request)) in operators.traits_of(request.operator).autocasts
+    )
+
+
+def _through_torch(request: Request, operands: Operands) -> Results:
+    for each in flat(operands):
         if each.layout != torch.strided or each.is_nested:
             raise TypeError("gpuscan takes dense tensors; see .to_dense(), or offsets= for ragged")
     operands = numbers.on_one_device(operands)
@@ -35,30 +88,21 @@ def run(request: Request, operands: Operands) -> Results:
     if not torch.compiler.is_compiling() and "torch.distributed.tensor" in sys.modules:
         from . import dtensor
 
-        if dtensor.is_among(tensors):
+        if dtensor.is_among(flat(operands)):
             return dtensor.run(request, operands, run)
-    from . import autograd
+    from . import transformed
 
-    return autograd.run(request, operands)
-
-
-def _autocast(request: Request, input: Tensor) -> Request:
-    device = input.device.type
-    applies = (
-        (device, kind_of(request)) in operators.traits_of(request.operator).autocasts
-        and torch.is_autocast_enabled(device)
-        and request.dtype is None
-        and input.dtype in (torch.float16, torch.bfloat16)
-    )
-    return changed(request, dtype=torch.float32) if applies else request
+    return transformed.run(request, operands, run)
 
 
-def _into(request: Request, operands: Operands, out: Results) -> Results:
-    tensors = (*flat(operands), *out)
-    if needs_gradient(tensors):
-        raise RuntimeError("out= does not support gradients; drop it, or use torch.no_grad()")
-    if request.dtype is None and operators.traits_of(request.operator).takes_dtype_of_out:
-        request = changed(request, dtype=out[0].dtype)
-    if is_plain(tensors):
-        return out_rules.write(request, operands, out)
-    return out_rules.copy(run(request, operands), out)
+def _already_parsed(*given: Any) -> tuple[Request, Operands]:
+    *operands, _, request = given
+    return request, Operands(*operands)
+
+
+_run = repeatable(_already_parsed, autocasts=False)
+
+
+def run(request: Request, operands: Operands) -> Results:
+    """For the calls that gpuscan makes itself."""
+    return _run(*operands, None, request)

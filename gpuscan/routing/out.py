@@ -9,7 +9,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .. import backends
 from ..calls.problem import describe
 from ..calls.request import Operands, Request, Results, flat
 
@@ -74,7 +73,8 @@ def copy(results: Results, out: Results) -> Results:
     return out
 
 
-def write(request: Request, operands: Operands, out: Results) -> Results:
+def can_write_directly(request: Request, operands: Operands, out: Results) -> bool:
+    """Otherwise the results are made apart, and copied."""
     problem = describe(request, operands)
     shape = problem.result_shape
     _check(out, problem.result_dtypes, operands.inputs[-1].device)
@@ -89,8 +89,4 @@ def write(request: Request, operands: Operands, out: Results) -> Results:
             is_safe &= not _is_entangled(each, other, in_step)
         for other in out[:number]:
             is_safe &= not _is_entangled(each, other, False)
-    if not is_safe or any(each.shape != shape for each in out):
-        return copy(backends.plan_for(request, operands)(operands), out)
-    plan = backends.plan_for(request, operands, out)
-    torch.autograd.graph.increment_version(out)
-    return plan(operands, out)
+    return is_safe and all(each.shape == shape for each in out)

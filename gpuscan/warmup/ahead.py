@@ -12,12 +12,14 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import operators
-from ..backends import serialise
+from ..backends import pool, serialise
 from ..backends.cuda.cards import Card, card_at
-from ..backends.routes import best_route
+from ..backends.routes import routes
+from ..calls.problem import describe
 from ..calls.request import Operands, Request, Results
 from ..jit import loader, warm_list
 from ..jit.source import Source, Target, safe_name
+from ..native import extension
 from . import catalog
 
 Build = tuple[Source, Target]
@@ -26,6 +28,9 @@ Progress = Callable[[int, int], None]
 _MAIN_OPS = ("cumsum", "sum", "masked_sum")
 _MAIN_DTYPES = ("float32", "float64", "float16", "bfloat16", "int32", "int64")
 _OTHER_DTYPES = ("float32", "bfloat16")
+# Shapes with their dims. Other sizes run on these kernels, or on the general ones.
+_SMALL_BATCHES: list[tuple[tuple[int, ...], int]] = [((64, 4096), 1), ((8, 512, 64), 1)]
+_LARGE_BATCHES: list[tuple[tuple[int, ...], int]] = [((2**12, 2**15), 1), ((16, 4096, 1024), 1)]
 
 
 class Warmed(NamedTuple):
@@ -44,16 +49,17 @@ def warm(
 ) -> Warmed:
     """Fills the cache, with no need for a GPU.
 
-    Builds `ops` for 1-D tensors of `dtypes`, or what a job listed in `from_file` under
-    GPUSCAN_RECORD. `arch` names targets such as "sm_90" or "cpu"; the default is this machine's
-    GPUs, or its CPU. `progress` is called with the number of kernels done and their total.
+    Builds `ops` for `dtypes`, along the last or a middle dim, or the calls that a job listed in
+    `from_file` under GPUSCAN_RECORD. Either way, they then run at any sizes without a build.
+    `arch` names targets such as "sm_90" or "cpu"; the default is this machine's GPUs, or its CPU.
+    `progress` is called with the number of kernels done and their total.
     """
     chosen = [card_named(each) for each in _listed(arch)]
     kernels = list(_from_file(Path(from_file), chosen)) if from_file is not None else []
     if from_file is None or ops or dtypes:
         for card in chosen or visible_cards() or [None]:
             kernels += _from_catalog(_listed(ops), _listed(dtypes), card)
-    return build_all(kernels, jobs, progress)
+    return build_all([*kernels, (extension.source(), Target())], jobs, progress)
 
 
 def build_all(kernels: Iterable[Build], jobs: int | None, progress: Progress | None) -> Warmed:
@@ -95,21 +101,32 @@ def _listed(value: Any) -> list[Any]:
 def _from_catalog(ops: list[str], dtypes: list[Any], card: Card | None) -> Iterator[Build]:
     for op in ops or catalog.NAMES:
         defaults = _MAIN_DTYPES if op in _MAIN_OPS else _OTHER_DTYPES
-        shapes: list[tuple[int, ...]] = [(length,) for length in catalog.LENGTHS]
-        shapes += [catalog.EXAMPLE_MASK.shape] * (op == "masked_sum")
+        shapes = [((length,), 0) for length in catalog.LENGTHS] + _LARGE_BATCHES
+        shapes += _SMALL_BATCHES * (op in _MAIN_OPS)
+        shapes += [(catalog.EXAMPLE_MASK.shape, 0)] * (op == "masked_sum")
         for dtype in map(catalog.dtype_named, dtypes or defaults):
-            for shape in shapes:
-                request, operands = catalog.call(op, dtype, shape)
+            for shape, dim in shapes:
+                request, operands = catalog.call(op, dtype, shape, dim)
                 refuses = operators.formula_of(request.operator).integers == "refuse"
                 if ops or dtype.is_floating_point or not refuses:
-                    yield from builds_for(request, operands, (), card)
+                    yield from builds_for(
+                        request, operands, (), card, shape != catalog.EXAMPLE_MASK.shape
+                    )
 
 
 def builds_for(
-    request: Request, operands: Operands, outputs: Results, card: Card | None
+    request: Request,
+    operands: Operands,
+    outputs: Results,
+    card: Card | None,
+    any_sizes: bool = False,
 ) -> list[Build]:
-    stages = best_route(request, operands, outputs, card).stages
-    return [(stage.kernel.source(), stage.kernel.target) for stage in stages]
+    """The best kernels for a call, and if asked the general one too."""
+    ways = routes(describe(request, operands), operands, outputs, card)
+    kernels = [stage.kernel for stage in ways[0].stages]
+    if any_sizes and (general := pool.general_for(ways, card)):
+        kernels.append(general)
+    return [(each.source(), each.target) for each in kernels]
 
 
 def _from_record(line: dict[str, Any], chosen: list[Card | None]) -> Iterator[Build]:
@@ -125,7 +142,9 @@ def _from_record(line: dict[str, Any], chosen: list[Card | None]) -> Iterator[Bu
             if any(n != ".".join(map(safe_name, n.split("."))) for n in sources[0].headers):
                 raise ValueError("a header's name is not one that gpuscan writes")
         else:
-            sources = [source for source, _ in builds_for(*serialise.decode(line), card)]
+            sources = [
+                source for source, _ in builds_for(*serialise.decode(line), card, any_sizes=True)
+            ]
         target = card.target if card else Target()
         yield from (
             (each, target if target in present else Target(target.arch)) for each in sources

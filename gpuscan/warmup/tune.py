@@ -44,6 +44,7 @@ def _with_data(operands: Operands) -> Operands:
 
 def _measure(request: Request, blank: Operands, configs: dict[Config, Request]) -> Outcome:
     operands = _with_data(blank)
+    backends.wait_for_builds()  # compilers would disturb the timing
     plan = backends.plan_for(request, operands)
     expected, times = plan(operands), {}
     for config, configured in configs.items():

@@ -26,6 +26,6 @@ def install(monkeypatch):
     monkeypatch.setattr(planner, "card_of", lambda device: CARD)
     monkeypatch.setattr(cards.Card, "target", Target())
     monkeypatch.setattr(Kernel, "source", emulated_source)
-    monkeypatch.setattr(_torch, "current_gpu", lambda: None)
+    monkeypatch.setattr(_torch, "current_gpu", lambda: 0)
     monkeypatch.setattr(_torch, "current_stream", lambda index: 0)
     monkeypatch.setattr(_torch, "is_capturing", lambda: False)

@@ -20,6 +20,8 @@ _SECTOR_BYTES = 32
 _SMALLEST_TILE = 32
 _FEWEST_A_THREAD, _MOST_A_THREAD = 4, 64  # elements, where the tile allows
 _STEPS_OF_A_LONG_LINE = 2**15  # three levels, so one kernel serves every large 1-D tensor
+_STEPS_OF_ANY_LINE = 2**30
+_GENERAL_ROWS, _GENERAL_COLUMNS = (Shape(4, 512, 1), 4), (Shape(1, 128, 32), 8)  # with their warps
 
 # How the table's tile is adapted; fitted on Hopper.
 _TILE_SLACK = 1.5  # a block size is a power of two, and may pass the table's bytes by so much
@@ -76,7 +78,7 @@ def region_of(problem: Problem, view: View, accesses: Sequence[Access], words: i
         if each.layout == "across"
     )
     return Region(
-        extent=Shape(view.rows.size, max(positions, 1), view.columns.size),
+        extent=Shape(max(view.rows.size, 1), max(positions, 1), max(view.columns.size, 1)),
         itemsize=view.operands[lead].dtype.itemsize,
         state_words=words,
         is_aligned=_is_aligned(view, lead, accesses[lead]),
@@ -195,4 +197,24 @@ def choose(
         max(steps, shape.counts(extent).positions),
         long_strides=view.longest_stride >= 2**31,
         batched=view.batches > 1,
+    )
+
+
+def general(problem: Problem, needs: Footprint, card: Card) -> Tiling:
+    """For any sizes and strides. It has columns unless lines run along the last dim."""
+    shape, warps = _GENERAL_ROWS if len(problem.shape) - 1 in problem.dims else _GENERAL_COLUMNS
+    block_size, fitting_warps = _as_asked(problem, needs, card, math.prod(shape), warps)
+    if (block_size, fitting_warps) != (math.prod(shape), warps):
+        shape, warps = Shape(1, block_size, 1), fitting_warps
+    return _completed(
+        problem,
+        needs,
+        card,
+        problem.request.strategy or "lookback",
+        shape,
+        0,
+        warps,
+        _STEPS_OF_ANY_LINE,
+        long_strides=True,
+        batched=True,
     )

@@ -1,4 +1,4 @@
-"""Calls that need a gradient, or that torch is tracing or transforming."""
+"""Calls that torch is compiling, tracing or transforming, or whose tensors are not plain."""
 
 from __future__ import annotations
 
@@ -9,25 +9,20 @@ from torch import Tensor
 
 from .. import _torch, backends, gradients, library
 from ..calls.context import is_plain, needs_gradient
-from ..calls.request import Operands, Request, Results, flat, gathered, roles_of
+from ..calls.request import Operands, Request, Results, Run, flat, gathered, roles_of
 
 
-def run(request: Request, operands: Operands) -> Results:
+def run(request: Request, operands: Operands, run_backward: Run) -> Results:
     wanted = needs_gradient((*operands.inputs, *operands.initial))
     if wanted:
         gradients.rule_for(request.operator)  # refuses now, and not in the backward pass
     if torch.compiler.is_compiling() or _torch.is_tracing():
         return library.run(request, operands)
     if wanted or _torch.is_transforming():
-        return _Differentiable.apply(gradients.Call(request, roles_of(operands)), *flat(operands))
+        call = gradients.Call(request, roles_of(operands), run_backward)
+        return _Differentiable.apply(call, *flat(operands))
     with torch.no_grad():
-        return _forward(request, operands)
-
-
-def _forward(request: Request, operands: Operands) -> Results:
-    if is_plain(flat(operands)):
-        return backends.plan_for(request, operands)(operands)
-    return library.run(request, operands)
+        return library.run(request, operands)
 
 
 class _Differentiable(torch.autograd.Function):
@@ -37,7 +32,10 @@ class _Differentiable(torch.autograd.Function):
 
     @staticmethod
     def forward(call: gradients.Call, *tensors: Tensor) -> Results:
-        return _forward(call.request, gathered(call.roles, tensors))
+        operands = gathered(call.roles, tensors)
+        if is_plain(tensors):
+            return backends.plan_for(call.request, operands)(operands)
+        return library.run(call.request, operands)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Results) -> None:
@@ -47,8 +45,6 @@ class _Differentiable(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         _, *wanted = ctx.needs_input_grad
-        return None, *gradients.backward(ctx, grads[0], wanted, run)
+        return None, *gradients.backward(ctx, grads[0], wanted)
 
-    @staticmethod
-    def jvp(ctx: Any, *tangents: Tensor) -> Results:
-        raise NotImplementedError("gpuscan has no forward-mode derivatives; use vjp or jacrev")
+    jvp = staticmethod(gradients.refuse_forward_mode)

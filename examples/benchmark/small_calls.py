@@ -1,0 +1,112 @@
+"""The host's cost of a small call, beside torch's plain call."""
+
+import random
+import runpy
+import statistics
+import time
+from pathlib import Path
+
+import torch
+
+import gpuscan
+from gpuscan.timing import microseconds
+
+ROUNDS, CALLS = 15, 200
+
+
+def _pairs() -> dict[str, tuple]:
+    """By name: our call, torch's, and the target for the ratio of their times."""
+    x, gates, out, grad = torch.rand(4, 8, 512, device="cuda")
+    leaf, keep, small = x.clone().requires_grad_(), x > 0.5, torch.rand(4, 20, device="cuda")
+    static = gpuscan.StaticMask.from_lengths([8, 12, 10, 18], width=20)
+    offsets = torch.tensor([0, 100, 300, 512], device="cuda")
+
+    def cumsum():
+        return torch.cumsum(x, 1)
+
+    def both_ways(function):
+        return lambda: torch.autograd.grad(function(leaf, 1), leaf, grad)
+
+    return {
+        "`cumsum`": (lambda: gpuscan.cumsum(x, 1), cumsum, 1.0),
+        "`sum`, dim 1": (lambda: gpuscan.sum(x, 1), lambda: torch.sum(x, 1), 1.0),
+        "`sum`, all": (lambda: gpuscan.sum(x), lambda: torch.sum(x), 1.0),
+        "a (4, 20) static mask": (lambda: gpuscan.masked_sum(small, static),
+                                  lambda: small.sum(0), 1.0),
+        "`cummax`": (lambda: gpuscan.cummax(x, 1), cumsum, 1.3),
+        "`out=`": (lambda: gpuscan.cumsum(x, 1, out=out), cumsum, 1.3),
+        "`mask=`": (lambda: gpuscan.cumsum(x, 1, mask=keep), cumsum, 1.3),
+        "`initial=1`": (lambda: gpuscan.cumsum(x, 1, initial=1), cumsum, 1.3),
+        "recurrence, a number": (lambda: gpuscan.linear_recurrence(0.9, x, 1), cumsum, 1.3),
+        "recurrence, a tensor": (lambda: gpuscan.linear_recurrence(gates, x, 1), cumsum, 1.3),
+        "`offsets=`": (lambda: gpuscan.cumsum(x, 1, offsets=offsets), cumsum, 2.5),
+        "input needs a gradient": (lambda: gpuscan.cumsum(leaf, 1),
+                                   lambda: torch.cumsum(leaf, 1), 1.7),
+        "forward and backward": (both_ways(gpuscan.cumsum), both_ways(torch.cumsum), 1.3),
+    }  # fmt: skip
+
+
+def _mean_microseconds(call, arguments) -> float:
+    start = time.perf_counter()
+    for each in arguments:
+        call(*each)
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) * 1e6 / len(arguments)
+
+
+def _row(name: str, ours, theirs, target: float, rounds) -> dict:
+    times = [[_mean_microseconds(call, each) for call in (ours, theirs)] for each in rounds]
+    ours, theirs = map(statistics.median, zip(*times))
+    return {"name": name, "gpuscan": ours, "torch": theirs, "target": target}
+
+
+def wall_times() -> list[dict]:
+    """The median of interleaved rounds."""
+    pairs = _pairs()
+    for ours, theirs, _ in pairs.values():
+        ours(), theirs()
+    gpuscan.wait_for_builds()
+    rows = [_row(name, *pair, [[()] * CALLS] * ROUNDS) for name, pair in pairs.items()]
+
+    lengths = random.Random(0).sample(range(256, 1024), 40 * ROUNDS)
+    inputs = [(torch.rand(8, length, device="cuda"), 1) for length in lengths if length != 512]
+    rounds = [inputs[first::ROUNDS] for first in range(ROUNDS)]
+    return [*rows, _row("a length not seen before", gpuscan.cumsum, torch.cumsum, 3.5, rounds)]
+
+
+def _ranked(entry, make, check) -> float:
+    """As GPU MODE ranks an entry. The other work between calls leaves the host's caches cold."""
+    flush, times = torch.empty(256 << 20, dtype=torch.uint8, device="cuda"), []
+    for _ in range(100):
+        data = make()
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in "ab")
+        torch.cuda.synchronize()
+        flush.fill_(1)
+        start.record()
+        result = entry(data)
+        end.record()
+        torch.cuda.synchronize()
+        times.append(1000 * start.elapsed_time(end))
+        torch.testing.assert_close(result, check(data[0].double()).float(), rtol=1e-4, atol=0)
+    return statistics.median(times)
+
+
+def contest_entries() -> list[dict]:
+    rows = []
+    for name, size, results, check in (
+        ("vectorsum", 52_428_800, 1, torch.sum),
+        ("prefixsum", 2**28, 2**28, lambda x: x.cumsum(0)),
+    ):
+        entry = runpy.run_path(Path(__file__).parent.with_name(f"gpumode_{name}.py"))[
+            "custom_kernel"
+        ]
+
+        def make(size=size, results=results):
+            return torch.rand(size, device="cuda"), torch.empty(results, device="cuda")
+
+        data = make()
+        entry(data)
+        gpuscan.wait_for_builds()
+        kernel = microseconds(lambda: entry(data), 31)  # noqa: B023
+        rows.append({"name": name, "ranked": _ranked(entry, make, check), "kernel": kernel})
+    return rows

@@ -1,0 +1,94 @@
+"""What a new process waits for: its first call, and builds as its shapes change."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+
+TEMPLATE = Path(__file__).parent.with_name("polynomial.cu.j2")
+
+FIRST_CALLS = {
+    "gpuscan.cumsum": "import gpuscan; gpuscan.cumsum(x)",
+    "gpuscan.jit.load": f"""
+import gpuscan
+kernel = gpuscan.jit.load({str(TEMPLATE)!r}, coefficients=[2, 0, -1], block_size=256)
+kernel.polynomial(x, y, len(x))
+""",
+    # The same kernel, bound the usual way.
+    "load_inline": f"""
+import jinja2
+from torch.utils.cpp_extension import load_inline
+source = jinja2.Template(open({str(TEMPLATE)!r}).read()).render(coefficients=[2, 0, -1], block_size=256)
+declaration = "void run(torch::Tensor x, torch::Tensor y)"
+source += declaration + "{{ polynomial(x.data_ptr<float>(), y.data_ptr<float>(), x.numel(), 0); }}"
+load_inline("stock", declaration + ";", source, functions=["run"]).run(x, y)
+""",  # noqa: E501
+}
+
+
+def first_call(code: str, cache: str) -> float:
+    """Seconds in a new process, once torch and CUDA have started."""
+    script = f"""
+import time, torch
+x, y = torch.rand(2, 2**24, device="cuda")
+torch.cuda.synchronize()
+start = time.perf_counter()
+{code}
+torch.cuda.synchronize()
+print(time.perf_counter() - start)
+"""
+    arch = "{}.{}".format(*torch.cuda.get_device_capability())
+    ours = {"GPUSCAN_CACHE_DIR": cache, "TORCH_EXTENSIONS_DIR": cache, "TORCH_CUDA_ARCH_LIST": arch}
+    command = [sys.executable, "-c", script]
+    return float(subprocess.check_output(command, env=os.environ | ours).split()[-1])
+
+
+def first_calls() -> dict[str, dict[str, float]]:
+    found = {}
+    for name, code in FIRST_CALLS.items():
+        with tempfile.TemporaryDirectory() as cache:
+            found[name] = {state: first_call(code, cache) for state in ("cold", "warm")}
+    return found
+
+
+CHANGING_SHAPES = """
+import json, random, time, torch, gpuscan
+generator, memory = random.Random(0), torch.rand(64 * 8192 * 96, device="cuda")
+shapes = [(generator.randint(1, 64), generator.randint(16, 8192), 96) for _ in range(400)]
+def seconds(shape):
+    x, start = memory[: shape[0] * shape[1] * 96].view(shape), time.perf_counter()
+    gpuscan.cumsum(x, 1)
+    torch.cuda.synchronize()
+    return time.perf_counter() - start
+stalls = [each for each in map(seconds, shapes) if each > 0.25]
+gpuscan.wait_for_builds()
+from gpuscan.timing import microseconds
+inputs = [memory[: b * n * 96].view(b, n, 96) for b, n, _ in shapes[:100]]
+settled = sum(microseconds(lambda: gpuscan.cumsum(x, 1), 5) for x in inputs)
+print(json.dumps({"stalls": len(stalls), "stalled_seconds": sum(stalls), "settled": settled}))
+"""
+
+
+def changing_shapes() -> dict[str, dict[str, float]]:
+    """400 calls on an empty cache: as usual, and with every call waiting for its best kernel."""
+    found = {}
+    for name, waits in (("By default", ""), ("GPUSCAN_NO_BACKGROUND=1", "1")):
+        with tempfile.TemporaryDirectory() as cache:
+            ours = {"GPUSCAN_CACHE_DIR": cache, "GPUSCAN_NO_BACKGROUND": waits}
+            command = [sys.executable, "-c", CHANGING_SHAPES]
+            found[name] = json.loads(subprocess.check_output(command, env=os.environ | ours))
+            found[name]["kernels"] = len(list(Path(cache).rglob("scan_*.so")))
+    return found
+
+
+def default_warm() -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as cache:
+        start, command = time.perf_counter(), [sys.executable, "-m", "gpuscan", "warm"]
+        subprocess.check_output(command, env=os.environ | {"GPUSCAN_CACHE_DIR": cache})
+        seconds, kernels = time.perf_counter() - start, len(list(Path(cache).rglob("*.so")))
+    return {"seconds": seconds, "kernels": kernels, "cores": len(os.sched_getaffinity(0))}

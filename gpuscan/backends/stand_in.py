@@ -1,0 +1,143 @@
+"""Whether a kernel built for other sizes can run a stage, and how long it would take.
+
+Bits never depend on the variant, so any kernel for the same work will do if what it assumes holds.
+"""
+
+from __future__ import annotations
+
+import math
+
+from ..calls.request import Request
+from .cuda import tiling
+from .cuda.cost import WARP, Region
+from .cuda.tiling import Tiling
+from .kernel import Kernel, Variant
+from .routes import Stage
+from .view import View, allows
+
+_ALWAYS_FINE_SCRATCH_BYTES = 16 << 20
+
+# A rough model of time, for Hopper and one CPU core.
+_GPU_BYTES_A_MICROSECOND = 3e6
+_SHORTEST_GPU_MICROSECONDS = 4
+_CPU_ELEMENTS_A_MICROSECOND = 150
+
+# The factor by which each way of differing from the best variant slows a kernel.
+_OTHER_LAYOUT = 3
+_NOT_BY_VECTORS = 1.5
+_EACH_SPARE_AXIS = 1.25
+_LONG_INDICES = 1.25
+_OTHER_STRATEGY = 1.3
+_OTHER_SHAPE = 1.01
+_EACH_DOUBLING_OF_TILE_OR_WARPS = 1.06
+_EACH_SPARE_LEVEL = 1.007
+
+
+def _rearranged(view: View, variant: Variant) -> View | None:
+    """With as many axes as the kernel has."""
+    unit, rows, columns = view.unit_axis, view.rows, view.columns
+    batch = [axis for axis in view.batch if axis.size != 1]
+    if variant.tiling and variant.tiling.shape.columns == 1 and columns.size != 1:
+        batch, rows, columns = [rows] * (rows.size != 1) + batch, columns, unit
+    spare_batch = variant.batch_rank - len(batch)
+    spare_positions = variant.length_rank - len(view.positions)
+    if spare_batch < 0 or spare_positions < 0:
+        return None
+    batch, positions = batch + [unit] * spare_batch, view.positions + [unit] * spare_positions
+    return view._replace(rows=rows, columns=columns, batch=batch, positions=positions)
+
+
+def _obeys(request: Request, tiles: Tiling) -> bool:
+    strategy = "two_pass" if request.strategy == "three_pass" else request.strategy
+    return (
+        tiles.strategy != "three_pass"
+        and strategy in (None, tiles.strategy)
+        and request.block_size in (None, math.prod(tiles.shape))
+        and request.warps in (None, tiles.warps)
+    )
+
+
+def _region(stage: Stage, tiles: Tiling) -> Region:
+    accesses = stage.kernel.variant.accesses
+    return tiling.region_of(stage.problem, stage.view, accesses, tiles.state_words)
+
+
+def scratch_bytes(stage: Stage) -> int:
+    """For its published totals, at most."""
+    tiles = stage.kernel.variant.tiling
+    assert tiles is not None
+    counts = tiles.shape.counts(_region(stage, tiles).extent)
+    slots = stage.view.batches * math.prod(counts) * (counts.positions > 1)
+    return slots * tiles.shape.slot_bytes(tiles.state_words, tiles.packed)
+
+
+def _tiles_cover(stage: Stage, tiles: Tiling, best: Stage) -> bool:
+    view, region = stage.view, _region(stage, tiles)
+    counts = tiles.shape.counts(region.extent)
+    whole_states = 4 * tiles.state_words * math.prod(stage.problem.shape)
+    return (
+        counts.positions <= tiles.team**tiles.levels
+        and view.batches * math.prod(counts) < 2**31
+        and (tiles.batched or view.batches == 1)
+        and (tiles.long_strides or view.longest_stride < 2**31)
+        and (not tiles.packed or (region.can_pack and tiles.packed == view.columns.size))
+        and scratch_bytes(stage)
+        <= max(_ALWAYS_FINE_SCRATCH_BYTES, whole_states, scratch_bytes(best))
+    )
+
+
+def keeps_bits_with_any_tile(request: Request) -> bool:
+    return request.strategy != "three_pass" or request.reduce
+
+
+def fitted(best: Stage, kernel: Kernel) -> Stage | None:
+    """The stage with another kernel for the same work, if that can run it."""
+    variant, view = kernel.variant, _rearranged(best.view, kernel.variant)
+    if view is None or (view.length >= 2**31 and not variant.long_lines):
+        return None
+    if not all(allows(best.problem, view, *each) for each in enumerate(variant.accesses)):
+        return None
+    stage, tiles, request = (
+        best._replace(view=view, kernel=kernel),
+        variant.tiling,
+        best.problem.request,
+    )
+    if tiles is None:
+        return stage
+    is_allowed = keeps_bits_with_any_tile(request) and _obeys(request, tiles)
+    return stage if is_allowed and _tiles_cover(stage, tiles, best) else None
+
+
+def _handicap(own: Tiling, best: Tiling) -> float:
+    doublings = abs(math.log2(math.prod(own.shape) / math.prod(best.shape)))
+    doublings += abs(math.log2(own.warps / best.warps))
+    return (
+        _EACH_DOUBLING_OF_TILE_OR_WARPS**doublings
+        * _OTHER_STRATEGY ** (own.strategy != best.strategy)
+        * _OTHER_SHAPE ** (own.shape != best.shape)
+        * _EACH_SPARE_LEVEL ** max(own.levels - best.levels, 0)
+    )
+
+
+def microseconds(stage: Stage, best: Stage) -> float:
+    """Only the difference between two such times means anything."""
+    own, ideal, elements = stage.kernel.variant, best.kernel.variant, math.prod(best.problem.shape)
+    spare_axes = own.length_rank - ideal.length_rank
+    if own.tiling is None or ideal.tiling is None:
+        spare_axes += own.batch_rank - ideal.batch_rank
+        return elements / _CPU_ELEMENTS_A_MICROSECOND * _EACH_SPARE_AXIS**spare_axes
+
+    def slowdown(stage: Stage, tiles: Tiling) -> float:
+        return _region(stage, tiles).slowdown(tiles.shape, WARP * tiles.warps, tiles.packed)
+
+    pairs = list(zip(own.accesses, ideal.accesses))
+    has_indices = bool(best.problem.formula.index_fields)
+    factor = max(slowdown(stage, own.tiling), slowdown(best, ideal.tiling))
+    factor *= _handicap(own.tiling, ideal.tiling) * _EACH_SPARE_AXIS**spare_axes
+    factor *= _OTHER_LAYOUT ** any(ours.layout != theirs.layout for ours, theirs in pairs)
+    factor *= _NOT_BY_VECTORS ** any(theirs.dense and not ours.dense for ours, theirs in pairs)
+    factor *= _LONG_INDICES ** (has_indices and own.long_lines and not ideal.long_lines)
+    moved = zip(best.view.operands, ideal.accesses)
+    element_bytes = sum(each.dtype.itemsize for each, how in moved if how.layout != "per_line")
+    time = elements * max(element_bytes, 1) / _GPU_BYTES_A_MICROSECOND * factor
+    return max(time, _SHORTEST_GPU_MICROSECONDS)

@@ -1,0 +1,124 @@
+"""Teaches the native path a call that Python has just made."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _torch, dtypes, operators
+from ..backends import Plan, planner
+from ..backends.cuda import scratch
+from ..backends.steps import Launch
+from ..calls.context import WATCHERS
+from ..calls.request import Operands, Results, flat, roles_of
+from . import extension, formulas
+from .extension import RECIPE, Entry
+
+_NUMBER_DTYPES = (torch.int64, torch.float32, torch.float64)
+
+
+def _bits(flags: Sequence[bool]) -> int:
+    return sum(flag << n for n, flag in enumerate(flags))
+
+
+def _address(function: Any) -> int | None:
+    return ctypes.cast(function, ctypes.c_void_p).value
+
+
+def _plain_integers(plan: Plan, operands: Operands) -> tuple[int, int]:
+    """The range in which an integer `initial` is passed on as it is."""
+    problem, holders = plan.problem, [torch.int64]
+    operator = problem.request.operator
+    if not all(operators.wraps(operator, part) for part in range(len(operands.initial))):
+        holders += [*problem.cast_dtypes, *problem.field_dtypes]
+    ranges = [dtypes.integer_range(each) for each in holders if not each.is_floating_point]
+    return max(low for low, _ in ranges), min(high for _, high in ranges)
+
+
+def _recipe(plan: Plan, launch: Launch, operands: Operands) -> bytes:
+    roles, tensors = roles_of(operands), flat(operands)
+    lowest, highest = _plain_integers(plan, operands)
+    words = RECIPE.in_order(
+        run=_address(launch.run),
+        scratch_bytes=_address(launch.scratch_bytes_for),
+        is_on_gpu=launch.card is not None,
+        gpu=plan.device.index or 0,
+        result_rank=len(plan.problem.result_shape),
+        lowest_integer=lowest % 2**64,
+        highest_integer=highest,
+        as_float32=_bits([each.dtype == torch.float32 for each in tensors]),
+        as_float64=_bits([each.dtype == torch.float64 for each in tensors]),
+        by_value=_bits(
+            [is_number and each.is_cpu for is_number, each in zip(launch.numbers, tensors)]
+        ),
+        differentiable=_bits([role in ("inputs", "initial") for role in roles]),
+        may_be_overwritten=_bits(
+            [r != "offsets" and not plan.problem.request.reduce for r in roles]
+        ),
+        uncounted_calls=ctypes.addressof(plan.uncounted_calls) if plan.most_uncounted else 0,
+        most_uncounted=plan.most_uncounted,
+    )
+    return RECIPE.pack(words)
+
+
+def _taking_numbers(
+    attach: Callable[..., Results], tensors: Sequence[Tensor]
+) -> Callable[..., Results]:
+    kinds = [each.dtype for each in tensors]
+
+    def as_tensor(item: Any, dtype: torch.dtype) -> Tensor:
+        return item if isinstance(item, Tensor) else torch.full((), item, dtype=dtype, device="cpu")
+
+    return lambda results, *items: attach(results, *map(as_tensor, items, kinds))
+
+
+def remember(
+    parser: Any,
+    arguments: tuple[Any, ...],
+    plan: Plan,
+    operands: Operands,
+    out: Results,
+    attach_gradient: Callable[..., Results] | None,
+    may_autocast: bool,
+) -> None:
+    """Does nothing unless the call is one launch, on the very tensors that were passed."""
+    launch = plan.steps[0] if len(plan.steps) == 1 else None
+    if not isinstance(launch, Launch) or not (found := extension.identify(parser, arguments)):
+        return
+    (exact_key, pattern_key, items), tensors = found, [*flat(operands), *out]
+    if len(items) != len(tensors) or not all(
+        item is tensor if isinstance(item, Tensor) else tensor.dtype in _NUMBER_DTYPES
+        for item, tensor in zip(items, tensors)
+    ):
+        return
+    if operands.offsets is not None and not operands.offsets.is_contiguous():
+        return
+    shape, strides, _ = plan.results[0]
+    exact = formulas.constants(shape, strides, launch)
+    if len(exact) + 2 * sum(each.ndim for each in tensors) > extension.MOST_VALUES:
+        return
+
+    if attach_gradient and not all(isinstance(each, Tensor) for each in items):
+        attach_gradient = _taking_numbers(attach_gradient, tensors)
+    reasons = (*WATCHERS, _torch.is_in_forward_mode, *[_torch.is_autocasting] * may_autocast)
+    entry = Entry(
+        recipe=_recipe(plan, launch, operands),
+        formulas=formulas.packed(exact),
+        result_dtypes=plan.problem.result_dtypes,
+        reasons_to_decline=reasons,
+        allocate=_torch.empty_on_cpu if plan.device.type == "cpu" else _torch.empty_on_current_gpu,
+        current_gpu=_torch.current_gpu,
+        current_stream=functools.partial(_torch.current_stream, plan.device.index),
+        take_scratch=functools.partial(scratch.take, plan.device, not launch.needs_zeros),
+        attach_gradient=attach_gradient,
+        plan=plan,
+    )
+    planner.native_table[exact_key] = entry
+    if formulas.can_resize(launch, out):
+        resizing = formulas.packed(formulas.for_any_sizes(launch, tensors))
+        planner.native_table[pattern_key] = entry._replace(formulas=resizing)

@@ -1,0 +1,215 @@
+// Repeats a call that Python has checked and planned. Whatever is in doubt it declines, by
+// returning None before it has changed anything.
+#pragma once
+#include "../interface.h"
+#include "signature.h"
+
+namespace gpuscan {
+
+// The numbers of an Entry. A set of items has one bit for each.
+struct Recipe {
+  Run* run;
+  ScratchBytes* scratch_bytes;
+  Index is_on_gpu, gpu;
+  Index result_rank;
+  Index lowest_integer, highest_integer;  // Python treats any other specially
+  Word as_float32, as_float64;            // numbers that become such; the rest become int64
+  Word by_value;                          // numbers, and 0-d tensors on the host
+  Word differentiable;
+  Word may_be_overwritten;  // by an output that is the very same view
+  Index* uncounted_calls;   // Python wants to see a call once they reach most_uncounted
+  Index most_uncounted;
+};
+
+inline bool is_any_yes(PyObject* questions) {
+  for (int n = 0, count = PyTuple_Size(questions); n < count; ++n)
+    if (is_yes(call(PyTuple_GetItem(questions, n)))) return true;
+  return false;
+}
+
+inline bool is_same_view(const Item& a, const Item& b) {
+  return a.data == b.data && a.itemsize == b.itemsize && a.rank == b.rank &&
+         memcmp(a.sizes, b.sizes, 2 * a.rank * sizeof(Index)) == 0;
+}
+
+class Repetition {
+  Signature& signature;
+  PyObject* const entry;
+  const Recipe recipe;
+  const bool has_out;
+  Buffers<2 * kMostItems> buffers{};
+  const Index *result_sizes, *geometry;
+
+  PyObject* part(Entry name) const { return field(entry, name); }
+
+  bool pack_number(int n) {
+    PyObject* number = signature.items[n].object;
+    Word& bits = buffers.operands[n].number;
+    const bool is_float = number->type == &PyFloat_Type;
+    int overflow = 0;
+    const Index whole = is_float ? 0 : PyLong_AsLongLongAndOverflow(number, &overflow);
+    const double real = is_float ? PyFloat_AsDouble(number) : double(whole);
+    if (recipe.as_float64 >> n & 1) bits = bit_cast<Word>(real);
+    else if (recipe.as_float32 >> n & 1) bits = bit_cast<uint32_t>(is_float ? float(real) : float(whole));
+    else bits = whole;
+    const bool is_too_large = (recipe.as_float32 >> n & 1) && __builtin_fabs(real) > __FLT_MAX__;
+    return !overflow && !is_too_large && recipe.lowest_integer <= whole && whole <= recipe.highest_integer;
+  }
+
+  bool pack_items() {
+    for (int n = 0; n < signature.item_count; ++n) {
+      const Item& item = signature.items[n];
+      if (item.is_tensor && (recipe.by_value >> n & 1)) memcpy(&buffers.operands[n].number, item.data, item.itemsize);
+      else if (item.is_tensor) buffers.operands[n].data = item.data;
+      else if (!pack_number(n)) return false;
+    }
+    return true;
+  }
+
+  bool may_write_to_out() const {
+    for (int n = signature.operand_count; n < signature.item_count; ++n) {
+      const Item& out = signature.items[n];
+      if (is_yes(call(shared(Shared::is_inference), out.object)) && !is_yes(call(shared(Shared::is_inference_mode))))
+        return false;
+      for (int m = 0; m < n; ++m) {
+        const Item& other = signature.items[m];
+        const bool overlaps = other.is_tensor && out.data < other.data + other.bytes_spanned() &&
+                              other.data < out.data + out.bytes_spanned();
+        if (overlaps && !((recipe.may_be_overwritten >> m & 1) && is_same_view(out, other))) return false;
+      }
+    }
+    return true;
+  }
+
+  bool needs_gradient() const {
+    for (int n = 0; n < signature.item_count; ++n) {
+      const Item& item = signature.items[n];
+      if (item.is_tensor && (has_out || (recipe.differentiable >> n & 1)) &&
+          is_yes(PyObject_GetAttr(item.object, shared(Shared::requires_grad))))
+        return is_yes(call(shared(Shared::is_grad_enabled)));
+    }
+    return false;
+  }
+
+  // A formula is a constant, a count, and the places of so many values, whose product is added to it.
+  // They give the results' sizes, then their strides, then the kernel's Geometry.
+  void evaluate_formulas() {
+    const auto* word = reinterpret_cast<const Index*>(PyBytes_AsString(part(Entry::formulas)));
+    const Index* end = word + PyBytes_Size(part(Entry::formulas)) / sizeof(Index);
+    Index* next = signature.values + signature.value_count;
+    result_sizes = next, geometry = next + 2 * recipe.result_rank;
+    while (word < end) {
+      const Index constant = *word++, count = *word++;
+      Index product = count > 0;
+      for (int n = 0; n < count; ++n) product *= signature.values[*word++];
+      *next++ = constant + product;
+    }
+  }
+
+  PyObject* given_outputs() const {
+    const Item* first = signature.items + signature.operand_count;
+    Owned outputs = tuple_of(signature.item_count - signature.operand_count, [&](int n) { return shared_with_caller(first[n].object); });
+    return outputs && Owned(call(shared(Shared::increment_version), outputs.object)) ? outputs.release() : nullptr;
+  }
+
+  PyObject* new_outputs() {
+    auto boxed = [&](const Index* first) { return tuple_of(recipe.result_rank, [&](int n) { return PyLong_FromLongLong(first[n]); }); };
+    const Owned sizes = boxed(result_sizes), strides = boxed(result_sizes + recipe.result_rank);
+    if (!sizes || !strides) return nullptr;
+    return tuple_of(PyTuple_Size(part(Entry::result_dtypes)), [&](int n) -> PyObject* {
+      Owned tensor = call(part(Entry::allocate), sizes.object, strides.object, PyTuple_GetItem(part(Entry::result_dtypes), n));
+      DLTensor found;
+      if (!tensor || dlpack->describe(tensor, &found)) return nullptr;
+      buffers.operands[signature.operand_count + n].data = found.data + found.byte_offset;
+      return tensor.release();
+    });
+  }
+
+  bool launch(Index scratch_bytes) {
+    const Owned stream = recipe.is_on_gpu ? call(part(Entry::current_stream)) : PyLong_FromLongLong(0);
+    if (!stream) return false;
+    buffers.stream = reinterpret_cast<void*>(integer(stream));
+    const Owned size = PyLong_FromLongLong(scratch_bytes);
+    const Owned scratch = !size ? nullptr : scratch_bytes ? call(part(Entry::take_scratch), size.object, stream.object) : none();
+    if (!scratch) return false;
+    if (scratch_bytes) {
+      buffers.scratch = reinterpret_cast<char*>(integer(PyTuple_GetItem(scratch, 1)));
+      buffers.tag = integer(PyTuple_GetItem(scratch, 2));
+    }
+    void* thread = PyEval_SaveThread();  // a launch blocks while the GPU's queue is full
+    const char* error = recipe.run(geometry, &buffers);
+    PyEval_RestoreThread(thread);
+    if (!error) return true;
+    if (const Owned message = PyBytes_FromStringAndSize(error, strlen(error)))
+      Py_DecRef(call(shared(Shared::raise_launch_error), message.object));
+    return false;
+  }
+
+  PyObject* with_gradient(PyObject* outputs) const {
+    const Owned arguments = tuple_of(1 + signature.operand_count, [&](int n) { return shared_with_caller(n ? signature.items[n - 1].object : outputs); });
+    return arguments ? PyObject_CallObject(part(Entry::attach_gradient), arguments) : nullptr;
+  }
+
+  bool is_on_current_gpu() const {
+    const Owned current = call(part(Entry::current_gpu));
+    return current ? integer(current) == recipe.gpu : (PyErr_Clear(), false);
+  }
+
+ public:
+  Repetition(Signature& signature, PyObject* entry)
+      : signature(signature),
+        entry(entry),
+        recipe(unpacked<Recipe>(PyBytes_AsString(field(entry, Entry::recipe)))),
+        has_out(signature.item_count > signature.operand_count) {}
+
+  PyObject* run() {
+    if (is_any_yes(part(Entry::reasons_to_decline)) || !pack_items() || !may_write_to_out()) return none();
+    const bool wants_gradient = needs_gradient();
+    if (wants_gradient && part(Entry::attach_gradient) == &_Py_NoneStruct) return none();
+    if (recipe.is_on_gpu && !is_on_current_gpu()) return none();
+    evaluate_formulas();
+    const Index scratch_bytes = recipe.scratch_bytes(geometry);
+    if (scratch_bytes < 0) return none();
+    if (recipe.uncounted_calls && *recipe.uncounted_calls >= recipe.most_uncounted) return none();
+    if (recipe.uncounted_calls) ++*recipe.uncounted_calls;
+
+    Owned outputs = has_out ? given_outputs() : new_outputs();
+    if (!outputs || !launch(scratch_bytes)) return nullptr;
+    return wants_gradient ? with_gradient(outputs) : outputs.release();
+  }
+};
+
+// Held, since another thread may empty the table.
+inline PyObject* look_up(Owned key) {
+  if (!key) PyErr_Clear();
+  return key ? shared_with_caller(PyDict_GetItem(shared(Shared::table), key)) : nullptr;
+}
+
+// repeat(parser, arguments) -> results, or None
+inline PyObject* repeat(PyObject*, PyObject* const* given, intptr_t) {
+  Signature signature;
+  if (!signature.read(given[0], given[1])) return none();
+  PyObject* exact = look_up(signature.exact_key());
+  const Owned entry = exact ? exact : look_up(signature.pattern_key());
+  return entry ? Repetition(signature, entry).run() : none();
+}
+
+// identify(parser, arguments) -> (exact key, pattern key, operands and outputs), or None
+inline PyObject* identify(PyObject*, PyObject* const* given, intptr_t) {
+  Signature signature;
+  if (!signature.read(given[0], given[1])) return none();
+  PyObject* items = tuple_of(signature.item_count, [&](int n) { return shared_with_caller(signature.items[n].object); });
+  return Py_BuildValue("(NNN)", signature.exact_key(), signature.pattern_key(), items);
+}
+
+// Returns the two functions, or None if this torch speaks another major version of DLPack.
+inline PyObject* start(PyObject* objects) {
+  static PyMethodDef functions[] = {{"repeat", repeat}, {"identify", identify}};
+  shared_objects = shared_with_caller(objects);
+  dlpack = static_cast<DLPackExchangeAPI*>(PyCapsule_GetPointer(shared(Shared::dlpack), "dlpack_exchange_api"));
+  if (!dlpack) return nullptr;
+  if (dlpack->major != 1 || !dlpack->describe) return none();
+  return tuple_of(2, [](int n) { return PyCFunction_NewEx(functions + n, nullptr, nullptr); });
+}
+
+}  // namespace gpuscan

@@ -1,0 +1,157 @@
+// Reads a call's arguments as users passed them, and gives the keys under which it is remembered.
+#pragma once
+#include "python.h"
+
+namespace gpuscan {
+
+inline PyObject* shared_objects;
+inline const DLPackExchangeAPI* dlpack;
+
+inline PyObject* shared(Shared name) { return field(shared_objects, name); }
+
+inline bool is_among(PyObject* type, Shared types) {
+  for (int n = 0, count = PyTuple_Size(shared(types)); n < count; ++n)
+    if (PyTuple_GetItem(shared(types), n) == type) return true;
+  return false;
+}
+
+// An operand or an output: a tensor, or a Python number.
+struct Item {
+  PyObject* object;
+  bool is_tensor;
+  char* data;
+  int rank, itemsize;
+  const Index *sizes, *strides;
+
+  Index bytes_spanned() const {
+    Index last = 0;
+    for (int dim = 0; dim < rank; ++dim) last += (sizes[dim] - 1) * strides[dim];
+    return (last + 1) * itemsize;
+  }
+};
+
+struct Signature {
+  static constexpr int kMostWords = 96, kMostMeasures = 2 * kMostItems * kMostDims;
+  // All but sizes, strides, addresses and the values of numbers.
+  Index words[kMostWords + kMostMeasures];
+  int word_count = 0;
+  Item items[kMostItems];
+  int item_count = 0, operand_count = 0;
+  // Each tensor's sizes and then its strides, with room for what formulas work out from them.
+  Index values[kMostValues];
+  int value_count = 0;
+
+  // The operands come first, then `out`, then the options. False if the call cannot be remembered.
+  bool read(PyObject* parser, PyObject* arguments) {
+    if (!add_value(parser)) return false;
+    for (int n = 0, count = PyTuple_Size(arguments); n < count; ++n) {
+      if (n == kOperandArguments) operand_count = item_count;
+      if (!add(PyTuple_GetItem(arguments, n), n <= kOperandArguments)) return false;
+    }
+    return true;
+  }
+
+  PyObject* exact_key() {
+    memcpy(words + word_count, values, value_count * sizeof(Index));
+    return key(0);
+  }
+
+  // The same for all sizes and strides that Python would arrange alike, and that are within a
+  // factor of two of each other: it holds which are 0, 1 or equal, and which dims could merge.
+  PyObject* pattern_key() {
+    Index* word = words + word_count;
+    for (const Item* item = items; item < items + item_count; ++item) {
+      for (int dim = 0; dim < item->rank; ++dim) {
+        const Index size = item->sizes[dim], stride = size > 1 ? item->strides[dim] : 0;
+        Index continues = 0;
+        for (int inner = 0; inner < item->rank; ++inner)
+          continues |= Index(item->sizes[inner] > 1 && stride == item->sizes[inner] * item->strides[inner]) << inner;
+        *word++ = first_with_size(size) << 8 | (size > 1 ? 64 - __builtin_clzll(size - 1) : 0);
+        *word++ = continues << 2 | (stride > INT32_MAX ? 3 : min(stride, 2));
+      }
+    }
+    return key(1);
+  }
+
+ private:
+  enum Tag { kNone, kTrue, kFalse, kInteger, kFloat, kTensor, kSequence, kValue };
+
+  bool push(Tag tag, Index detail = 0) {
+    return word_count < kMostWords && (words[word_count++] = detail << 3 | tag, true);
+  }
+
+  // One more byte tells the two kinds of key apart.
+  PyObject* key(int extra_bytes) const {
+    char bytes[sizeof words + 1];
+    const int size = (word_count + value_count) * sizeof(Index);
+    memcpy(bytes, words, size);
+    bytes[size] = 0;
+    return PyBytes_FromStringAndSize(bytes, size + extra_bytes);
+  }
+
+  Index first_with_size(Index size) const {
+    for (const Item* item = items;; ++item)
+      for (int dim = 0; dim < item->rank; ++dim)
+        if (item->sizes[dim] == size) return item->sizes + dim - values;
+  }
+
+  bool add(PyObject* object, bool is_operand) {
+    PyObject* type = object->type;
+    if (object == &_Py_NoneStruct) return push(kNone);
+    if (type == &PyBool_Type || type == &PyLong_Type || type == &PyFloat_Type) return add_number(object, is_operand);
+    if (const auto flags = PyType_GetFlags(type); flags & (kTupleFlag | kListFlag)) {
+      const bool is_tuple = flags & kTupleFlag;
+      const int count = min(is_tuple ? PyTuple_Size(object) : PyList_Size(object), kMostWords);
+      bool is_known = push(kSequence, count);  // fails in the end, if a list holds itself
+      for (int n = 0; is_known && n < count; ++n)
+        is_known = add(is_tuple ? PyTuple_GetItem(object, n) : PyList_GetItem(object, n), is_operand);
+      return is_known;
+    }
+    if (is_among(type, Shared::tensor_types)) return is_operand && add_tensor(object);
+    return is_among(type, Shared::value_types) && add_value(object);
+  }
+
+  bool add_number(PyObject* number, bool is_operand) {
+    const bool is_float = number->type == &PyFloat_Type;
+    if (is_operand) {
+      if (item_count == kMostItems) return false;
+      items[item_count++] = {number};
+      return push(is_float ? kFloat : kInteger);
+    }
+    if (number->type == &PyBool_Type) return push(number == &_Py_TrueStruct ? kTrue : kFalse);
+    int overflow = 0;
+    const Index value = is_float ? 0 : PyLong_AsLongLongAndOverflow(number, &overflow);
+    return !is_float && !overflow && value == int32_t(value) && push(kInteger, value);
+  }
+
+  bool add_tensor(PyObject* tensor) {
+    DLTensor found;
+    if (item_count == kMostItems) return false;
+    if (dlpack->describe(tensor, &found)) return PyErr_Clear(), false;  // sparse, nested, or wrapped
+    // Meta tensors and lazy zeros have no memory.
+    if (!found.data || found.rank > kMostDims) return false;
+    Index *sizes = values + value_count, *strides = sizes + found.rank;
+    for (int dim = 0; dim < found.rank; ++dim) {
+      sizes[dim] = found.sizes[dim], strides[dim] = found.strides[dim];
+      if (sizes[dim] == 0) return false;
+    }
+    value_count += 2 * found.rank;
+    items[item_count++] = {tensor, true, found.data + found.byte_offset,
+                           found.rank, found.type_bits / 8, sizes, strides};
+    const Index device = found.device_type << 8 | uint8_t(found.device_index);
+    return push(kTensor, device << 24 | found.type_code << 16 | found.type_bits << 8 | found.rank) &&
+           !is_yes(call(shared(Shared::is_neg), tensor));
+  }
+
+  // Equal values get the same number, and no number is given out twice.
+  bool add_value(PyObject* value) {
+    static Index numbered;
+    if (PyObject* known = PyDict_GetItem(shared(Shared::table), value)) return push(kValue, integer(known));
+    const Index number = ++numbered;
+    const Owned boxed = PyLong_FromLongLong(number);
+    if (!boxed || PyDict_SetItem(shared(Shared::table), value, boxed)) return PyErr_Clear(), false;
+    return push(kValue, number);
+  }
+};
+
+}  // namespace gpuscan

@@ -1,0 +1,311 @@
+"""Changing shapes: stand-ins keep the bits, and a job seldom waits for a build."""
+
+import itertools
+import json
+import logging
+import random
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+import gpuscan
+from gpuscan.backends import plan_for, planner, pool, stand_in
+from gpuscan.backends.cuda import cards
+from gpuscan.backends.kernel import Kernel
+from gpuscan.backends.plan import Plan
+from gpuscan.backends.routes import Route, routes
+from gpuscan.calls.problem import describe
+from gpuscan.calls.request import Operands, Request
+from gpuscan.jit import background, loader
+from gpuscan.warmup import ahead
+
+from . import oracle
+from .oracle import assert_same
+from .processes import run_python, script
+
+H100 = cards.Card(90, "NVIDIA H100 80GB HBM3")
+
+
+@pytest.fixture(autouse=True)
+def in_the_background(monkeypatch):
+    monkeypatch.delenv("GPUSCAN_NO_BACKGROUND")
+    yield
+    background.wait()
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("GPUSCAN_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(loader, "_loaded", {})
+    monkeypatch.setattr(background, "_builder", background._Builder())
+
+
+def ways(request, operands, card):
+    return routes(describe(request, operands), operands, (), card)
+
+
+class Job:
+    """The real planner, with builds that only take note of themselves."""
+
+    def __init__(self, monkeypatch, calls_a_build):
+        self.ready_at, self.calls, self.stalls = {}, 0, set()
+        monkeypatch.setattr(pool, "cached_kernels", lambda work, target: [])
+        monkeypatch.setattr(Kernel, "source", lambda kernel: kernel)
+        monkeypatch.setattr(Kernel, "load", lambda kernel: self.wait_for(kernel))
+        monkeypatch.setattr(Kernel, "try_load", lambda kernel: self.is_ready(kernel) or None)
+        monkeypatch.setattr(
+            background,
+            "submit",
+            lambda kernel, target: self.ready_at.setdefault(kernel, self.calls + calls_a_build),
+        )
+
+    def is_ready(self, kernel):
+        return self.ready_at.get(kernel, float("inf")) <= self.calls
+
+    def wait_for(self, kernel):
+        self.ready_at[kernel] = self.calls
+        self.stalls.add(self.calls)
+
+    def call(self, request, operands):
+        self.calls += 1
+        choice = pool.choose(ways(request, operands, H100), H100)
+        pool.charge(choice, 1)
+        return choice
+
+
+def blank(*shape, dtype=torch.float32):
+    return torch.empty(shape, dtype=dtype, device="meta")
+
+
+LOOPS = {
+    "columns": lambda b, n: (Request("sum", (1,)), Operands((blank(b, n, 96),))),
+    "rows": lambda b, n: (Request("sum", (1,)), Operands((blank(b, n),))),
+    "one line": lambda b, n: (Request("sum", (0,)), Operands((blank(b * n * 96),))),
+    "channels first": lambda b, n: (Request("recurrence", (2,)), Operands((blank(b, 768, n),) * 2)),
+    "channels last": lambda b, n: (
+        Request("recurrence", (1,)),
+        Operands((blank(1024), blank(b, n, 1024, dtype=torch.bfloat16)), resets=blank(b, n, 1)),
+    ),
+    "pooling": lambda b, n: (
+        Request("mean", (1,), reduce=True),
+        Operands((blank(b, n, 768),), blank(b, n, 1, dtype=torch.bool)),
+    ),
+    "transposed": lambda b, n: (Request("sum", (), True), Operands((blank(64 * b, n).T,))),
+}
+
+
+@pytest.mark.parametrize("calls_a_build", [1, 200])
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("loop", LOOPS)
+def test_a_job_stalls_twice_and_builds_six_kernels_at_most(monkeypatch, loop, seed, calls_a_build):
+    job, generator = Job(monkeypatch, calls_a_build), random.Random(seed)
+    for _ in range(400):
+        length = generator.randint(16, 8192) if seed else int(2 ** generator.uniform(4, 13))
+        job.call(*LOOPS[loop](generator.randint(1, 64), length))
+    pool.grant_latest_wishes()
+    assert len(job.stalls) <= 2 and len(job.ready_at) <= 6
+
+
+def test_sizes_that_have_settled_get_their_kernel_however_many_came_before(monkeypatch):
+    job = Job(monkeypatch, 1)
+    for power in range(3, 14):
+        call = Request("sum", (1,)), Operands((blank(2 ** (27 - power), 2**power),))
+        job.call(*call)
+        pool.grant_latest_wishes()
+        assert job.call(*call).loss == 0
+    call = Request("sum", (1,)), Operands((blank(2**31, 3),))
+    losses = list(itertools.takewhile(bool, (job.call(*call).loss for _ in range(10**4))))
+    assert len(losses) > 1 and sum(losses) < 1.1e6
+
+
+def shapes_and_layouts(device):
+    for shape in [(1, 1, 1), (3, 0, 2), (1, 5000, 1), (6, 40, 3), (2, 700, 33), (70, 9, 1)]:
+        yield torch.randn(shape, device=device)
+        yield torch.randn(shape[::-1], device=device).permute(2, 1, 0)
+    yield torch.randn(5, 1, 4, device=device).expand(5, 300, 4)
+    yield torch.randn(4, 601, 8, device=device)[::2, 1:, :3]
+
+
+CALLS = {
+    "scan": lambda x: (Request("sum", (1,), reverse=True), Operands((x,), x[..., :1] > 0)),
+    "two dims": lambda x: (Request("sum", (0, 2), reduce=True), Operands((x,))),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_every_kernel_that_may_stand_in_gives_the_same_bits(backend, name, size_class):
+    card, calls = planner.card_of(torch.device(backend, 0)), []
+    for x in shapes_and_layouts(backend):
+        request, operands = CALLS[name](x)
+        size_class("large" if x.is_contiguous() else "small")
+        if 0 not in describe(request, operands).result_shape:
+            calls.append((operands, ways(request, operands, card)))
+    general = pool.general_for(calls[0][1], card)
+    kernels = {general, *(found[-1].stages[0].kernel for _, found in calls)}
+    stood_in = 0
+    for (operands, found), kernel in itertools.product(calls, kernels):
+        (best,) = found[-1].stages
+        stage = stand_in.fitted(best, kernel)
+        assert stage or kernel not in (general, best.kernel)
+        if stage:
+            stood_in += kernel not in (general, best.kernel)
+            choice = pool.Choice(Route((stage,)), None)
+            (result,) = Plan(best.problem, operands, choice, card)(operands)
+            if best.problem.request.reduce:
+                assert_same(result, oracle.reduce("sum", operands.inputs, (0, 2), result.dtype)[0])
+            else:
+                assert_same(
+                    result, oracle.cumsum(*operands.inputs, 1, reverse=True, mask=operands.mask)
+                )
+    assert stood_in or backend == "cpu"
+
+
+def test_a_config_is_obeyed(monkeypatch):
+    job = Job(monkeypatch, 1)
+    for fields in ({}, {"strategy": "two_pass"}, {"block_size": 256}, {"warps": 16}):
+        for shape in ((2**24, 1), (5, 2**20), (2**20, 40), (50_000, 3)):
+            request = Request("sum", (0,), **fields)
+            tiles = (
+                job.call(request, Operands((blank(*shape),))).route.stages[0].kernel.variant.tiling
+            )
+            rows, positions, columns = tiles.shape
+            found = {"block_size": rows * positions * columns, "warps": tiles.warps}
+            found["strategy"] = tiles.strategy if tiles.levels else request.strategy
+            assert fields.items() <= found.items()
+
+
+def test_three_pass_neither_stands_in_nor_is_stood_in_for(monkeypatch):
+    job = Job(monkeypatch, 1)
+    for strategy, length in (("three_pass", 2**26), (None, 2**26), ("three_pass", 2**18)):
+        call = Request("sum", (0,), strategy=strategy), Operands((blank(length),))
+        assert job.call(*call).route == ways(*call, H100)[0]
+
+
+def test_a_quicker_kernel_takes_over_when_it_is_built(gpu, empty_cache, caplog):
+    caplog.set_level(logging.INFO, "gpuscan")
+    gpuscan.cumsum(torch.ones(3, 2000, device=gpu), 1)
+    x = torch.rand(3000, 3, device=gpu)
+    call, expected = (Request("sum", (1,)), Operands((x,))), oracle.cumsum(x, 1)
+    best = ways(*call, planner.card_of(x.device))[0]
+    deadline = time.monotonic() + 200
+    assert plan_for(*call).route != best
+    while plan_for(*call).route != best:
+        assert time.monotonic() < deadline
+        assert_same(gpuscan.cumsum(x, 1), expected)
+    assert_same(gpuscan.cumsum(x, 1), expected)
+    assert [record.threadName for record in caplog.records] == ["MainThread", "gpuscan-build"]
+
+
+# A second shape that the first one's kernel can run, though slowly.
+TWO_SHAPES = """
+import os, time, torch, gpuscan
+def slow_call():
+    return gpuscan.sum(torch.ones(12499)).item()
+gpuscan.sum(torch.ones(2, 3, 4), (0, 2))
+gpuscan.wait_for_builds()
+"""
+
+
+def test_a_failed_build_warns_once_and_the_job_goes_on(empty_cache):
+    job = """
+os.environ["CXX"] = "false"
+print(slow_call(), gpuscan.wait_for_builds(), slow_call(), gpuscan.wait_for_builds())
+"""
+    done = run_python(TWO_SHAPES + job)
+    assert done.stdout == "12499.0 True 12499.0 True\n"
+    assert done.stderr.count("a background build failed") == 1
+
+
+@pytest.mark.parametrize("place", ["here", "in a worker"])
+def test_exit_stops_builds_and_leaves_nothing(empty_cache, tmp_path, place):
+    stuck = script(tmp_path / "stuck++", f"echo $$ > {tmp_path}/pid; exec sleep 500")
+    job = f"""
+import multiprocessing
+def job():
+    os.environ["CXX"] = "{stuck}"
+    print(slow_call(), gpuscan.wait_for_builds(timeout=0))
+    while not os.path.exists("{tmp_path}/pid"):
+        time.sleep(0.01)
+    if os.fork() == 0:
+        del os.environ["CXX"]
+        os._exit(int(not gpuscan.jit.background.wait(0) or gpuscan.cumsum(torch.ones(3))[2] != 3))
+    print(os.wait()[1])
+job() if {place == "here"} else multiprocessing.get_context("fork").Process(target=job).start()
+"""
+    with tempfile.TemporaryDirectory() as temporary:
+        done = run_python(TWO_SHAPES + job, TMPDIR=temporary)
+        assert done.stdout == "12499.0 False\n0\n" and "failed" not in done.stderr
+        assert not list(Path(temporary).glob("gpuscan-*"))
+    assert {path.suffix for path in (tmp_path / "cache" / "cpu").iterdir()} == {".so"}
+    status = Path(f"/proc/{int((tmp_path / 'pid').read_text())}/status")
+    assert not status.exists() or "zombie" in status.read_text()
+
+
+@pytest.mark.gpu
+def test_a_build_may_end_during_a_capture(empty_cache):
+    gpuscan.cumsum(torch.ones(3, 2000, device="cuda"), 1)
+    x, graph = torch.rand(300_000, 3, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        before = gpuscan.cumsum(x, 1)
+        assert gpuscan.wait_for_builds()
+        after = gpuscan.cumsum(x, 1)
+    x.normal_()
+    graph.replay()
+    assert_same(torch.stack([before, after]), oracle.cumsum(x, 1).expand(2, -1, -1))
+
+
+ANY_SIZES = """
+import torch, gpuscan
+from tests import oracle
+for shape in {shapes}:
+    x = torch.randn(shape, device="{device}", requires_grad=True)
+    found = gpuscan.cumsum(x, 1, mask=x > 0)
+    oracle.assert_same(found, oracle.cumsum(x.detach(), 1, mask=x > 0))
+    found.sum().backward()
+    y = x.detach().permute(2, 1, 0)
+    total = gpuscan.sum(y, config=gpuscan.Config(warps=2))
+    oracle.assert_same(total, oracle.reduce("sum", (y,), (0, 1, 2), y.dtype)[0])
+print("ran")
+"""
+
+
+def test_a_recorded_job_runs_any_sizes_without_a_build(device, empty_cache, tmp_path):
+    listed = tmp_path / "kernels.txt"
+    run_python(ANY_SIZES.format(shapes=[(1, 16, 96)], device=device), GPUSCAN_RECORD=listed)
+    assert all(json.loads(line)["version"] == 1 for line in listed.read_text().splitlines())
+    gpuscan.warm(from_file=listed)
+    shapes = [(1, 1, 1), (64, 600, 96), (3, 70_000, 1), (2, 0, 5), (5000, 2, 3), (1, 3, 9000)]
+    job = ANY_SIZES.format(shapes=shapes, device=device)
+    assert run_python(job, GPUSCAN_NO_BUILD=1, PATH="").stdout == "ran\n"
+
+
+def test_the_default_warm_covers_batches(monkeypatch):
+    job = Job(monkeypatch, 1)
+    monkeypatch.setattr(ahead, "build_all", lambda builds, *rest: builds)
+    job.ready_at = {kernel: 0 for kernel, _ in gpuscan.warm(arch="sm_90")}
+    assert len(job.ready_at) <= 300
+    kernels = [each for each in job.ready_at if isinstance(each, Kernel)]
+    generator = random.Random(0)
+    for _ in range(200):
+        shape = [int(2 ** generator.uniform(0, 9)) for _ in range(generator.randint(1, 4))]
+        operator, reduce = generator.choice([("sum", False), ("cummax", False), ("mean", True)])
+        call = (
+            Request(operator, (generator.randrange(len(shape)),), reduce),
+            Operands((blank(*shape),)),
+        )
+        (best,) = ways(*call, H100)[0].stages
+        assert any(
+            each.work == best.kernel.work and stand_in.fitted(best, each) for each in kernels
+        )
+
+
+def test_switched_off_a_call_waits_for_its_best_kernel(monkeypatch):
+    job = Job(monkeypatch, 1)
+    monkeypatch.setenv("GPUSCAN_NO_BACKGROUND", "1")
+    for length in (8, 500, 9000):
+        call = Request("sum", (1,)), Operands((blank(4096, length),))
+        assert job.call(*call).route == ways(*call, H100)[0]
+    assert len(job.stalls) == 3
