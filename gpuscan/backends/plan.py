@@ -33,6 +33,7 @@ class Plan:
     ) -> None:
         """A call with no results needs no choice of kernels."""
         self.problem, self.choice, self.device = problem, choice, operands.inputs[-1].device
+        self.is_on_cpu = self.device.type == "cpu"
         self.route = route = choice.route if choice else Route(())
         self.results = [_blank(each) for each in blank_results(problem)]
         self.temporary = None if route.temporary is None else _blank(route.temporary)
@@ -50,11 +51,13 @@ class Plan:
 
     def count_call(self) -> bool:
         """Returns whether there now are quicker kernels for it."""
+        if self.choice is None or not self.choice.wishes:
+            return False
         calls, self.uncounted_calls.value = 1 + self.uncounted_calls.value, 0
-        return self.choice is not None and pool.charge(self.choice, calls)
+        return pool.charge(self.choice, calls)
 
     def _allocate(self, blank: Blank) -> Tensor:
-        if self.device.type == "cpu":
+        if self.is_on_cpu:
             return _torch.empty_on_cpu(*blank)
         if _torch.current_gpu() == self.device.index:
             return _torch.empty_on_current_gpu(*blank)

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from ..calls.problem import describe
-from ..calls.request import Operands, Request, Results, labelled
+from ..calls.problem import Problem, describe
+from ..calls.request import Operands, Request, Results, flat, roles_of
 from ..jit import background, warm_list
 from ..jit.source import Target
 from . import pool, serialise
@@ -39,10 +39,20 @@ def _make_plan(request: Request, operands: Operands, outputs: Results) -> Plan:
     return plan
 
 
+def _key(request: Request, operands: Operands, outputs: Results) -> tuple[object, ...]:
+    kinds = [(t.shape, t.stride(), t.dtype, t.device) for t in (*flat(operands), *outputs)]
+    return request, roles_of(operands), *kinds
+
+
+def problem_for(request: Request, operands: Operands, outputs: Results) -> Problem:
+    """`describe`, but quick for a call that has a plan."""
+    plan = _plans.get(_key(request, operands, outputs))
+    return plan.problem if plan else describe(request, operands)
+
+
 def plan_for(request: Request, operands: Operands, outputs: Results = ()) -> Plan:
     """For one call, which is counted against the plan if it runs on a stand-in."""
-    tensors = labelled(operands) + [("outputs", each) for each in outputs]
-    key = request, *[(role, t.shape, t.stride(), t.dtype, t.device) for role, t in tensors]
+    key = _key(request, operands, outputs)
     plan = _plans.get(key)
     if plan is None or plan.count_call():
         if len(_plans) >= _MOST_PLANS or len(native_table) >= 4 * _MOST_PLANS:

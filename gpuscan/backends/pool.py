@@ -130,7 +130,7 @@ def choose(routes: list[Route], card: Card | None) -> Choice:
         for each in wishes:
             _build_now(each, history)
         choice = Choice(routes[0], history)
-    history.has_run = True
+    history.has_run, history.latest_wishes = True, choice.wishes
     return choice
 
 

@@ -35,12 +35,13 @@ def tensors(value: Any, name: str) -> tuple[Tensor, ...]:
 
 
 def inputs(operator: str, given: Any, accumulate: torch.dtype | None) -> tuple[Tensor, ...]:
-    """A built-in's come as a tuple, in which all but the last may be numbers."""
+    """A built-in's come as a tuple, and the first of two may be a number."""
     if traits_of(operator).is_custom:
         return tensors(given, "input")
-    *multipliers, lead = given
-    tensor(lead, "b" if multipliers else "input")
-    return (*[numbers.multiplier(each, lead, accumulate) for each in multipliers], lead)
+    if len(given) == 1:
+        return (tensor(given[0], "input"),)
+    a, b = given
+    return numbers.multiplier(a, tensor(b, "b"), accumulate), b
 
 
 def either(name: str, value: Any, default: Any, alias: str, aliased: Any) -> Any:

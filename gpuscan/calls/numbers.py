@@ -70,7 +70,9 @@ def initial(
     dtype: torch.dtype | None,
     accumulate: torch.dtype | None,
 ) -> tuple[Tensor, ...]:
-    values = value if isinstance(value, (tuple, list)) else () if value is None else (value,)
+    if value is None:
+        return ()
+    values = value if isinstance(value, (tuple, list)) else (value,)
     is_custom, found = operators.traits_of(operator).is_custom, []
     for part, each in enumerate(values):
         if isinstance(each, Tensor):

@@ -47,23 +47,28 @@ Run = Callable[[Request, Operands], Results]
 PLURAL_ROLES = ("inputs", "initial")
 
 
-def labelled(operands: Operands) -> list[tuple[str, Tensor]]:
-    """The tensors that are present, each with its role."""
-    found: list[tuple[str, Any]] = []
-    for role, field in zip(Operands._fields, operands):
+def flat(operands: Operands) -> list[Tensor]:
+    """The tensors that are present."""
+    found: list[Any] = []
+    for field in operands:
         if isinstance(field, tuple):
-            found += [(role, each) for each in field]
+            found += field
         elif field is not None:
-            found.append((role, field))
+            found.append(field)
     return found
 
 
-def flat(operands: Operands) -> list[Tensor]:
-    return [each for _, each in labelled(operands)]
-
-
 def roles_of(operands: Operands) -> tuple[str, ...]:
-    return tuple([role for role, _ in labelled(operands)])
+    """One for each of `flat`."""
+    found: tuple[str, ...] = ()
+    for role, field in zip(Operands._fields, operands):
+        if field is not None:
+            found += (role,) * (len(field) if isinstance(field, tuple) else 1)
+    return found
+
+
+def labelled(operands: Operands) -> list[tuple[str, Tensor]]:
+    return list(zip(roles_of(operands), flat(operands)))
 
 
 def gathered(roles: Sequence[str], tensors: Sequence[Any]) -> Operands:
@@ -89,7 +94,7 @@ def kind_of(request: Request) -> str:
 
 def resolved_dims(dims: Sequence[int], rank: int) -> tuple[int, ...]:
     """Sorted and non-negative. Like torch, treats a 0-d tensor as having one dim."""
-    rank = max(rank, 1)
+    rank = rank or 1
     for dim in dims:
         if not -rank <= dim < rank:
             raise IndexError(

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .. import operators
 from ..calls import numbers
+from ..calls.problem import surely
 from ..calls.request import Request, Results, Run, gathered
 from . import reductions, scans
 from .forward import Forward, at_least_1d
@@ -71,38 +72,49 @@ class Call:
         # A reduction of several inputs scans them again.
         self.saves_lead = rule.reads_last_input or (request.reduce and self.lead > 0)
         self.saves_result = rule.reads_result
+        self.saves_anything = self.saves_lead or self.saves_result or len(roles) > 1
         self.differentiable = [n for n, role in enumerate(roles) if role in ("inputs", "initial")]
 
     def save(self, ctx: Any, tensors: Sequence[Tensor], results: Results) -> None:
-        saved: list[Tensor | None] = [*tensors, results[-1] if self.saves_result else None]
-        lead = tensors[self.lead]
-        if not self.saves_lead:
-            saved[self.lead] = None
-        ctx.call, ctx.lead, ctx.result_dtype = self, (lead.shape, lead.dtype), results[0].dtype
-        ctx.save_for_backward(*saved)
+        ctx.call, ctx.lead_shape = self, tensors[self.lead].shape
+        if self.saves_anything:
+            saved: list[Tensor | None] = [*tensors, results[-1] if self.saves_result else None]
+            if not self.saves_lead:
+                saved[self.lead] = None
+            ctx.save_for_backward(*saved)
 
 
 def backward(ctx: Any, grad: Tensor, wanted: Sequence[bool]) -> list[Tensor | None]:
-    """One gradient for each of the call's tensors, as `wanted` has one flag."""
-    call, (*tensors, result) = ctx.call, ctx.saved_tensors
+    """One gradient for each of the call's tensors, as `wanted` has one flag.
+
+    Autograd itself casts each to its tensor's dtype.
+    """
+    call, lead_shape = ctx.call, ctx.lead_shape
     request, rule = call.request, rule_for(call.request.operator)
     formula = rule.reduce if request.reduce else rule.scan
     if formula is None:
         raise RuntimeError(f"this use of {request.operator} has no gradient; .detach() its inputs")
-    kinds = [ctx.lead if each is None else (each.shape, each.dtype) for each in tensors]
-    if not call.saves_lead:  # a stand-in of the same shape and dtype
-        shape, dtype = ctx.lead
-        tensors[call.lead] = torch.empty_strided(
-            shape, [0] * len(shape), dtype=dtype, device=grad.device
-        )
+    *tensors, result = ctx.saved_tensors if call.saves_anything else (None, None)
+    if not call.saves_lead:  # only its shape is read
+        tensors[call.lead] = _shaped(lead_shape, grad)
     operands = gathered(call.roles, tensors)
     if len(tensors) > 1:
         operands = numbers.on_one_device(operands)
-    forward = Forward(request, operands, result, ctx.result_dtype, call.run)
+    forward = Forward(request, operands, result, grad.dtype, call.run)
     found = formula(forward, at_least_1d(grad), [wanted[n] for n in call.differentiable])
     gradients: list[Tensor | None] = [None] * len(tensors)
     for n, each in zip(call.differentiable, found):
         if wanted[n] and each is not None:
-            shape, dtype = kinds[n]
-            gradients[n] = each.sum_to_size(shape).to(dtype)
+            shape = tensors[n].shape
+            gradients[n] = each if _is_same(each.shape, shape) else each.sum_to_size(shape)
     return gradients
+
+
+def _is_same(shape: torch.Size, other: torch.Size) -> bool:
+    return len(shape) == len(other) and all([surely(a == b) for a, b in zip(shape, other)])
+
+
+def _shaped(shape: torch.Size, like: Tensor) -> Tensor:
+    if _is_same(like.shape, shape):
+        return like
+    return torch.empty_strided(shape, [0] * len(shape), dtype=like.dtype, device=like.device)

@@ -45,8 +45,8 @@ class Forward:
 
     def run(self, operator: str, operands: Operands, **options: Any) -> Tensor:
         """Another call along the same dims. Returns its last result."""
-        options = {"dims": self.dims, "accumulate": self.request.accumulate} | options
-        return self._run(Request(operator, **options), operands)[-1]
+        options.setdefault("accumulate", self.request.accumulate)
+        return self._run(Request(operator, options.pop("dims", self.dims), **options), operands)[-1]
 
     def kept(self, tensor: Tensor, otherwise: float = 0) -> Tensor:
         return tensor if self.mask is None else torch.where(self.mask, tensor, otherwise)

@@ -23,24 +23,26 @@ class _Builder:
         self.changed = threading.Condition()
         self.queue: collections.deque[tuple[Source, Target, bool]] = collections.deque()
         self.threads: set[threading.Thread] = set()
-        self.submitted: set[str] = set()
+        self.submitted: set[tuple[str, Target]] = set()  # by digest
+        self.ended: set[tuple[str, Target]] = set()
         self.has_warned = self.is_stopped = False
 
-    def submit(self, source: Source, target: Target, quietly: bool) -> None:
+    def submit(self, source: Source, target: Target, quietly: bool) -> bool:
         with self.changed:
-            if self.is_stopped or source.entry_name(target) in self.submitted:
-                return
+            if self.is_stopped or (source.digest, target) in self.submitted:
+                return False
             if not self.submitted:
                 build.import_everything()
                 # Unlike atexit, this also runs when a worker process ends.
                 multiprocessing.util.Finalize(None, self.stop, exitpriority=0)
-            self.submitted.add(source.entry_name(target))
+            self.submitted.add((source.digest, target))
             self.queue.append((source, target, quietly))
             if len(self.threads) < _MOST_AT_ONCE:
                 thread = threading.Thread(target=self.work, name="gpuscan-build", daemon=True)
                 with contextlib.suppress(RuntimeError):  # Python is shutting down
                     thread.start()
                     self.threads.add(thread)
+            return True
 
     def work(self) -> None:
         while True:
@@ -56,6 +58,7 @@ class _Builder:
             except Exception as error:
                 if not quietly:
                     self.warn(error)
+            self.ended.add((source.digest, target))
 
     def warn(self, error: Exception) -> None:
         with self.changed:
@@ -86,9 +89,14 @@ def is_enabled() -> bool:
     return not cache.is_set("GPUSCAN_NO_BACKGROUND") and loader.may_build()
 
 
-def submit(source: Source, target: Target, quietly: bool = False) -> None:
-    """Once it is built, `loader.try_load` finds it. Nothing is tried twice."""
-    _builder.submit(source, target, quietly)
+def submit(source: Source, target: Target, quietly: bool = False) -> bool:
+    """Once it is built, `loader.try_load` finds it. Returns False if it has been tried before."""
+    return _builder.submit(source, target, quietly)
+
+
+def is_pending(source: Source, target: Target) -> bool:
+    key = source.digest, target
+    return key in _builder.submitted and key not in _builder.ended
 
 
 def wait(timeout: float | None = None) -> bool:

@@ -77,6 +77,10 @@ def _taking_numbers(
     return lambda results, *items: attach(results, *map(as_tensor, items, kinds))
 
 
+def can_repeat(plan: Plan) -> bool:
+    return len(plan.steps) == 1 and isinstance(plan.steps[0], Launch)
+
+
 def remember(
     parser: Any,
     arguments: tuple[Any, ...],
@@ -86,9 +90,10 @@ def remember(
     attach_gradient: Callable[..., Results] | None,
     may_autocast: bool,
 ) -> None:
-    """Does nothing unless the call is one launch, on the very tensors that were passed."""
-    launch = plan.steps[0] if len(plan.steps) == 1 else None
-    if not isinstance(launch, Launch) or not (found := extension.identify(parser, arguments)):
+    """Does nothing unless the plan ran on the very tensors that were passed."""
+    (launch,) = plan.steps
+    assert isinstance(launch, Launch)
+    if not (found := extension.identify(parser, arguments)):
         return
     (exact_key, pattern_key, items), tensors = found, [*flat(operands), *out]
     if len(items) != len(tensors) or not all(
@@ -111,7 +116,7 @@ def remember(
         formulas=formulas.packed(exact),
         result_dtypes=plan.problem.result_dtypes,
         reasons_to_decline=reasons,
-        allocate=_torch.empty_on_cpu if plan.device.type == "cpu" else _torch.empty_on_current_gpu,
+        allocate=_torch.empty_on_cpu if plan.is_on_cpu else _torch.empty_on_current_gpu,
         current_gpu=_torch.current_gpu,
         current_stream=functools.partial(_torch.current_stream, plan.device.index),
         take_scratch=functools.partial(scratch.take, plan.device, not launch.needs_zeros),

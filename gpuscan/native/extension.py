@@ -127,11 +127,12 @@ def load() -> str | None:
         return str(error)
 
 
-def prepare() -> None:
+def is_ready() -> bool:
     """Loads it if that needs no wait, and otherwise has it built."""
-    if _is_settled:
-        return
-    if _obstacle() or not background.is_enabled() or loader.try_load(source(), Target()):
-        load()
-    else:
-        background.submit(source(), Target(), quietly=True)
+    global _is_settled
+    if not _is_settled and not background.is_pending(source(), Target()):
+        if _obstacle() or not background.is_enabled() or loader.try_load(source(), Target()):
+            load()
+        else:
+            _is_settled = not background.submit(source(), Target(), quietly=True)
+    return repeat is not _decline

@@ -54,21 +54,21 @@ def _route(parser: Parser, given: tuple[Any, ...], autocasts: bool) -> Results:
         results = _through_torch(request, operands)
         return out_rules.copy(results, out) if out else results
 
-    extension.prepare()
+    can_remember = extension.is_ready() and not is_autocast
     if out and not out_rules.can_write_directly(request, operands, out):
         return out_rules.copy(backends.plan_for(request, operands)(operands), out)
     wanted = needs_gradient((*operands.inputs, *operands.initial))
     if wanted:
         gradients.rule_for(request.operator)  # refuses now, and not in the backward pass
-    has_gradient = request.operator in gradients.RULES and not out
-    attach = eager.attacher(request, operands, run) if has_gradient else None
     plan = backends.plan_for(request, operands, out)
     if out:
         torch.autograd.graph.increment_version(out)
     results = plan(operands, out)
-    if not is_autocast:
+    if can_remember and entries.can_repeat(plan):
+        has_gradient = request.operator in gradients.RULES and not out
+        attach = eager.attacher(request, operands, run) if has_gradient else None
         entries.remember(parser, given, plan, operands, out, attach, may_autocast)
-    return attach(results, *flat(operands)) if wanted and attach else results
+    return eager.attacher(request, operands, run)(results, *tensors) if wanted else results
 
 
 def _may_autocast(request: Request, input: Tensor) -> bool:

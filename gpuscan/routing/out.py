@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ..calls.problem import describe
+from .. import backends
 from ..calls.request import Operands, Request, Results, flat
 
 
@@ -75,7 +75,7 @@ def copy(results: Results, out: Results) -> Results:
 
 def can_write_directly(request: Request, operands: Operands, out: Results) -> bool:
     """Otherwise the results are made apart, and copied."""
-    problem = describe(request, operands)
+    problem = backends.problem_for(request, operands, out)
     shape = problem.result_shape
     _check(out, problem.result_dtypes, operands.inputs[-1].device)
     is_safe = True
