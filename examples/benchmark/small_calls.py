@@ -9,9 +9,8 @@ from pathlib import Path
 import torch
 
 import gpuscan
-from gpuscan.timing import microseconds
 
-ROUNDS, CALLS = 15, 200
+ROUNDS, CALLS = 25, 200
 
 
 def _pairs() -> dict[str, tuple]:
@@ -54,34 +53,43 @@ def _mean_microseconds(call, arguments) -> float:
     return (time.perf_counter() - start) * 1e6 / len(arguments)
 
 
-def _row(name: str, ours, theirs, target: float, rounds) -> dict:
-    times = [[_mean_microseconds(call, each) for call in (ours, theirs)] for each in rounds]
-    ours, theirs = map(statistics.median, zip(*times))
-    return {"name": name, "gpuscan": ours, "torch": theirs, "target": target}
-
-
 def wall_times() -> list[dict]:
-    """The median of interleaved rounds."""
+    """The median of rounds in which all calls take turns."""
     pairs = _pairs()
-    for ours, theirs, _ in pairs.values():
-        ours(), theirs()
-    gpuscan.wait_for_builds()
-    rows = [_row(name, *pair, [[()] * CALLS] * ROUNDS) for name, pair in pairs.items()]
+    for _ in range(2):
+        for ours, theirs, _ in pairs.values():
+            ours(), theirs()
+        gpuscan.wait_for_builds()
+    arguments = dict.fromkeys(pairs, [[()] * CALLS] * ROUNDS)
 
-    lengths = random.Random(0).sample(range(256, 1024), 40 * ROUNDS)
-    inputs = [(torch.rand(8, length, device="cuda"), 1) for length in lengths if length != 512]
-    rounds = [inputs[first::ROUNDS] for first in range(ROUNDS)]
-    return [*rows, _row("a length not seen before", gpuscan.cumsum, torch.cumsum, 3.5, rounds)]
+    name, lengths = "a length not seen before", random.Random(0).sample(range(513, 1024), 500)
+    inputs = [(torch.rand(8, length, device="cuda"), 1) for length in lengths]
+    pairs[name] = gpuscan.cumsum, torch.cumsum, 3.5
+    arguments[name] = [inputs[first::ROUNDS] for first in range(ROUNDS)]
+
+    times = {name: [] for name in pairs}
+    for turn in range(ROUNDS):
+        for name, (*calls, _) in pairs.items():
+            times[name].append([_mean_microseconds(each, arguments[name][turn]) for each in calls])
+    rows = []
+    for name, (*_, target) in pairs.items():
+        ours, theirs = map(statistics.median, zip(*times[name]))
+        rows.append({"name": name, "gpuscan": ours, "torch": theirs, "target": target})
+    return rows
 
 
-def _ranked(entry, make, check) -> float:
-    """As GPU MODE ranks an entry. The other work between calls leaves the host's caches cold."""
+def _ranked(entry, make, check, fills: int) -> float:
+    """As GPU MODE ranks an entry, with one fill; the other work leaves the host's caches cold.
+
+    Ten fills keep the GPU busy until the call is queued, so that only the kernel is timed.
+    """
     flush, times = torch.empty(256 << 20, dtype=torch.uint8, device="cuda"), []
-    for _ in range(100):
+    for _ in range(50):
         data = make()
         start, end = (torch.cuda.Event(enable_timing=True) for _ in "ab")
         torch.cuda.synchronize()
-        flush.fill_(1)
+        for _ in range(fills):
+            flush.fill_(1)
         start.record()
         result = entry(data)
         end.record()
@@ -104,9 +112,8 @@ def contest_entries() -> list[dict]:
         def make(size=size, results=results):
             return torch.rand(size, device="cuda"), torch.empty(results, device="cuda")
 
-        data = make()
-        entry(data)
+        entry(make())
         gpuscan.wait_for_builds()
-        kernel = microseconds(lambda: entry(data), 31)  # noqa: B023
-        rows.append({"name": name, "ranked": _ranked(entry, make, check), "kernel": kernel})
+        ranked, kernel = (_ranked(entry, make, check, fills) for fills in (1, 10))
+        rows.append({"name": name, "ranked": ranked, "kernel": kernel})
     return rows

@@ -65,7 +65,7 @@ class Launch:
         self.run.restype, self.scratch_bytes_for.restype = ctypes.c_char_p, ctypes.c_int64
 
         self.geometry_struct = structs.geometry(count, len(view.axes))
-        self.geometry_words = self.geometry_struct.in_order(
+        words = self.geometry_struct.in_order(
             results=problem.result_length,
             segments=problem.segments,
             multiprocessors=card.multiprocessors if card else 0,
@@ -73,7 +73,7 @@ class Launch:
             sizes=[axis.size for axis in view.axes],
             strides=[axis.strides[n] for n in range(count) for axis in view.axes],
         )
-        self.geometry = self.geometry_struct.pack(self.geometry_words)
+        self.geometry = self.geometry_struct.pack(words)
         self.scratch_bytes = self.scratch_bytes_for(self.geometry)
         if self.scratch_bytes < 0:
             raise ValueError("the call has too many tiles for one launch; raise block_size")

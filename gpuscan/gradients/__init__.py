@@ -11,7 +11,7 @@ from torch import Tensor
 from .. import operators
 from ..calls import numbers
 from ..calls.problem import surely
-from ..calls.request import Request, Results, Run, gathered
+from ..calls.request import Operands, Request, Results, Run, gathered
 from . import reductions, scans
 from .forward import Forward, at_least_1d
 
@@ -26,13 +26,14 @@ class Rule(NamedTuple):
     # What is not read need not be saved, so it can be freed or changed in place.
     reads_last_input: bool = True
     reads_result: bool = False
+    is_own_transpose: bool = False  # with no options, the gradient is the same scan reversed
 
 
 _EXTREME_SCAN = Rule(scan=scans.extreme, reads_result=True)
 _EXTREME = Rule(reduce=reductions.extreme, reads_result=True)
 _INDEX = Rule()  # integers have no gradient
 RULES = {
-    "sum": Rule(scans.sum, reductions.sum, reads_last_input=False),
+    "sum": Rule(scans.sum, reductions.sum, reads_last_input=False, is_own_transpose=True),
     "prod": Rule(scans.prod, reductions.prod),
     "mean": Rule(reduce=reductions.mean, reads_last_input=False),
     "logsumexp": Rule(scans.logsumexp, reductions.logsumexp),
@@ -74,6 +75,17 @@ class Call:
         self.saves_result = rule.reads_result
         self.saves_anything = self.saves_lead or self.saves_result or len(roles) > 1
         self.differentiable = [n for n, role in enumerate(roles) if role in ("inputs", "initial")]
+        # The commonest backward pass needs no formula, and costs only one more call.
+        self.transpose = None
+        is_bare = len(roles) == 1 and request.static_mask is None and not request.include_initial
+        if rule.is_own_transpose and is_bare and not request.reduce:
+            self.transpose = Request(
+                request.operator,
+                request.dims,
+                exclusive=request.exclusive,
+                reverse=not request.reverse,
+                accumulate=request.accumulate,
+            )
 
     def save(self, ctx: Any, tensors: Sequence[Tensor], results: Results) -> None:
         ctx.call, ctx.lead_shape = self, tensors[self.lead].shape
@@ -89,14 +101,16 @@ def backward(ctx: Any, grad: Tensor, wanted: Sequence[bool]) -> list[Tensor | No
 
     Autograd itself casts each to its tensor's dtype.
     """
-    call, lead_shape = ctx.call, ctx.lead_shape
+    call = ctx.call
+    if call.transpose:
+        return list(call.run(call.transpose, Operands((grad,))))
     request, rule = call.request, rule_for(call.request.operator)
     formula = rule.reduce if request.reduce else rule.scan
     if formula is None:
         raise RuntimeError(f"this use of {request.operator} has no gradient; .detach() its inputs")
     *tensors, result = ctx.saved_tensors if call.saves_anything else (None, None)
     if not call.saves_lead:  # only its shape is read
-        tensors[call.lead] = _shaped(lead_shape, grad)
+        tensors[call.lead] = _shaped(ctx.lead_shape, grad)
     operands = gathered(call.roles, tensors)
     if len(tensors) > 1:
         operands = numbers.on_one_device(operands)

@@ -45,9 +45,9 @@ def _recipe(plan: Plan, launch: Launch, operands: Operands) -> bytes:
     lowest, highest = _plain_integers(plan, operands)
     words = RECIPE.in_order(
         run=_address(launch.run),
-        scratch_bytes=_address(launch.scratch_bytes_for),
-        is_on_gpu=launch.card is not None,
-        gpu=plan.device.index or 0,
+        scratch_bytes_for=_address(launch.scratch_bytes_for),
+        scratch_bytes=launch.scratch_bytes,
+        gpu=-1 % 2**64 if plan.is_on_cpu else plan.device.index,
         result_rank=len(plan.problem.result_shape),
         lowest_integer=lowest % 2**64,
         highest_integer=highest,
@@ -77,6 +77,15 @@ def _taking_numbers(
     return lambda results, *items: attach(results, *map(as_tensor, items, kinds))
 
 
+def _reasons_to_decline(plan: Plan, may_autocast: bool) -> tuple[Callable[[], Any], ...]:
+    reasons, gpu = [*WATCHERS, _torch.is_in_forward_mode], plan.device.index
+    if may_autocast:
+        reasons.append(_torch.is_autocasting)
+    if not plan.is_on_cpu and torch.cuda.device_count() > 1:
+        reasons.append(lambda: _torch.current_gpu() != gpu)
+    return tuple(reasons)
+
+
 def can_repeat(plan: Plan) -> bool:
     return len(plan.steps) == 1 and isinstance(plan.steps[0], Launch)
 
@@ -103,27 +112,25 @@ def remember(
         return
     if operands.offsets is not None and not operands.offsets.is_contiguous():
         return
-    shape, strides, _ = plan.results[0]
-    exact = formulas.constants(shape, strides, launch)
-    if len(exact) + 2 * sum(each.ndim for each in tensors) > extension.MOST_VALUES:
-        return
 
     if attach_gradient and not all(isinstance(each, Tensor) for each in items):
         attach_gradient = _taking_numbers(attach_gradient, tensors)
-    reasons = (*WATCHERS, _torch.is_in_forward_mode, *[_torch.is_autocasting] * may_autocast)
+    shape, strides, _ = plan.results[0]
     entry = Entry(
         recipe=_recipe(plan, launch, operands),
-        formulas=formulas.packed(exact),
+        geometry=launch.geometry,
+        result_shape=shape,
+        result_strides=strides,
+        formulas=b"",
         result_dtypes=plan.problem.result_dtypes,
-        reasons_to_decline=reasons,
+        reasons_to_decline=_reasons_to_decline(plan, may_autocast),
         allocate=_torch.empty_on_cpu if plan.is_on_cpu else _torch.empty_on_current_gpu,
-        current_gpu=_torch.current_gpu,
-        current_stream=functools.partial(_torch.current_stream, plan.device.index),
         take_scratch=functools.partial(scratch.take, plan.device, not launch.needs_zeros),
         attach_gradient=attach_gradient,
         plan=plan,
     )
     planner.native_table[exact_key] = entry
     if formulas.can_resize(launch, out):
-        resizing = formulas.packed(formulas.for_any_sizes(launch, tensors))
-        planner.native_table[pattern_key] = entry._replace(formulas=resizing)
+        resizing = formulas.for_any_sizes(launch, tensors)
+        if len(resizing) + 2 * sum(each.ndim for each in tensors) <= extension.MOST_VALUES:
+            planner.native_table[pattern_key] = entry._replace(formulas=formulas.packed(resizing))

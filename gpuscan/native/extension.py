@@ -29,8 +29,8 @@ MOST_VALUES = 512
 RECIPE = Struct(
     "Recipe",
     run=1,
+    scratch_bytes_for=1,
     scratch_bytes=1,
-    is_on_gpu=1,
     gpu=1,
     result_rank=1,
     lowest_integer=1,
@@ -49,12 +49,13 @@ class Entry(NamedTuple):
     """A remembered call."""
 
     recipe: bytes
-    formulas: bytes
+    geometry: bytes
+    result_shape: tuple[int, ...]
+    result_strides: tuple[int, ...]
+    formulas: bytes  # for those three, at other sizes
     result_dtypes: tuple[torch.dtype, ...]
     reasons_to_decline: tuple[Callable[[], Any], ...]
     allocate: Callable[..., torch.Tensor]
-    current_gpu: Callable[[], int]
-    current_stream: Callable[[], int]
     take_scratch: Callable[[int, int], Any]
     attach_gradient: Callable[..., Any] | None
     plan: object  # owns what the recipe points to

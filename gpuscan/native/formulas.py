@@ -34,10 +34,6 @@ def packed(formulas: Sequence[Formula]) -> bytes:
     return array.array("q", words).tobytes()
 
 
-def constants(shape: Sequence[int], strides: Sequence[int], launch: Launch) -> list[Formula]:
-    return [Formula(each) for each in (*shape, *strides, *launch.geometry_words)]
-
-
 def can_resize(launch: Launch, outputs: Sequence[Tensor]) -> bool:
     """Large calls are planned one by one: there the choice of tile matters, and time does not."""
     problem, tiles = launch.stage.problem, launch.stage.kernel.variant.tiling
@@ -56,7 +52,7 @@ def can_resize(launch: Launch, outputs: Sequence[Tensor]) -> bool:
 
 
 def for_any_sizes(launch: Launch, tensors: Sequence[Tensor]) -> list[Formula]:
-    """In the order of `constants`. `tensors` are the call's operands, and any `out`."""
+    """The results' sizes, their strides, and the Geometry. `tensors` are the operands and `out`."""
     problem = launch.stage.problem
     view, request, rank = launch.stage.view, problem.request, len(problem.result_shape)
     *starts, results_at = itertools.accumulate([2 * each.ndim for each in tensors], initial=0)

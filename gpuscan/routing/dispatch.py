@@ -39,33 +39,34 @@ def repeatable(parser: Parser, autocasts: bool = True) -> Callable[..., Results]
 def _route(parser: Parser, given: tuple[Any, ...], autocasts: bool) -> Results:
     request, operands = parser(*given)
     out = given[len(Operands._fields)]
-    out = () if out is None else arguments.tensors(out, "out")
+    has_out = out is not None
+    out = arguments.tensors(out, "out") if has_out else ()
     tensors, lead = [*flat(operands), *out], operands.inputs[-1]
-    if out:
+    if has_out:
         if needs_gradient(tensors):
             raise RuntimeError("out= does not support gradients; drop it, or use torch.no_grad()")
         if request.dtype is None and operators.traits_of(request.operator).takes_dtype_of_out:
             request = changed(request, dtype=out[0].dtype)
-    may_autocast = autocasts and not out and _may_autocast(request, lead)
+    may_autocast = autocasts and not has_out and _may_autocast(request, lead)
     is_autocast = may_autocast and torch.is_autocast_enabled(lead.device.type)
     if is_autocast:
         request = changed(request, dtype=torch.float32)
     if not is_plain(tensors):
         results = _through_torch(request, operands)
-        return out_rules.copy(results, out) if out else results
+        return out_rules.copy(results, out) if has_out else results
 
     can_remember = extension.is_ready() and not is_autocast
-    if out and not out_rules.can_write_directly(request, operands, out):
+    if has_out and not out_rules.can_write_directly(request, operands, out):
         return out_rules.copy(backends.plan_for(request, operands)(operands), out)
     wanted = needs_gradient((*operands.inputs, *operands.initial))
     if wanted:
         gradients.rule_for(request.operator)  # refuses now, and not in the backward pass
     plan = backends.plan_for(request, operands, out)
-    if out:
+    if has_out:
         torch.autograd.graph.increment_version(out)
     results = plan(operands, out)
     if can_remember and entries.can_repeat(plan):
-        has_gradient = request.operator in gradients.RULES and not out
+        has_gradient = request.operator in gradients.RULES and not has_out
         attach = eager.attacher(request, operands, run) if has_gradient else None
         entries.remember(parser, given, plan, operands, out, attach, may_autocast)
     return eager.attacher(request, operands, run)(results, *tensors) if wanted else results

@@ -58,7 +58,10 @@ def _outside_any_pool(size: int, device: torch.device) -> torch.Tensor | None:
 def take(
     device: torch.device, may_keep: bool, size: int, stream: int
 ) -> tuple[torch.Tensor, int, int]:
-    """A tensor to hold until the call is launched, its address, and the call's tag."""
+    """A tensor to hold until the call is launched, its address, and the call's tag.
+
+    `device` must be the current one.
+    """
     if may_keep and size <= _MOST_KEPT_BYTES and not _torch.is_capturing():
         kept = _kept.buffers.get((device.index, stream))
         if kept is not None and kept.size >= size and (tag := next(kept.tags)) < _TAGS:
@@ -68,5 +71,6 @@ def take(
             kept = _Buffer(memory.zero_(), memory.data_ptr(), room, itertools.count(2))
             _kept.buffers[device.index, stream] = kept
             return memory, kept.address, 1
-    memory = torch.empty(size, dtype=torch.uint8, device=device)
+    allocate = _torch.empty_on_cpu if device.index is None else _torch.empty_on_current_gpu
+    memory = allocate((size,), (1,), torch.uint8)
     return memory, memory.data_ptr(), 0

@@ -45,8 +45,11 @@ struct DLTensor {
   uint64_t byte_offset;
 };
 
+constexpr int kDLCUDA = 2;
+
 struct DLPackExchangeAPI {
   uint32_t major, minor;
   void *earlier_version, *allocate, *export_owned, *import_owned;
   int (*describe)(PyObject* tensor, DLTensor*);
+  int (*current_stream)(int device_type, int32_t device_index, void** stream);
 };

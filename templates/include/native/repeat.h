@@ -9,8 +9,9 @@ namespace gpuscan {
 // The numbers of an Entry. A set of items has one bit for each.
 struct Recipe {
   Run* run;
-  ScratchBytes* scratch_bytes;
-  Index is_on_gpu, gpu;
+  ScratchBytes* scratch_bytes_for;
+  Index scratch_bytes;  // at the sizes that Python saw
+  Index gpu;            // -1 for the CPU
   Index result_rank;
   Index lowest_integer, highest_integer;  // Python treats any other specially
   Word as_float32, as_float64;            // numbers that become such; the rest become int64
@@ -38,7 +39,8 @@ class Repetition {
   const Recipe recipe;
   const bool has_out;
   Buffers<2 * kMostItems> buffers{};
-  const Index *result_sizes, *geometry;
+  const Index* result_sizes = nullptr;  // unless they are those that Python saw
+  const void* geometry;
 
   PyObject* part(Entry name) const { return field(entry, name); }
 
@@ -114,7 +116,8 @@ class Repetition {
 
   PyObject* new_outputs() {
     auto boxed = [&](const Index* first) { return tuple_of(recipe.result_rank, [&](int n) { return PyLong_FromLongLong(first[n]); }); };
-    const Owned sizes = boxed(result_sizes), strides = boxed(result_sizes + recipe.result_rank);
+    const Owned sizes = result_sizes ? boxed(result_sizes) : shared_with_caller(part(Entry::result_shape));
+    const Owned strides = result_sizes ? boxed(result_sizes + recipe.result_rank) : shared_with_caller(part(Entry::result_strides));
     if (!sizes || !strides) return nullptr;
     return tuple_of(PyTuple_Size(part(Entry::result_dtypes)), [&](int n) -> PyObject* {
       Owned tensor = call(part(Entry::allocate), sizes.object, strides.object, PyTuple_GetItem(part(Entry::result_dtypes), n));
@@ -125,12 +128,14 @@ class Repetition {
     });
   }
 
+  PyObject* take_scratch(Index bytes) const {
+    const Owned size = PyLong_FromLongLong(bytes), stream = PyLong_FromLongLong(Index(buffers.stream));
+    return size && stream ? call(part(Entry::take_scratch), size.object, stream.object) : nullptr;
+  }
+
   bool launch(Index scratch_bytes) {
-    const Owned stream = recipe.is_on_gpu ? call(part(Entry::current_stream)) : PyLong_FromLongLong(0);
-    if (!stream) return false;
-    buffers.stream = reinterpret_cast<void*>(integer(stream));
-    const Owned size = PyLong_FromLongLong(scratch_bytes);
-    const Owned scratch = !size ? nullptr : scratch_bytes ? call(part(Entry::take_scratch), size.object, stream.object) : none();
+    if (recipe.gpu >= 0 && dlpack->current_stream(kDLCUDA, recipe.gpu, &buffers.stream)) return false;
+    const Owned scratch = scratch_bytes ? take_scratch(scratch_bytes) : none();
     if (!scratch) return false;
     if (scratch_bytes) {
       buffers.scratch = reinterpret_cast<char*>(integer(PyTuple_GetItem(scratch, 1)));
@@ -150,11 +155,6 @@ class Repetition {
     return arguments ? PyObject_CallObject(part(Entry::attach_gradient), arguments) : nullptr;
   }
 
-  bool is_on_current_gpu() const {
-    const Owned current = call(part(Entry::current_gpu));
-    return current ? integer(current) == recipe.gpu : (PyErr_Clear(), false);
-  }
-
  public:
   Repetition(Signature& signature, PyObject* entry)
       : signature(signature),
@@ -162,13 +162,13 @@ class Repetition {
         recipe(unpacked<Recipe>(PyBytes_AsString(field(entry, Entry::recipe)))),
         has_out(signature.item_count > signature.operand_count) {}
 
-  PyObject* run() {
+  PyObject* run(bool resizes) {
     if (is_any_yes(part(Entry::reasons_to_decline)) || !pack_items() || !may_write_to_out()) return none();
     const bool wants_gradient = needs_gradient();
     if (wants_gradient && part(Entry::attach_gradient) == &_Py_NoneStruct) return none();
-    if (recipe.is_on_gpu && !is_on_current_gpu()) return none();
-    evaluate_formulas();
-    const Index scratch_bytes = recipe.scratch_bytes(geometry);
+    if (resizes) evaluate_formulas();
+    else geometry = PyBytes_AsString(part(Entry::geometry));
+    const Index scratch_bytes = resizes ? recipe.scratch_bytes_for(geometry) : recipe.scratch_bytes;
     if (scratch_bytes < 0) return none();
     if (recipe.uncounted_calls && *recipe.uncounted_calls >= recipe.most_uncounted) return none();
     if (recipe.uncounted_calls) ++*recipe.uncounted_calls;
@@ -191,7 +191,7 @@ inline PyObject* repeat(PyObject*, PyObject* const* given, intptr_t) {
   if (!signature.read(given[0], given[1])) return none();
   PyObject* exact = look_up(signature.exact_key());
   const Owned entry = exact ? exact : look_up(signature.pattern_key());
-  return entry ? Repetition(signature, entry).run() : none();
+  return entry ? Repetition(signature, entry).run(!exact) : none();
 }
 
 // identify(parser, arguments) -> (exact key, pattern key, operands and outputs), or None
