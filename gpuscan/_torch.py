@@ -6,6 +6,7 @@ fallback gives the cautious answer, which sends the call the slower way through 
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -58,6 +59,22 @@ idle_gpu = _private("cuda._sleep")
 
 def is_in_forward_mode() -> bool:
     return getattr(forward_ad, "_current_level", 0) >= 0
+
+
+def watchers_in_cxx() -> tuple[int, ...]:
+    """`is_transforming`, `dispatch_modes` and `is_tracing` at a tenth of the cost, or nothing.
+
+    The address of a C++ function that says whether a dispatch key is switched on, then their keys.
+    """
+    try:
+        is_on = ctypes.CDLL("libc10.so")[
+            "_ZN3c104impl28tls_is_dispatch_key_includedENS_11DispatchKeyE"
+        ]
+        names = ("FuncTorchDynamicLayerFrontMode", "Python", "Tracer")
+        keys = [int(torch._C._dispatch_key_parse(name)) for name in names]
+    except (AttributeError, OSError, RuntimeError):
+        return ()
+    return (ctypes.cast(is_on, ctypes.c_void_p).value or 0, *keys)
 
 
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:

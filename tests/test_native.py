@@ -116,6 +116,7 @@ def test_gradients(device, python_calls):
         gpuscan.scan(x, own)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 def test_what_torch_must_see(device, python_calls):
     class Watch(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, args=(), kwargs=None):
@@ -130,6 +131,7 @@ def test_what_torch_must_see(device, python_calls):
     with Watch():
         assert_same(gpuscan.cumsum(x), expected)
     assert "gpuscan.run.default" in seen
+    assert "gpuscan::run" in str(torch.jit.trace(lambda x: gpuscan.cumsum(x), x).graph)
     assert type(gpuscan.cumsum(x.as_subclass(Subclass))) is Subclass
     assert_same(gpuscan.cumsum(torch._neg_view(x))[1:], -expected[1:])
     assert_same(gpuscan.cumsum(torch._efficientzerotensor(4, device=device)), [0] * 4)

@@ -10,7 +10,7 @@ import torch
 
 import gpuscan
 
-ROUNDS, CALLS = 25, 200
+ROUNDS, CALLS = 15, 1000
 
 
 def _pairs() -> dict[str, tuple]:

@@ -78,7 +78,9 @@ def _taking_numbers(
 
 
 def _reasons_to_decline(plan: Plan, may_autocast: bool) -> tuple[Callable[[], Any], ...]:
-    reasons, gpu = [*WATCHERS, _torch.is_in_forward_mode], plan.device.index
+    reasons, gpu = [_torch.is_in_forward_mode], plan.device.index
+    if not extension.Shared().watchers:
+        reasons += WATCHERS
     if may_autocast:
         reasons.append(_torch.is_autocasting)
     if not plan.is_on_cpu and torch.cuda.device_count() > 1:

@@ -68,6 +68,7 @@ class Shared(NamedTuple):
     dlpack: object = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
     tensor_types: tuple[type, ...] = PLAIN_TYPES
     value_types: tuple[type, ...] = (str, torch.dtype, StaticMask, Config, type)
+    watchers: tuple[int, ...] = _torch.watchers_in_cxx()
     requires_grad: str = "requires_grad"
     is_neg: Any = torch.Tensor.is_neg
     is_inference: Any = torch.Tensor.is_inference

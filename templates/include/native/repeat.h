@@ -22,6 +22,13 @@ struct Recipe {
   Index most_uncounted;
 };
 
+inline Index watchers[4];  // see watchers_in_cxx in gpuscan/_torch.py
+
+inline bool is_watched() {
+  const auto is_on = reinterpret_cast<bool (*)(uint16_t)>(watchers[0]);
+  return is_on && (is_on(watchers[1]) || is_on(watchers[2]) || is_on(watchers[3]));
+}
+
 inline bool is_any_yes(PyObject* questions) {
   for (int n = 0, count = PyTuple_Size(questions); n < count; ++n)
     if (is_yes(call(PyTuple_GetItem(questions, n)))) return true;
@@ -188,7 +195,7 @@ inline PyObject* look_up(Owned key) {
 // repeat(parser, arguments) -> results, or None
 inline PyObject* repeat(PyObject*, PyObject* const* given, intptr_t) {
   Signature signature;
-  if (!signature.read(given[0], given[1])) return none();
+  if (is_watched() || !signature.read(given[0], given[1])) return none();
   PyObject* exact = look_up(signature.exact_key());
   const Owned entry = exact ? exact : look_up(signature.pattern_key());
   return entry ? Repetition(signature, entry).run(!exact) : none();
@@ -205,7 +212,9 @@ inline PyObject* identify(PyObject*, PyObject* const* given, intptr_t) {
 // Returns the two functions, or None if this torch speaks another major version of DLPack.
 inline PyObject* start(PyObject* objects) {
   static PyMethodDef functions[] = {{"repeat", repeat}, {"identify", identify}};
-  shared_objects = shared_with_caller(objects);
+  for (int n = 0; n < int(Shared::kCount); ++n) shared_objects[n] = shared_with_caller(PyTuple_GetItem(objects, n));
+  for (int n = 0; n < min(PyTuple_Size(shared(Shared::watchers)), 4); ++n)
+    watchers[n] = integer(PyTuple_GetItem(shared(Shared::watchers), n));
   dlpack = static_cast<DLPackExchangeAPI*>(PyCapsule_GetPointer(shared(Shared::dlpack), "dlpack_exchange_api"));
   if (!dlpack) return nullptr;
   if (dlpack->major != 1 || !dlpack->describe) return none();

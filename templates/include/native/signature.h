@@ -4,10 +4,10 @@
 
 namespace gpuscan {
 
-inline PyObject* shared_objects;
+inline PyObject* shared_objects[int(Shared::kCount)];
 inline const DLPackExchangeAPI* dlpack;
 
-inline PyObject* shared(Shared name) { return field(shared_objects, name); }
+inline PyObject* shared(Shared name) { return shared_objects[int(name)]; }
 
 inline bool is_among(PyObject* type, Shared types) {
   for (int n = 0, count = PyTuple_Size(shared(types)); n < count; ++n)
