@@ -71,7 +71,7 @@ def watchers_in_cxx() -> tuple[int, ...]:
             "_ZN3c104impl28tls_is_dispatch_key_includedENS_11DispatchKeyE"
         ]
         names = ("FuncTorchDynamicLayerFrontMode", "Python", "Tracer")
-        keys = [int(torch._C._dispatch_key_parse(name)) for name in names]
+        keys = [int(torch._C._dispatch_key_parse(name)) for name in names]  # type: ignore[call-overload]
     except (AttributeError, OSError, RuntimeError):
         return ()
     return (ctypes.cast(is_on, ctypes.c_void_p).value or 0, *keys)

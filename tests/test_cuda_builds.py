@@ -116,8 +116,7 @@ def test_two_kinds_of_gpu_and_the_fallback_to_an_architecture(nvcc, tmp_path, mo
     monkeypatch.setattr(
         toolchain, "find_toolkit", lambda *_, **__: toolchain.Toolkit(home, "12", ())
     )
-    monkeypatch.setattr(ahead, "_SMALL_BATCHES", [])
-    monkeypatch.setattr(ahead, "_LARGE_BATCHES", [])
+    monkeypatch.setattr(ahead, "_BATCHES", [])
     assert gpuscan.warm("cumsum", "float32", arch="sm_90").built <= 5
     ampere = kernel("cumsum", gpu=cards.Card(80, "NVIDIA A100-SXM4-80GB"))
     library = ampere.load()

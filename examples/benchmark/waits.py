@@ -57,19 +57,22 @@ def first_calls() -> dict[str, dict[str, float]]:
 
 
 CHANGING_SHAPES = """
-import json, random, time, torch, gpuscan
-generator, memory = random.Random(0), torch.rand(64 * 8192 * 96, device="cuda")
-shapes = [(generator.randint(1, 64), generator.randint(16, 8192), 96) for _ in range(400)]
-def seconds(shape):
-    x, start = memory[: shape[0] * shape[1] * 96].view(shape), time.perf_counter()
-    gpuscan.cumsum(x, 1)
+import json, random, sys, time, torch, gpuscan
+from gpuscan.timing import microseconds
+dim, generator = int(sys.argv[1]), random.Random(0)
+memory = torch.rand(64 * 8192 * 96, device="cuda")
+def view(batch, length):
+    shape = (batch, length, 96) if dim == 1 else (batch, 96, length)
+    return memory[: batch * length * 96].view(shape)
+def seconds(x):
+    start = time.perf_counter()
+    gpuscan.cumsum(x, dim)
     torch.cuda.synchronize()
     return time.perf_counter() - start
-stalls = [each for each in map(seconds, shapes) if each > 0.25]
+inputs = [view(generator.randint(1, 64), generator.randint(16, 8192)) for _ in range(400)]
+stalls = [each for each in map(seconds, inputs) if each > 0.25]
 gpuscan.wait_for_builds()
-from gpuscan.timing import microseconds
-inputs = [memory[: b * n * 96].view(b, n, 96) for b, n, _ in shapes[:100]]
-settled = sum(microseconds(lambda: gpuscan.cumsum(x, 1), 5) for x in inputs)
+settled = sum(microseconds(lambda: gpuscan.cumsum(x, dim), 5) for x in inputs[:100])
 print(json.dumps({"stalls": len(stalls), "stalled_seconds": sum(stalls), "settled": settled}))
 """
 
@@ -77,12 +80,14 @@ print(json.dumps({"stalls": len(stalls), "stalled_seconds": sum(stalls), "settle
 def changing_shapes() -> dict[str, dict[str, float]]:
     """400 calls on an empty cache: as usual, and with every call waiting for its best kernel."""
     found = {}
-    for name, waits in (("By default", ""), ("GPUSCAN_NO_BACKGROUND=1", "1")):
-        with tempfile.TemporaryDirectory() as cache:
-            ours = {"GPUSCAN_CACHE_DIR": cache, "GPUSCAN_NO_BACKGROUND": waits}
-            command = [sys.executable, "-c", CHANGING_SHAPES]
-            found[name] = json.loads(subprocess.check_output(command, env=os.environ | ours))
-            found[name]["kernels"] = len(list(Path(cache).rglob("scan_*.so")))
+    for dim, shape in ((1, "(b, n, 96)"), (2, "(b, 96, n)")):
+        for waits in ("", "1"):
+            with tempfile.TemporaryDirectory() as cache:
+                ours = {"GPUSCAN_CACHE_DIR": cache, "GPUSCAN_NO_BACKGROUND": waits}
+                command = [sys.executable, "-c", CHANGING_SHAPES, str(dim)]
+                row = json.loads(subprocess.check_output(command, env=os.environ | ours))
+                row["kernels"] = len(list(Path(cache).rglob("scan_*.so")))
+            found[f"`cumsum` of {shape} along n" + ", no background builds" * bool(waits)] = row
     return found
 
 

@@ -69,9 +69,10 @@ def forget_plans() -> None:
 
 
 def wait_for_builds(timeout: float | None = None) -> bool:
-    """Waits until each call made so far has the best kernel for the sizes it last ran.
+    """Waits for background builds, and for the kernel that each call did without most recently.
 
-    Until then a call may run on a slower kernel, with the same bits, so call this before timing.
+    Until then a call may run on a slower kernel, with the same bits. So to time a call, make it
+    once and then call this.
     Returns False if builds are still running after `timeout` seconds.
     """
     pool.grant_latest_wishes()

@@ -130,14 +130,14 @@ def choose(routes: list[Route], card: Card | None) -> Choice:
         for each in wishes:
             _build_now(each, history)
         choice = Choice(routes[0], history)
-    history.has_run, history.latest_wishes = True, choice.wishes
+    history.has_run = True
     return choice
 
 
 def charge(choice: Choice, calls: int) -> bool:
     """Counts calls that ran on a stand-in. Returns whether the better kernels have come."""
     history = choice.history
-    history.latest_wishes = choice.wishes
+    history.latest_wishes = choice.wishes or history.latest_wishes
     for each in choice.wishes:
         history.losses[each] = history.losses.get(each, 0) + calls * choice.loss
         patience = _PATIENCE[min(len(history.built), len(_PATIENCE) - 1)]
@@ -149,7 +149,7 @@ def charge(choice: Choice, calls: int) -> bool:
 
 
 def grant_latest_wishes() -> None:
-    """Starts the builds that each call's latest sizes want, however many it has had."""
+    """Builds what each call did without most recently, however many kernels it has had."""
     for history in list(_histories.values()):
         for each in history.latest_wishes:
             _build_later(each, history)

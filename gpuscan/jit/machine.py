@@ -7,8 +7,10 @@ import ctypes
 import functools
 import itertools
 import os
+import re
 
 from .cache import Contents, Unusable
+from .errors import BuildError
 from .leftovers import private_folder
 
 _CLOSE_ON_EXEC = 1
@@ -49,12 +51,12 @@ def load(name: str, contents: Contents) -> ctypes.CDLL:
             f"was built with CUDA {contents.cuda_major}, and this machine's driver runs only "
             f"CUDA {driver_cuda_major()}"
         )
-    with contextlib.suppress(OSError):  # some sandboxes run no code from memory
+    try:
         return _from_memory(name, contents.library)
-    with private_folder() as folder:
-        try:
+    except OSError as error:
+        # Some sandboxes run no code from memory.
+        with contextlib.suppress(OSError, BuildError), private_folder() as folder:
             (folder / name).write_bytes(contents.library)
             return ctypes.CDLL(str(folder / name))
-        except OSError as error:
-            cause = str(error).replace(f"{folder / name}", "it")
-            raise Unusable(f"does not load on this machine ({cause})") from None
+        cause = re.sub(r"/proc/self/fd/[./]*\d+", name, str(error))
+        raise Unusable(f"does not load on this machine ({cause})") from None

@@ -29,8 +29,7 @@ _MAIN_OPS = ("cumsum", "sum", "masked_sum")
 _MAIN_DTYPES = ("float32", "float64", "float16", "bfloat16", "int32", "int64")
 _OTHER_DTYPES = ("float32", "bfloat16")
 # Shapes with their dims. Other sizes run on these kernels, or on the general ones.
-_SMALL_BATCHES: list[tuple[tuple[int, ...], int]] = [((64, 4096), 1), ((8, 512, 64), 1)]
-_LARGE_BATCHES: list[tuple[tuple[int, ...], int]] = [((2**12, 2**15), 1), ((16, 4096, 1024), 1)]
+_BATCHES: list[tuple[tuple[int, ...], int]] = [((2**12, 2**15), 1), ((16, 4096, 1024), 1)]
 
 
 class Warmed(NamedTuple):
@@ -101,8 +100,7 @@ def _listed(value: Any) -> list[Any]:
 def _from_catalog(ops: list[str], dtypes: list[Any], card: Card | None) -> Iterator[Build]:
     for op in ops or catalog.NAMES:
         defaults = _MAIN_DTYPES if op in _MAIN_OPS else _OTHER_DTYPES
-        shapes = [((length,), 0) for length in catalog.LENGTHS] + _LARGE_BATCHES
-        shapes += _SMALL_BATCHES * (op in _MAIN_OPS)
+        shapes = [((length,), 0) for length in catalog.LENGTHS] + _BATCHES
         shapes += [(catalog.EXAMPLE_MASK.shape, 0)] * (op == "masked_sum")
         for dtype in map(catalog.dtype_named, dtypes or defaults):
             for shape, dim in shapes:
