@@ -153,6 +153,16 @@ def test_autocast(device, python_calls):
         assert learnt(lambda: gpuscan.prod(x), python_calls).dtype == torch.bfloat16
 
 
+def test_the_default_dtype(python_calls):
+    counts = torch.arange(3)
+    assert learnt(lambda: gpuscan.logsumexp(counts), python_calls).dtype == torch.float32
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert gpuscan.logsumexp(counts).dtype == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 def strided_views(batch, length, width, device):
     x = torch.randn(batch, length + 3, width, device=device)[:, :length]
     return x, torch.randn(width, length, batch, device=device).permute(2, 1, 0)

@@ -72,10 +72,10 @@ def test_parts_keep_their_own_dtypes(backend):
     torch.testing.assert_close(norm, x.double().square().cumsum(0).sqrt())
 
 
-def test_the_widest_state_on_a_small_stack():
+def test_the_widest_state_on_a_small_stack(device):
     parts = range(64)
     op = Operator(tuple(f"a{n} + b{n}" for n in parts), (0,) * len(parts))
-    x = torch.randn(len(parts), 9, 20, dtype=torch.float64)
+    x = torch.randn(len(parts), 9, 20, dtype=torch.float64, device=device)
     expected = gpuscan.scan(tuple(x), op, 0)
     assert_same(torch.stack(expected), oracle.cumsum(x, 1))
     threading.stack_size(512 * 1024)

@@ -29,9 +29,8 @@ def card_of(device: torch.device) -> Card | None:
 def _make_plan(request: Request, operands: Operands, outputs: Results) -> Plan:
     problem, card = describe(request, operands), card_of(operands.inputs[-1].device)
     ways = routes(problem, operands, outputs, card)
-    plan = Plan(
-        problem, operands, None if 0 in problem.result_shape else pool.choose(ways, card), card
-    )
+    choice = None if 0 in problem.result_shape else pool.choose(ways, card)
+    plan = Plan(problem, operands, choice, card)
     warm_list.note(
         (request, len(problem.shape), *[stage.kernel for stage in ways[0].stages]),
         lambda: serialise.encode(request, operands, outputs, card.target if card else Target()),
@@ -72,8 +71,7 @@ def wait_for_builds(timeout: float | None = None) -> bool:
     """Waits for background builds, and for the kernel that each call did without most recently.
 
     Until then a call may run on a slower kernel, with the same bits. So to time a call, make it
-    once and then call this.
-    Returns False if builds are still running after `timeout` seconds.
+    once and then call this. Returns False if builds still run after `timeout` seconds.
     """
     pool.grant_latest_wishes()
     is_done = background.wait(timeout)

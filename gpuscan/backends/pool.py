@@ -111,7 +111,10 @@ def general_for(routes: list[Route], card: Card | None) -> Kernel | None:
     problem, view, *_ = routes[-1].stages[0]
     if card and not stand_in.keeps_bits_with_any_tile(problem.request):
         return None
-    return general_kernel(problem, view, card)
+    try:
+        return general_kernel(problem, view, card)
+    except ValueError:  # it stages every operand, and so may not fit the block_size asked for
+        return None
 
 
 def choose(routes: list[Route], card: Card | None) -> Choice:

@@ -77,12 +77,17 @@ def _taking_numbers(
     return lambda results, *items: attach(results, *map(as_tensor, items, kinds))
 
 
-def _reasons_to_decline(plan: Plan, may_autocast: bool) -> tuple[Callable[[], Any], ...]:
+def _reasons_to_decline(
+    plan: Plan, lead: Tensor, may_autocast: bool
+) -> tuple[Callable[[], Any], ...]:
     reasons, gpu = [_torch.is_in_forward_mode], plan.device.index
     if not extension.Shared().watchers:
         reasons += WATCHERS
     if may_autocast:
         reasons.append(_torch.is_autocasting)
+    if plan.problem.result_dtypes[0].is_floating_point and not lead.is_floating_point():
+        default = torch.get_default_dtype()  # it may have chosen the result's dtype
+        reasons.append(lambda: torch.get_default_dtype() != default)
     if not plan.is_on_cpu and torch.cuda.device_count() > 1:
         reasons.append(lambda: _torch.current_gpu() != gpu)
     return tuple(reasons)
@@ -125,7 +130,7 @@ def remember(
         result_strides=strides,
         formulas=b"",
         result_dtypes=plan.problem.result_dtypes,
-        reasons_to_decline=_reasons_to_decline(plan, may_autocast),
+        reasons_to_decline=_reasons_to_decline(plan, operands.inputs[-1], may_autocast),
         allocate=_torch.empty_on_cpu if plan.is_on_cpu else _torch.empty_on_current_gpu,
         take_scratch=functools.partial(scratch.take, plan.device, not launch.needs_zeros),
         attach_gradient=attach_gradient,

@@ -65,16 +65,16 @@ def build_all(kernels: Iterable[Build], jobs: int | None, progress: Progress | N
     if jobs is not None and jobs < 1:
         raise ValueError(f"jobs must be at least 1, not {jobs}")
     distinct = {(source.entry_name(target), target): (source, target) for source, target in kernels}
-    pool = ThreadPoolExecutor(jobs or len(os.sched_getaffinity(0)))
+    threads = ThreadPoolExecutor(jobs or len(os.sched_getaffinity(0)))
     built = 0
     try:
-        futures = [pool.submit(loader.store, *kernel) for kernel in distinct.values()]
+        futures = [threads.submit(loader.store, *kernel) for kernel in distinct.values()]
         for done, future in enumerate(as_completed(futures), start=1):
             built += future.result()
             if progress:
                 progress(done, len(futures))
     finally:
-        pool.shutdown(cancel_futures=True)
+        threads.shutdown(cancel_futures=True)
     return Warmed(built, len(distinct) - built)
 
 
@@ -107,9 +107,7 @@ def _from_catalog(ops: list[str], dtypes: list[Any], card: Card | None) -> Itera
                 request, operands = catalog.call(op, dtype, shape, dim)
                 refuses = operators.formula_of(request.operator).integers == "refuse"
                 if ops or dtype.is_floating_point or not refuses:
-                    yield from builds_for(
-                        request, operands, (), card, shape != catalog.EXAMPLE_MASK.shape
-                    )
+                    yield from builds_for(request, operands, (), card, not request.static_mask)
 
 
 def builds_for(

@@ -41,11 +41,12 @@ _kept = _Kept()
 
 def _outside_any_pool(size: int, device: torch.device) -> torch.Tensor | None:
     """A MemPool or a CUDA graph's pool claims what one thread allocates, so another one does it."""
-    backend, found = torch.get_device_module(device), []
-    stream = backend.current_stream(device)
+    stream, found = torch.cuda.current_stream(device) if device.type == "cuda" else None, []
 
     def allocate() -> None:
-        with contextlib.suppress(torch.OutOfMemoryError), backend.stream(stream):
+        if stream is not None:  # never set back, since that would start CUDA on GPU 0
+            torch.cuda.set_stream(stream)
+        with contextlib.suppress(torch.OutOfMemoryError):
             found.append(torch.empty(size, dtype=torch.uint8, device=device))
 
     with contextlib.suppress(RuntimeError):  # no thread can start while Python shuts down
