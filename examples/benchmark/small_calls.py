@@ -10,7 +10,7 @@ import torch
 
 import gpuscan
 
-ROUNDS, CALLS = 15, 1000
+ROUNDS, CALLS = 25, 1000
 
 
 def _pairs() -> dict[str, tuple]:
@@ -67,13 +67,14 @@ def wall_times() -> list[dict]:
     pairs[name] = gpuscan.cumsum, torch.cumsum, 3.5
     arguments[name] = [inputs[first::ROUNDS] for first in range(ROUNDS)]
 
-    times = {name: [] for name in pairs}
+    # In a new order each time, since a backward pass slows whatever comes just after it.
+    times = {(name, side): [] for name in pairs for side in (0, 1)}
     for turn in range(ROUNDS):
-        for name, (*calls, _) in pairs.items():
-            times[name].append([_mean_microseconds(each, arguments[name][turn]) for each in calls])
+        for name, side in random.Random(turn).sample(list(times), len(times)):
+            times[name, side].append(_mean_microseconds(pairs[name][side], arguments[name][turn]))
     rows = []
     for name, (*_, target) in pairs.items():
-        ours, theirs = map(statistics.median, zip(*times[name]))
+        ours, theirs = (statistics.median(times[name, side]) for side in (0, 1))
         rows.append({"name": name, "gpuscan": ours, "torch": theirs, "target": target})
     return rows
 

@@ -1,5 +1,6 @@
 """What a new process waits for: its first call, and builds as its shapes change."""
 
+import compileall
 import json
 import os
 import subprocess
@@ -9,6 +10,8 @@ import time
 from pathlib import Path
 
 import torch
+
+import gpuscan
 
 TEMPLATE = Path(__file__).parent.with_name("polynomial.cu.j2")
 
@@ -50,6 +53,7 @@ print(time.perf_counter() - start)
 
 def first_calls() -> dict[str, dict[str, float]]:
     found = {}
+    compileall.compile_dir(Path(gpuscan.__file__).parent, quiet=1)  # as pip does
     for name, code in FIRST_CALLS.items():
         with tempfile.TemporaryDirectory() as cache:
             found[name] = {state: first_call(code, cache) for state in ("cold", "warm")}

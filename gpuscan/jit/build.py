@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import builtins
 import contextlib
-import importlib.util
+import functools
 import logging
 import os
 import re
 import shlex
 import subprocess
 import types
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
@@ -59,17 +60,25 @@ def _import_all_but_setuptools(name: str, *args: Any, **kwargs: Any) -> Any:
     return builtins.__import__(name, *args, **kwargs)
 
 
+@functools.cache
+def _cpp_extension_code() -> types.CodeType:
+    path = Path(torch.utils.__file__).with_name("cpp_extension.py")
+    code = SourceFileLoader("torch.utils.cpp_extension", str(path)).get_code(None)  # type: ignore[arg-type]
+    assert code is not None
+    return code
+
+
 def _private_cpp_extension(**overrides: Any) -> Any:
     """A copy of torch's module, so that no thread sees its settings or the environment change."""
-    name = "torch.utils._gpuscan_cpp_extension"
+    module, code = types.ModuleType("torch.utils._gpuscan_cpp_extension"), _cpp_extension_code()
     # Its warnings are about torch's ABI and runtime, and we link to neither.
-    logging.getLogger(name).disabled = True
-    path = Path(torch.utils.__file__).with_name("cpp_extension.py")
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None and spec.loader is not None
-    module = importlib.util.module_from_spec(spec)
-    vars(module)["__builtins__"] = vars(builtins) | {"__import__": _import_all_but_setuptools}
-    spec.loader.exec_module(module)
+    logging.getLogger(module.__name__).disabled = True
+    vars(module).update(
+        __file__=code.co_filename,
+        __package__="torch.utils",
+        __builtins__=vars(builtins) | {"__import__": _import_all_but_setuptools},
+    )
+    exec(code, vars(module))
     if missing := sorted({"load_inline", "_write_ninja_file", *overrides} - set(vars(module))):
         raise BuildError(
             f"torch {torch.__version__} has no {', '.join(missing)} in torch.utils.cpp_extension, "
@@ -126,6 +135,7 @@ def build(source: Source, target: Target, folder: Path) -> Contents:
         include_paths=lambda *args, **kwargs: [],
         sysconfig=types.SimpleNamespace(get_path=skip),
         _prepare_ldflags=lambda *args, **kwargs: link_flags,
+        _get_cuda_arch_flags=lambda *args, **kwargs: [],  # the target has its own
         _maybe_write=lambda path, text: Path(path).write_text(text, encoding="utf-8"),
         _run_ninja_build=lambda *args, **kwargs: _run_ninja(ninja, source.name, folder),
         verify_ninja_availability=skip,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -102,12 +103,17 @@ def _from_catalog(ops: list[str], dtypes: list[Any], card: Card | None) -> Itera
         defaults = _MAIN_DTYPES if op in _MAIN_OPS else _OTHER_DTYPES
         shapes = [((length,), 0) for length in catalog.LENGTHS] + _BATCHES
         shapes += [(catalog.EXAMPLE_MASK.shape, 0)] * (op == "masked_sum")
-        for dtype in map(catalog.dtype_named, dtypes or defaults):
-            for shape, dim in shapes:
-                request, operands = catalog.call(op, dtype, shape, dim)
-                refuses = operators.formula_of(request.operator).integers == "refuse"
-                if ops or dtype.is_floating_point or not refuses:
-                    yield from builds_for(request, operands, (), card, not request.static_mask)
+        for name, (shape, dim) in itertools.product(dtypes or defaults, shapes):
+            dtype = catalog.dtype_named(name)
+            request, operands = catalog.call(op, dtype, shape, dim)
+            refuses = operators.formula_of(request.operator).integers == "refuse"
+            if ops or dtype.is_floating_point or not refuses:
+                # Unless they are asked for, the rarer dtypes run batches on the general kernels.
+                is_rare_batch = (
+                    (shape, dim) in _BATCHES and not dtypes and name not in _OTHER_DTYPES
+                )
+                builds = builds_for(request, operands, (), card, not request.static_mask)
+                yield from builds[-1:] if is_rare_batch else builds
 
 
 def builds_for(
@@ -117,7 +123,7 @@ def builds_for(
     card: Card | None,
     any_sizes: bool = False,
 ) -> list[Build]:
-    """The best kernels for a call, and if asked the general one too."""
+    """The best kernels for a call, and if asked the general one after them."""
     ways = routes(describe(request, operands), operands, outputs, card)
     kernels = [stage.kernel for stage in ways[0].stages]
     if any_sizes and (general := pool.general_for(ways, card)):

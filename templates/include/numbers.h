@@ -102,6 +102,18 @@ template <class To, class From> GPUSCAN_INLINE To cast(From x) {
   else return To(widen(x));
 }
 
+// A bool's byte. Written as `!= 0` it takes a GPU two instructions, and the compiler turns a
+// plain minimum into that.
+GPUSCAN_INLINE unsigned zero_or_one(unsigned byte) {
+#ifdef __CUDA_ARCH__
+  asm("min.u32 %0, %0, 1;" : "+r"(byte));
+  __builtin_assume(byte <= 1);
+  return byte;
+#else
+  return byte != 0;
+#endif
+}
+
 GPUSCAN_INLINE double infinity() { return bit_cast<double>(0x7ffull << 52); }
 GPUSCAN_INLINE double not_a_number() { return bit_cast<double>(0xfffull << 51); }
 
