@@ -8,7 +8,7 @@ import torch
 
 from gpuscan import Config
 from gpuscan.backends.cuda import cards, winners
-from gpuscan.backends.routes import best_route
+from gpuscan.backends.stages import best_route
 from gpuscan.cli import main
 from gpuscan.jit import cache, loader
 from gpuscan.warmup import catalog, tune

@@ -11,7 +11,7 @@ import torch
 import gpuscan
 from gpuscan.backends import pool
 from gpuscan.backends.cuda import cards
-from gpuscan.backends.routes import Route, best_route
+from gpuscan.backends.stages import Route, best_route
 from gpuscan.backends.stand_in import scratch_bytes
 from gpuscan.calls.request import Operands, Request, changed
 from gpuscan.config import STRATEGIES

@@ -10,7 +10,7 @@ import torch
 import gpuscan
 from gpuscan import operators
 from gpuscan.backends import structs
-from gpuscan.backends.routes import best_route
+from gpuscan.backends.stages import best_route
 from gpuscan.calls.request import Operands, Request
 from gpuscan.jit import BuildError, build
 from gpuscan.routing.dispatch import run

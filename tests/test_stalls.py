@@ -16,7 +16,7 @@ from gpuscan.backends import plan_for, planner, pool, stand_in
 from gpuscan.backends.cuda import cards
 from gpuscan.backends.kernel import Kernel
 from gpuscan.backends.plan import Plan
-from gpuscan.backends.routes import Route, routes
+from gpuscan.backends.stages import Route, routes
 from gpuscan.calls.problem import describe
 from gpuscan.calls.request import Operands, Request
 from gpuscan.jit import background, loader

@@ -13,7 +13,7 @@ from ..calls.problem import Problem
 from ..calls.request import Operands, Results, flat, roles_of
 from . import pool
 from .cuda.cards import Card
-from .routes import Route, blank_results
+from .stages import Route, blank_results
 from .steps import CheckOffsets, Launch, Step, cast_temporary
 
 _LOSS_BETWEEN_LOOKS = 1000  # microseconds

@@ -13,7 +13,7 @@ from ..jit.source import Target
 from . import pool, serialise
 from .cuda.cards import Card, card_at
 from .plan import Plan
-from .routes import routes
+from .stages import routes
 
 _MOST_PLANS = 4096
 

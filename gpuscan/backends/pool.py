@@ -16,7 +16,7 @@ from ..jit.source import Target
 from . import stand_in
 from .cuda.cards import Card
 from .kernel import Kernel, Work, cached_kernels, general_kernel
-from .routes import Route, Stage
+from .stages import Route, Stage
 
 # A stand-in that is this near the best kernel is as good.
 _TOLERATED_SHARE, _TOLERATED_MICROSECONDS = 0.015, 1.0

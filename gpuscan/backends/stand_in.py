@@ -12,7 +12,7 @@ from .cuda import tiling
 from .cuda.cost import WARP, Region
 from .cuda.tiling import Tiling
 from .kernel import Kernel, Variant
-from .routes import Stage
+from .stages import Stage
 from .view import View, allows
 
 _ALWAYS_FINE_SCRATCH_BYTES = 16 << 20

@@ -13,7 +13,7 @@ from .. import _torch
 from . import structs
 from .cuda import scratch
 from .cuda.cards import Card
-from .routes import Stage
+from .stages import Stage
 
 
 class Step(Protocol):

@@ -45,14 +45,14 @@ RECIPE = Struct(
 )
 
 
-class Entry(NamedTuple):
-    """A remembered call."""
+class Lesson(NamedTuple):
+    """All that the C++ needs to repeat a call."""
 
     recipe: bytes
     geometry: bytes
     result_shape: tuple[int, ...]
     result_strides: tuple[int, ...]
-    formulas: bytes  # for those three, at other sizes
+    products: bytes  # for those three, at other sizes
     result_dtypes: tuple[torch.dtype, ...]
     reasons_to_decline: tuple[Callable[[], Any], ...]
     allocate: Callable[..., torch.Tensor]
@@ -95,7 +95,7 @@ def source() -> Source:
         "kMostDims": MOST_DIMS,
         "kMostValues": MOST_VALUES,
     }
-    tuples = {each.__name__: each._fields for each in (Entry, Shared)}
+    tuples = {each.__name__: each._fields for each in (Lesson, Shared)}
     parameters = {"constants": constants, "tuples": tuples, "structs": [RECIPE.layout()]}
     return BundledSource("native_path", "native.cpp.j2", parameters)
 

@@ -14,7 +14,7 @@ from .. import backends, gradients, operators
 from ..calls import arguments, numbers
 from ..calls.context import is_plain, needs_gradient
 from ..calls.request import Operands, Request, Results, changed, flat, kind_of
-from ..native import entries, extension
+from ..native import extension, learning
 from . import eager
 from . import out as out_rules
 
@@ -65,10 +65,10 @@ def _route(parser: Parser, given: tuple[Any, ...], autocasts: bool) -> Results:
     if has_out:
         torch.autograd.graph.increment_version(out)
     results = plan(operands, out)
-    if can_remember and entries.can_repeat(plan):
+    if can_remember and learning.can_repeat(plan):
         has_gradient = request.operator in gradients.RULES and not has_out
         attach = eager.attacher(request, operands, run) if has_gradient else None
-        entries.remember(parser, given, plan, operands, out, attach, may_autocast)
+        learning.remember(parser, given, plan, operands, out, attach, may_autocast)
     return eager.attacher(request, operands, run)(results, *tensors) if wanted else results
 
 

@@ -15,7 +15,7 @@ import torch
 from .. import operators
 from ..backends import pool, serialise
 from ..backends.cuda.cards import Card, card_at
-from ..backends.routes import routes
+from ..backends.stages import routes
 from ..calls.problem import describe
 from ..calls.request import Operands, Request, Results
 from ..jit import loader, warm_list

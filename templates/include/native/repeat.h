@@ -6,7 +6,7 @@
 
 namespace gpuscan {
 
-// The numbers of an Entry. A set of items has one bit for each.
+// The numbers of a Lesson. A set of items has one bit for each.
 struct Recipe {
   Run* run;
   ScratchBytes* scratch_bytes_for;
@@ -42,14 +42,14 @@ inline bool is_same_view(const Item& a, const Item& b) {
 
 class Repetition {
   Signature& signature;
-  PyObject* const entry;
+  PyObject* const lesson;
   const Recipe recipe;
   const bool has_out;
   Buffers<2 * kMostItems> buffers{};
   const Index* result_sizes = nullptr;  // unless they are those that Python saw
   const void* geometry;
 
-  PyObject* part(Entry name) const { return field(entry, name); }
+  PyObject* part(Lesson name) const { return field(lesson, name); }
 
   bool pack_number(int n) {
     PyObject* number = signature.items[n].object;
@@ -100,11 +100,11 @@ class Repetition {
     return false;
   }
 
-  // A formula is a constant, a count, and the places of so many values, whose product is added to it.
+  // Each is a constant, a count, and the places of so many values, whose product is added to it.
   // They give the results' sizes, then their strides, then the kernel's Geometry.
-  void evaluate_formulas() {
-    const auto* word = reinterpret_cast<const Index*>(PyBytes_AsString(part(Entry::formulas)));
-    const Index* end = word + PyBytes_Size(part(Entry::formulas)) / sizeof(Index);
+  void evaluate_products() {
+    const auto* word = reinterpret_cast<const Index*>(PyBytes_AsString(part(Lesson::products)));
+    const Index* end = word + PyBytes_Size(part(Lesson::products)) / sizeof(Index);
     Index* next = signature.values + signature.value_count;
     result_sizes = next, geometry = next + 2 * recipe.result_rank;
     while (word < end) {
@@ -123,11 +123,11 @@ class Repetition {
 
   PyObject* new_outputs() {
     auto boxed = [&](const Index* first) { return tuple_of(recipe.result_rank, [&](int n) { return PyLong_FromLongLong(first[n]); }); };
-    const Owned sizes = result_sizes ? boxed(result_sizes) : shared_with_caller(part(Entry::result_shape));
-    const Owned strides = result_sizes ? boxed(result_sizes + recipe.result_rank) : shared_with_caller(part(Entry::result_strides));
+    const Owned sizes = result_sizes ? boxed(result_sizes) : shared_with_caller(part(Lesson::result_shape));
+    const Owned strides = result_sizes ? boxed(result_sizes + recipe.result_rank) : shared_with_caller(part(Lesson::result_strides));
     if (!sizes || !strides) return nullptr;
-    return tuple_of(PyTuple_Size(part(Entry::result_dtypes)), [&](int n) -> PyObject* {
-      Owned tensor = call(part(Entry::allocate), sizes.object, strides.object, PyTuple_GetItem(part(Entry::result_dtypes), n));
+    return tuple_of(PyTuple_Size(part(Lesson::result_dtypes)), [&](int n) -> PyObject* {
+      Owned tensor = call(part(Lesson::allocate), sizes.object, strides.object, PyTuple_GetItem(part(Lesson::result_dtypes), n));
       DLTensor found;
       if (!tensor || dlpack->describe(tensor, &found)) return nullptr;
       buffers.operands[signature.operand_count + n].data = found.data + found.byte_offset;
@@ -137,7 +137,7 @@ class Repetition {
 
   PyObject* take_scratch(Index bytes) const {
     const Owned size = PyLong_FromLongLong(bytes), stream = PyLong_FromLongLong(Index(buffers.stream));
-    return size && stream ? call(part(Entry::take_scratch), size.object, stream.object) : nullptr;
+    return size && stream ? call(part(Lesson::take_scratch), size.object, stream.object) : nullptr;
   }
 
   bool launch(Index scratch_bytes) {
@@ -159,22 +159,22 @@ class Repetition {
 
   PyObject* with_gradient(PyObject* outputs) const {
     const Owned arguments = tuple_of(1 + signature.operand_count, [&](int n) { return shared_with_caller(n ? signature.items[n - 1].object : outputs); });
-    return arguments ? PyObject_CallObject(part(Entry::attach_gradient), arguments) : nullptr;
+    return arguments ? PyObject_CallObject(part(Lesson::attach_gradient), arguments) : nullptr;
   }
 
  public:
-  Repetition(Signature& signature, PyObject* entry)
+  Repetition(Signature& signature, PyObject* lesson)
       : signature(signature),
-        entry(entry),
-        recipe(unpacked<Recipe>(PyBytes_AsString(field(entry, Entry::recipe)))),
+        lesson(lesson),
+        recipe(unpacked<Recipe>(PyBytes_AsString(field(lesson, Lesson::recipe)))),
         has_out(signature.item_count > signature.operand_count) {}
 
   PyObject* run(bool resizes) {
-    if (is_any_yes(part(Entry::reasons_to_decline)) || !pack_items() || !may_write_to_out()) return none();
+    if (is_any_yes(part(Lesson::reasons_to_decline)) || !pack_items() || !may_write_to_out()) return none();
     const bool wants_gradient = needs_gradient();
-    if (wants_gradient && part(Entry::attach_gradient) == &_Py_NoneStruct) return none();
-    if (resizes) evaluate_formulas();
-    else geometry = PyBytes_AsString(part(Entry::geometry));
+    if (wants_gradient && part(Lesson::attach_gradient) == &_Py_NoneStruct) return none();
+    if (resizes) evaluate_products();
+    else geometry = PyBytes_AsString(part(Lesson::geometry));
     const Index scratch_bytes = resizes ? recipe.scratch_bytes_for(geometry) : recipe.scratch_bytes;
     if (scratch_bytes < 0) return none();
     if (recipe.uncounted_calls && *recipe.uncounted_calls >= recipe.most_uncounted) return none();
@@ -197,8 +197,8 @@ inline PyObject* repeat(PyObject*, PyObject* const* given, intptr_t) {
   Signature signature;
   if (is_watched() || !signature.read(given[0], given[1])) return none();
   PyObject* exact = look_up(signature.exact_key());
-  const Owned entry = exact ? exact : look_up(signature.pattern_key());
-  return entry ? Repetition(signature, entry).run(!exact) : none();
+  const Owned lesson = exact ? exact : look_up(signature.pattern_key());
+  return lesson ? Repetition(signature, lesson).run(!exact) : none();
 }
 
 // identify(parser, arguments) -> (exact key, pattern key, operands and outputs), or None

@@ -37,7 +37,7 @@ struct Signature {
   int word_count = 0;
   Item items[kMostItems];
   int item_count = 0, operand_count = 0;
-  // Each tensor's sizes and then its strides, with room for what formulas work out from them.
+  // Each tensor's sizes and then its strides, with room for what products work out from them.
   Index values[kMostValues];
   int value_count = 0;
 

@@ -16,8 +16,8 @@ from ..backends.cuda import scratch
 from ..backends.steps import Launch
 from ..calls.context import WATCHERS
 from ..calls.request import Operands, Results, flat, roles_of
-from . import extension, formulas
-from .extension import RECIPE, Entry
+from . import extension, resizing
+from .extension import RECIPE, Lesson
 
 _NUMBER_DTYPES = (torch.int64, torch.float32, torch.float64)
 
@@ -123,12 +123,12 @@ def remember(
     if attach_gradient and not all(isinstance(each, Tensor) for each in items):
         attach_gradient = _taking_numbers(attach_gradient, tensors)
     shape, strides, _ = plan.results[0]
-    entry = Entry(
+    lesson = Lesson(
         recipe=_recipe(plan, launch, operands),
         geometry=launch.geometry,
         result_shape=shape,
         result_strides=strides,
-        formulas=b"",
+        products=b"",
         result_dtypes=plan.problem.result_dtypes,
         reasons_to_decline=_reasons_to_decline(plan, operands.inputs[-1], may_autocast),
         allocate=_torch.empty_on_cpu if plan.is_on_cpu else _torch.empty_on_current_gpu,
@@ -136,8 +136,8 @@ def remember(
         attach_gradient=attach_gradient,
         plan=plan,
     )
-    planner.native_table[exact_key] = entry
-    if formulas.can_resize(launch, out):
-        resizing = formulas.for_any_sizes(launch, tensors)
-        if len(resizing) + 2 * sum(each.ndim for each in tensors) <= extension.MOST_VALUES:
-            planner.native_table[pattern_key] = entry._replace(formulas=formulas.packed(resizing))
+    planner.native_table[exact_key] = lesson
+    if resizing.can_resize(launch, out):
+        products = resizing.for_any_sizes(launch, tensors)
+        if len(products) + 2 * sum(each.ndim for each in tensors) <= extension.MOST_VALUES:
+            planner.native_table[pattern_key] = lesson._replace(products=resizing.packed(products))

@@ -19,18 +19,18 @@ from ..backends.steps import Launch
 from ..backends.view import Axis
 
 
-class Formula(NamedTuple):
+class Product(NamedTuple):
     """A constant, plus the product of the values at some places if there are any.
 
-    The values are each tensor's sizes and strides, and then those of the earlier formulas.
+    The values are each tensor's sizes and strides, and then those of the earlier products.
     """
 
     constant: int
     places: tuple[int, ...] = ()
 
 
-def packed(formulas: Sequence[Formula]) -> bytes:
-    words = [word for constant, places in formulas for word in (constant, len(places), *places)]
+def packed(products: Sequence[Product]) -> bytes:
+    words = [word for constant, places in products for word in (constant, len(places), *places)]
     return array.array("q", words).tobytes()
 
 
@@ -51,7 +51,7 @@ def can_resize(launch: Launch, outputs: Sequence[Tensor]) -> bool:
     )
 
 
-def for_any_sizes(launch: Launch, tensors: Sequence[Tensor]) -> list[Formula]:
+def for_any_sizes(launch: Launch, tensors: Sequence[Tensor]) -> list[Product]:
     """The results' sizes, their strides, and the Geometry. `tensors` are the operands and `out`."""
     problem = launch.stage.problem
     view, request, rank = launch.stage.view, problem.request, len(problem.result_shape)
@@ -64,20 +64,20 @@ def for_any_sizes(launch: Launch, tensors: Sequence[Tensor]) -> list[Formula]:
         ]
         return next(starts[n] + own for n, own in owns if own is not None)
 
-    def size(dims: Sequence[int]) -> Formula:
+    def size(dims: Sequence[int]) -> Product:
         places = tuple([size_place(dim) for dim in dims if problem.shape[dim] != 1])
-        return Formula(0 if places else 1, places)
+        return Product(0 if places else 1, places)
 
-    def stride(n: int, axis: Axis) -> Formula:
+    def stride(n: int, axis: Axis) -> Product:
         if axis.strides[n] == 0:
-            return Formula(0)
+            return Product(0)
         first = starts[n] + tensors[n].ndim if n < len(tensors) else results_at + rank
-        return Formula(0, (first + view.own_dims[n][axis.dims[0]],))  # type: ignore[operator]
+        return Product(0, (first + view.own_dims[n][axis.dims[0]],))  # type: ignore[operator]
 
-    segments, length = Formula(0), Formula(1)
+    segments, length = Product(0), Product(1)
     for start, operand in zip(starts, view.operands):
         if operand.role == "offsets":
-            segments = length = Formula(-1, (start,))
+            segments = length = Product(-1, (start,))
     if not request.reduce:
         length = size(problem.dims)
         length = length._replace(constant=length.constant + request.include_initial)
@@ -90,9 +90,9 @@ def for_any_sizes(launch: Launch, tensors: Sequence[Tensor]) -> list[Formula]:
     geometry = launch.geometry_struct.in_order(
         results=length,
         segments=segments,
-        multiprocessors=Formula(launch.card.multiprocessors if launch.card else 0),
-        l2_bytes=Formula(launch.card.l2_bytes if launch.card else 0),
+        multiprocessors=Product(launch.card.multiprocessors if launch.card else 0),
+        l2_bytes=Product(launch.card.l2_bytes if launch.card else 0),
         sizes=[size(axis.dims) for axis in view.axes],
         strides=[stride(n, axis) for n in range(len(view.operands)) for axis in view.axes],
     )
-    return [*result_sizes, *[Formula(0 if each else 1, each) for each in inner], *geometry]
+    return [*result_sizes, *[Product(0 if each else 1, each) for each in inner], *geometry]
