@@ -38,7 +38,7 @@ def _empty_on(device: str) -> Callable[..., torch.Tensor]:
 
 is_transforming = _private("_C._are_functorch_transforms_active", lambda: True)
 dispatch_modes = _private("_C._len_torch_dispatch_stack", lambda: 1)
-is_tracing = _private("_C._is_tracing", torch.jit.is_tracing)
+is_tracing = _private("_C._is_tracing", _private("jit.is_tracing", lambda: False))
 is_autocasting = _private("_C._is_any_autocast_enabled", lambda: True)
 has_storage = _private("_C._has_storage", lambda tensor: False)
 is_zero_tensor = _private("Tensor._is_zerotensor", lambda tensor: True)

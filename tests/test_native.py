@@ -131,7 +131,8 @@ def test_what_torch_must_see(device, python_calls):
     with Watch():
         assert_same(gpuscan.cumsum(x), expected)
     assert "gpuscan.run.default" in seen
-    assert "gpuscan::run" in str(torch.jit.trace(lambda x: gpuscan.cumsum(x), x).graph)
+    if hasattr(torch.jit, "trace"):
+        assert "gpuscan::run" in str(torch.jit.trace(lambda x: gpuscan.cumsum(x), x).graph)
     assert type(gpuscan.cumsum(x.as_subclass(Subclass))) is Subclass
     assert_same(gpuscan.cumsum(torch._neg_view(x))[1:], -expected[1:])
     assert_same(gpuscan.cumsum(torch._efficientzerotensor(4, device=device)), [0] * 4)

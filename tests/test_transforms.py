@@ -92,6 +92,7 @@ class Gated(torch.nn.Module):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no jit.trace")
 def test_jit_trace_saves(tmp_path):
     module, x = Gated(), torch.randn(3, 5)
     torch.jit.trace(module, torch.randn(3, 5)).save(tmp_path / "traced.pt")

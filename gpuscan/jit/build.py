@@ -90,6 +90,8 @@ def _private_cpp_extension(**overrides: Any) -> Any:
         # torch names the standard that its own headers need, which older compilers refuse.
         write_ninja_file(cflags=[f for f in cflags if not re.match(r"-std=c\+\+2", f)], **others)
 
+    # Newer versions lock the folder. It is private, and locks fail on some file systems.
+    module.FileLock = contextlib.nullcontext  # type: ignore[attr-defined]
     vars(module).update(overrides, _write_ninja_file=write_with_our_standard)
     return module
 
