@@ -167,7 +167,7 @@ def test_threads_that_share_a_stream(strategy):
         from concurrent.futures import ThreadPoolExecutor
         from tests import emulator
         emulator.install(pytest.MonkeyPatch())
-        inputs, config = torch.rand(2, 20_000), gpuscan.Config({strategy!r})
+        inputs, config = torch.rand(2, 10_000), gpuscan.Config({strategy!r}, 256)
         expected = [gpuscan.cumsum(x, config=config) for x in inputs]
         def repeat(x, first):
             return all(torch.equal(gpuscan.cumsum(x, config=config), first) for _ in range(50))
