@@ -121,6 +121,13 @@ def test_sizes_that_have_settled_get_their_kernel_however_many_came_before(monke
     assert len(losses) > 1 and sum(losses) < 1.1e6
 
 
+def test_a_small_call_does_not_stay_on_a_large_tile(monkeypatch):
+    job, request = Job(monkeypatch, 1), Request("sum", (1,), reduce=True)
+    job.call(request, Operands((blank(2**18, 512),)))
+    small = request, Operands((blank(8, 512),))
+    assert job.call(*small).loss > 0 and job.call(*small).route == ways(*small, H100)[0]
+
+
 def shapes_and_layouts(device):
     for shape in [(1, 1, 1), (3, 0, 2), (1, 5000, 1), (6, 40, 3), (2, 700, 33), (70, 9, 1)]:
         yield torch.randn(shape, device=device)

@@ -19,7 +19,8 @@ _ALWAYS_FINE_SCRATCH_BYTES = 16 << 20
 
 # A rough model of time, for Hopper and one CPU core.
 _GPU_BYTES_A_MICROSECOND = 3e6
-_SHORTEST_GPU_MICROSECONDS = 4
+_LAUNCH_MICROSECONDS = 3
+_BLOCK_BYTES_A_MICROSECOND = 12e3  # a call takes at least as long as one tile
 _CPU_ELEMENTS_A_MICROSECOND = 150
 
 # The factor by which each way of differing from the best variant slows a kernel.
@@ -140,4 +141,5 @@ def microseconds(stage: Stage, best: Stage) -> float:
     moved = zip(best.view.operands, ideal.accesses)
     element_bytes = sum(each.dtype.itemsize for each, how in moved if how.layout != "per_line")
     time = elements * max(element_bytes, 1) / _GPU_BYTES_A_MICROSECOND * factor
-    return max(time, _SHORTEST_GPU_MICROSECONDS)
+    tile_bytes = math.prod(own.tiling.shape) * element_bytes
+    return max(time, _LAUNCH_MICROSECONDS + tile_bytes / _BLOCK_BYTES_A_MICROSECOND)
