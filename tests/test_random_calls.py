@@ -8,9 +8,19 @@ from gpuscan.native import extension
 from .random_calls import RandomCall
 
 FIRST = int(os.environ.get("GPUSCAN_TEST_SEED", 0))
+# An emulated kernel takes seconds to build, and CI has few cores.
+SEEDS = {"cpu": 100, "emulated": 70, "cuda": 100}
 
 
-@pytest.mark.parametrize("seed", range(FIRST, FIRST + 100))
+@pytest.mark.parametrize(
+    ("backend", "seed"),
+    [
+        pytest.param(backend, seed, marks=[pytest.mark.gpu] * (backend == "cuda"))
+        for backend, count in SEEDS.items()
+        for seed in range(FIRST, FIRST + count)
+    ],
+    indirect=["backend"],
+)
 def test_random_call_matches_the_oracle(backend, seed, size_class, python_calls):
     if seed % 3:  # every shape of tile, without tensors large enough to earn them
         size_class("large")
