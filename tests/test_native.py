@@ -224,13 +224,14 @@ def test_nothing_leaks(python_calls):
     assert sys.getallocatedblocks() - before[2] < 500
 
 
-def test_without_it_results_are_the_same_and_doctor_says_why():
-    script = """
+@pytest.mark.parametrize(("table", "words"), [(None, "lacks DLPack"), (7, "invalid PyCapsule")])
+def test_without_it_results_are_the_same_and_doctor_says_why(table, words):
+    script = f"""
         import torch, gpuscan
-        torch.Tensor.__dlpack_c_exchange_api__ = None
+        torch.Tensor.__dlpack_c_exchange_api__ = {table}
         from gpuscan.cli import main
         print([gpuscan.cumsum(torch.ones(2)).tolist() for _ in range(2)])
         raise SystemExit(main(["doctor", "--json"]))
     """
     printed = run_python(script).stdout
-    assert printed.startswith("[[1.0, 2.0], [1.0, 2.0]]") and "lacks DLPack's exchange" in printed
+    assert printed.startswith("[[1.0, 2.0], [1.0, 2.0]]") and words in printed

@@ -125,7 +125,7 @@ def load() -> str | None:
     _is_settled = True
     try:
         return _obstacle() or _start(loader.load_library(source(), Target(), quietly=True))
-    except (BuildError, CacheMiss) as error:
+    except (BuildError, CacheMiss, ValueError) as error:  # the last: an unknown kind of table
         return str(error)
 
 
