@@ -8,11 +8,11 @@ import torch
 
 from gpuscan import Config
 from gpuscan.backends.cuda import cards, winners
-from gpuscan.backends.stages import best_route
 from gpuscan.cli import main
 from gpuscan.jit import cache, loader
 from gpuscan.warmup import catalog, tune
 
+from .planning import best_route
 from .processes import finish, run_python, start, start_python
 
 FORMATS = Path(__file__).with_name("formats")
@@ -120,7 +120,7 @@ def test_a_bad_line_is_named_before_anything_is_built(cli, tmp_path, folder, lin
 def test_cache_commands(cli, folder):
     assert cli("cache", "path") == f"{folder}\n" and cli("cache", "list", "--json") == "[]\n"
     for op in ("sum", "prod", "amax"):
-        (stage,) = best_route(*catalog.call(op, torch.int8, (9,)), (), None).stages
+        (stage,) = best_route(*catalog.call(op, torch.int8, (9,)), None).stages
         loader.store(stage.kernel.source(), stage.kernel.target)
     listing = json.loads(cli("cache", "list", "--json"))
     assert [(row["gpu"], row["bytes"] > 0) for row in listing] == [("cpu", True)] * 3
@@ -174,7 +174,7 @@ def test_render(cli):
 
 def planned():
     gpu = cards.Card(89, "NVIDIA L4")
-    (stage,) = best_route(*catalog.call("cumsum", torch.float32, (2**26,)), (), gpu).stages
+    (stage,) = best_route(*catalog.call("cumsum", torch.float32, (2**26,)), gpu).stages
     return stage.kernel.variant.tiling
 
 

@@ -11,7 +11,7 @@ import torch
 import gpuscan
 from gpuscan.backends import pool
 from gpuscan.backends.cuda import cards
-from gpuscan.backends.stages import Route, best_route
+from gpuscan.backends.stages import Route
 from gpuscan.backends.stand_in import scratch_bytes
 from gpuscan.calls.request import Operands, Request, changed
 from gpuscan.config import STRATEGIES
@@ -19,6 +19,7 @@ from gpuscan.jit import BuildError, build, cache, loader, toolchain
 from gpuscan.jit.source import Source, Target
 from gpuscan.warmup import ahead, catalog
 
+from .planning import best_route
 from .random_calls import SCANS, RandomCall
 
 H100 = cards.Card(90, "NVIDIA H100 80GB HBM3")
@@ -31,7 +32,7 @@ def stage(name, dtype=torch.float32, shape=(2**26,), gpu=H100, dim=0, extras=(),
         "offsets": torch.empty(9, dtype=torch.int64, device="meta"),
     }
     operands = operands._replace(**{name: blanks[name] for name in extras})
-    return best_route(changed(request, **fields), operands, (), gpu).stages[0]
+    return best_route(changed(request, **fields), operands, gpu).stages[0]
 
 
 def kernel(*arguments, **options):
@@ -153,7 +154,7 @@ def test_defaults_fit_a_card_with_little_shared_memory(nvcc, arch, kilobytes, tm
             each.to("meta").expand(2**24, *call.shape).contiguous() for each in call.inputs
         )
         request = Request(call.operator, (call.dims[0] + 1,), reduce=call.name not in SCANS)
-        route = best_route(request, Operands(inputs, inputs[0].double()), (), cards.Card(arch))
+        route = best_route(request, Operands(inputs, inputs[0].double()), cards.Card(arch))
         kernels.append(route.stages[0].kernel)
 
     def tile_bytes(kernel):

@@ -10,11 +10,11 @@ import torch
 import gpuscan
 from gpuscan import operators
 from gpuscan.backends import structs
-from gpuscan.backends.stages import best_route
 from gpuscan.calls.request import Operands, Request
 from gpuscan.jit import BuildError, build
 from gpuscan.routing.dispatch import run
 
+from .planning import best_route
 from .processes import ROOT, run_python
 
 
@@ -65,6 +65,6 @@ def test_a_struct_that_differs_from_the_c_plus_plus_does_not_compile(monkeypatch
         structs, "buffers", lambda operands: structs.Struct("Call::Buffers", **swapped)
     )
     request = Request(gpuscan.Operator("a + b + 0", 0).text, (0,))
-    (stage,) = best_route(request, Operands((torch.ones(3),)), (), None).stages
+    (stage,) = best_route(request, Operands((torch.ones(3),)), None).stages
     with pytest.raises(BuildError, match="static assert"):
         stage.kernel.load()

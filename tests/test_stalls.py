@@ -16,7 +16,7 @@ from gpuscan.backends import plan_for, planner, pool, stand_in
 from gpuscan.backends.cuda import cards
 from gpuscan.backends.kernel import Kernel
 from gpuscan.backends.plan import Plan
-from gpuscan.backends.stages import Route, routes
+from gpuscan.backends.stages import Route
 from gpuscan.calls.problem import describe
 from gpuscan.calls.request import Operands, Request
 from gpuscan.jit import background, loader
@@ -24,6 +24,7 @@ from gpuscan.warmup import ahead
 
 from . import oracle
 from .oracle import assert_same
+from .planning import ways
 from .processes import run_python, script
 
 H100 = cards.Card(90, "NVIDIA H100 80GB HBM3")
@@ -41,10 +42,6 @@ def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("GPUSCAN_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(loader, "_loaded", {})
     monkeypatch.setattr(background, "_builder", background._Builder())
-
-
-def ways(request, operands, card):
-    return routes(describe(request, operands), operands, (), card)
 
 
 class Job:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..calls.problem import Problem, describe
-from ..calls.request import Operands, Request, Results, changed, flat, mapped, roles_of
+from ..calls.request import Operands, Results, changed, flat, mapped, roles_of
 from .cuda import tiling
 from .cuda.cards import Card
 from .kernel import Kernel, best_kernel
@@ -138,7 +138,3 @@ def routes(
     if card and 0 not in problem.shape and _reads_against_memory(problem, direct.view):
         return [_regrouped(direct, operands, outputs[0], card), Route((direct,))]
     return [Route((direct,))]
-
-
-def best_route(request: Request, operands: Operands, outputs: Results, card: Card | None) -> Route:
-    return routes(describe(request, operands), operands, outputs, card)[0]
