@@ -55,6 +55,34 @@ is_capturing = _private("_C._cuda_isCurrentStreamCapturing", torch.cuda.is_curre
 increment_version = _private("_C._increment_version", torch.autograd.graph.increment_version)
 assume = _private("_check")
 idle_gpu = _private("cuda._sleep")
+below_autograd = _private("_C._AutoDispatchBelowAutograd")
+one_level_of_autograd = _private("_functorch.utils.enable_single_level_autograd_function")
+# The vmap behind `is_grads_batched`, which is older than torch.func's.
+add_old_batch_dim = _private("_add_batch_dim")
+remove_old_batch_dim = _private("_remove_batch_dim")
+
+
+def old_vmap_level() -> int:
+    _private("_C._vmapmode_increment_nesting")()
+    return int(_private("_C._vmapmode_decrement_nesting")())
+
+
+def after_autograd(keys: Any) -> Any:
+    return keys & torch._C._after_autograd_keyset
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    return getattr(tensor, "_version", 1)
+
+
+def outer_tangents() -> Any:
+    """Autograd hides all tangents from a `jvp`, and with them those of an outer transform."""
+    return _private("autograd.forward_ad._set_fwd_grad_enabled")(True)
+
+
+def primal_of(tensor: torch.Tensor) -> torch.Tensor:
+    """Names the level, since Python does not know of one that a compiled program has entered."""
+    return cast(torch.Tensor, forward_ad.unpack_dual(tensor, level=0).primal)
 
 
 def is_in_forward_mode() -> bool:

@@ -103,8 +103,9 @@ def scan(
     shard: Tensor | Results, op: Operator, dim: int = -1, group: Group = None, **options: Any
 ) -> Any:
     """This rank's shard of `gpuscan.scan` of the whole sequence."""
-    results = _call(arguments.operator_text(op), shard, dim, group, options, False)
-    return results[0] if isinstance(shard, torch.Tensor) else results
+    operator, is_tuple = arguments.operator_form(op, shard, False)
+    results = _call(operator, shard, dim, group, options, False)
+    return results if is_tuple else results[0]
 
 
 def sum(shard: Tensor, dim: int = -1, group: Group = None, **options: Any) -> Tensor:

@@ -27,11 +27,13 @@ def name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-BY_NAME = {name(dtype): dtype for dtype in CXX_NAMES}
+_PARTS = {torch.complex64: torch.float32, torch.complex128: torch.float64}
+ALL = (*CXX_NAMES, *_PARTS)
+BY_NAME = {name(dtype): dtype for dtype in ALL}
 
 
 def check(dtype: object, what: str) -> None:
-    if dtype not in CXX_NAMES:
+    if dtype not in ALL:
         raise TypeError(f"{what} cannot be {dtype}; convert to one of {', '.join(BY_NAME)}")
 
 
@@ -44,26 +46,38 @@ def integer_range(dtype: torch.dtype) -> tuple[int, int]:
     return (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
 
 
-def literal(text: str, dtype: torch.dtype, may_wrap: bool) -> str:
-    """A Python number's text as C++. An infinity is the end of an integer type's range."""
-    text = {"True": "1", "False": "0"}.get(text, text)
-    try:
-        number = float(text)
-    except ValueError:
-        return text  # already C++
+def real(dtype: torch.dtype) -> torch.dtype:
+    """Of a complex number's parts; any other dtype is its own."""
+    return _PARTS.get(dtype, dtype)
+
+
+def is_inexact(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point or dtype.is_complex
+
+
+def number_in(text: str) -> float:
+    """The number whose `str` this is."""
+    if text in ("True", "False"):
+        return text == "True"
+    return int(text) if text.lstrip("-").isdigit() else float(text)
+
+
+def identity(value: float, dtype: torch.dtype, may_wrap: bool) -> float:
+    """An operator's identity in `dtype`. An infinity is the end of an integer type's range."""
     if dtype.is_floating_point:
-        special = {"inf": "infinity()", "-inf": "-infinity()", "nan": "not_a_number()"}
-        return special.get(repr(number), repr(number))
+        return value
     lowest, highest = integer_range(dtype)
-    if math.isinf(number):
-        whole = highest if number > 0 else lowest
-    elif number.is_integer():
-        whole = int(text) if text.lstrip("-").isdigit() else int(number)
-    else:
-        raise ValueError(f"the identity {text} is not an {name(dtype)}; pass a floating dtype")
-    if not (lowest <= whole <= highest or may_wrap):
+    if isinstance(value, float) and math.isinf(value):
+        return highest if value > 0 else lowest
+    if isinstance(value, float) and not value.is_integer():
+        raise ValueError(f"the identity {value} is not an {name(dtype)}; pass a floating dtype")
+    if not (lowest <= value <= highest or may_wrap):
         raise ValueError(
-            f"the identity {text[:40]} is outside {name(dtype)}, which holds {lowest} to "
+            f"the identity {str(value)[:40]} is outside {name(dtype)}, which holds {lowest} to "
             f"{highest}; write math.inf or -math.inf for the ends of any dtype's range"
         )
-    return f"{whole % 2**64}ull"
+    return (
+        bool(value)
+        if dtype == torch.bool
+        else (int(value) - lowest) % (highest - lowest + 1) + lowest
+    )

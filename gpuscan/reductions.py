@@ -16,6 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from . import dtypes
 from .calls import arguments, numbers
 from .calls.arguments import Dims, Mask
 from .calls.request import Operands, Request
@@ -36,7 +37,7 @@ def _reduce(
     config: Config | None,
 ) -> tuple[Request, Operands]:
     inputs, dtype = arguments.inputs(operator, given, accumulate), arguments.dtype(dtype)
-    is_settled = dtype is not None or out is not None or inputs[-1].is_floating_point()
+    is_settled = dtype is not None or out is not None or dtypes.is_inexact(inputs[-1].dtype)
     if traits_of(operator).reduces_integers_as_floats and not is_settled:
         dtype = torch.get_default_dtype()
     tensor_mask, static_mask = arguments.mask(mask)
@@ -147,10 +148,14 @@ def reduce(
     config: Config | None = None,
     axis: Dims = None, keepdims: bool | None = None,
 ) -> Any:
-    """Reduces a tensor, or a tuple of them, with your own `Operator`; returns the same kind."""
-    results = _reduce(input, mask, None, offsets, None, None, None, arguments.operator_text(op),
+    """Reduces a tensor, or a tuple of them, with your own `Operator`.
+
+    Returns what its `finish` returns, or else the total: a tensor or a tuple.
+    """
+    operator, is_tuple = arguments.operator_form(op, input, True)
+    results = _reduce(input, mask, None, offsets, None, None, None, operator,
                       dim, axis, keepdim, keepdims, None, accumulate, config)
-    return results[0] if isinstance(input, Tensor) else results
+    return results if is_tuple else results[0]
 
 
 def masked_sum(input: Tensor, mask: Tensor | StaticMask, dim: Dims = 0) -> Tensor:

@@ -117,7 +117,7 @@ def cummin(
 
 
 def linear_recurrence(
-    a: Tensor | float, b: Tensor, dim: int = -1, *,
+    a: Tensor | complex, b: Tensor, dim: int = -1, *,
     exclusive: bool = False, reverse: bool = False, initial: Initial = None,
     include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
@@ -135,7 +135,11 @@ def scan(
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
     config: Config | None = None, axis: int | None = None,
 ) -> Any:
-    """Scans a tensor, or a tuple of them, with your own `Operator`; returns the same kind."""
-    results = _scan(input, mask, resets, offsets, initial, None, None, arguments.operator_text(op),
+    """Scans a tensor, or a tuple of them, with your own `Operator`.
+
+    Returns what its `finish` returns, or else the states: a tensor or a tuple.
+    """
+    operator, is_tuple = arguments.operator_form(op, input, False)
+    results = _scan(input, mask, resets, offsets, initial, None, None, operator,
                     dim, axis, None, exclusive, reverse, include_initial, accumulate, config)
-    return results[0] if isinstance(input, Tensor) else results
+    return results if is_tuple else results[0]

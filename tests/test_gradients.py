@@ -1,6 +1,6 @@
 import pytest
 import torch
-from torch.autograd import forward_ad, gradcheck, gradgradcheck
+from torch.autograd import gradcheck, gradgradcheck
 
 import gpuscan
 
@@ -107,11 +107,6 @@ def test_a_sum_keeps_neither_its_input_nor_its_result():
     result = gpuscan.cumsum(doubled)
     doubled.zero_()
     assert torch.autograd.grad(result.add_(1).sum(), x)[0].tolist() == [8, 6, 4, 2]
-
-
-def test_forward_mode_is_refused_and_not_dropped():
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
-        gpuscan.cumsum(forward_ad.make_dual(torch.ones(3), torch.ones(3)))
 
 
 @pytest.mark.gpu

@@ -103,7 +103,7 @@ def test_a_compile_error_is_short_and_shows_the_expression(device):
 @pytest.mark.parametrize(
     ("call", "words"),
     [
-        (lambda: Operator(lambda a, b: a + b, 0), "C\\+\\+ expression"),
+        (lambda: Operator(5, 0), "C\\+\\+ expression"),
         (lambda: Operator(("a0", "b1"), 0), "one of each"),
         (lambda: Operator(("a0",) * 520, (0,) * 520), "at most 64 parts"),
         (lambda: Operator("a + b" + " + 0" * 20_000, 0), "at most 65,536 characters"),

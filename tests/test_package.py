@@ -1,18 +1,16 @@
 """The package's own structure. import-linter holds the direction of its imports."""
 
 import ast
-import dataclasses
 import re
 
 import pytest
 import torch
 
 import gpuscan
-from gpuscan import operators
 from gpuscan.backends import structs
 from gpuscan.calls.request import Operands, Request
+from gpuscan.expressions import derivatives, nodes
 from gpuscan.jit import BuildError, build
-from gpuscan.routing.dispatch import run
 
 from .planning import best_route
 from .processes import ROOT, run_python
@@ -52,11 +50,10 @@ def test_a_build_checks_the_names_that_it_overrides():
         build._private_cpp_extension(_renamed=None)
 
 
-def test_a_built_in_without_a_gradient_rule_is_refused(monkeypatch):
-    formula = dataclasses.replace(operators.BUILT_IN["sum"], name="novel")
-    monkeypatch.setitem(operators.BUILT_IN, "novel", formula)
-    with pytest.raises(RuntimeError, match="novel has no gradient"):
-        run(Request("novel", (0,)), Operands((torch.ones(3, requires_grad=True),)))
+def test_an_operation_without_a_derivative_is_refused():
+    x = nodes.leaf("x", "float32", 0, 0)
+    with pytest.raises(NotImplementedError, match="no derivative for novel"):
+        derivatives.pushed_forward([nodes.apply("novel", x)], {x: x})
 
 
 def test_a_struct_that_differs_from_the_c_plus_plus_does_not_compile(monkeypatch):

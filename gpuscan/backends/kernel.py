@@ -13,12 +13,15 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .. import dtypes, masks, operators
+from .. import dtypes, masks
 from ..calls.problem import Problem
 from ..calls.request import Operands
+from ..expressions import nodes, printer
+from ..expressions.storage import nodes_in
 from ..jit import BuildError, cache, loader
 from ..jit.rendering import BundledSource
 from ..jit.source import Source, Target, digest_of
+from ..operators import Formula
 from . import structs
 from .cuda import footprint, tiling
 from .cuda.cards import Card
@@ -26,6 +29,7 @@ from .cuda.cost import Shape
 from .cuda.tiling import Tiling
 from .view import Access, Operand, View, any_access, best_access, homes
 
+_LONGEST_INLINED = 400  # statements of combine; beyond it, a build would take minutes
 _FEWEST_GENERAL_BATCH_AXES = 2  # so that one kernel serves every rank up to 4
 
 
@@ -33,14 +37,12 @@ class Work(NamedTuple):
     """What a kernel computes. Sizes and strides have no part in it."""
 
     name: str
-    operator: str
+    formula: Formula
     reduce: bool
     reverse: bool
     exclusive: bool
     static_mask: str | None
     operands: tuple[Operand, ...]
-    cast_dtypes: tuple[torch.dtype, ...]
-    field_dtypes: tuple[torch.dtype, ...]
 
 
 class Variant(NamedTuple):
@@ -70,12 +72,13 @@ class Kernel(NamedTuple):
         try:
             return loader.load_library(self.source(), self.target)
         except BuildError as error:
-            formula = operators.formula_of(self.work.operator)
-            if not (formula.is_custom and error.log):
+            formula = self.work.formula
+            if not (formula.has_cxx() and error.log):
                 raise
-            types = ", ".join(dtypes.CXX_NAMES[each] for each in self.work.field_dtypes)
+            combine, identity = ([n.detail for n in g] for g in (formula.combine, formula.identity))
+            types = ", ".join(map(printer.cxx_type, formula.fields))
             raise BuildError(
-                f"the Operator with combine={formula.combine} and identity={formula.identity} "
+                f"the Operator with combine={combine} and identity={identity} "
                 f"does not compile for {types}; {error}",
                 error.log,
             ) from None
@@ -85,22 +88,20 @@ def _work(problem: Problem, view: View) -> Work:
     request = problem.request
     return Work(
         problem.name,
-        request.operator,
+        problem.formula,
         request.reduce,
         request.reverse,
         # n + 1 exclusive results are the initial value and the n inclusive ones.
         request.exclusive or request.include_initial,
         request.static_mask,
         view.operands,
-        problem.cast_dtypes,
-        problem.field_dtypes,
     )
 
 
 def _fields(work: Work, long_lines: bool) -> list[torch.dtype]:
     """Indices and counts travel as int32 where they fit, which halves such a state."""
-    shortened = () if long_lines else operators.formula_of(work.operator).index_fields
-    return [torch.int32 if n in shortened else each for n, each in enumerate(work.field_dtypes)]
+    count = torch.int64 if long_lines else torch.int32
+    return [dtypes.BY_NAME.get(each, count) for each in work.formula.fields]
 
 
 def best_kernel(problem: Problem, view: View, card: Card | None) -> Kernel:
@@ -128,7 +129,7 @@ def general_kernel(problem: Problem, view: View, card: Card | None) -> Kernel:
         return tuple([any_access(problem, view, n, across, is_folded) for n in places])
 
     if card:
-        needs = footprint.measure(view, accesses(False), work.field_dtypes)
+        needs = footprint.measure(view, accesses(False), problem.field_dtypes)
         tiles = tiling.general(problem, needs._replace(is_folded=is_folded), card)
     batch_rank = max(len(problem.shape) - len(problem.dims) - 1, _FEWEST_GENERAL_BATCH_AXES)
     has_columns = tiles is not None and tiles.shape.columns > 1
@@ -138,7 +139,8 @@ def general_kernel(problem: Problem, view: View, card: Card | None) -> Kernel:
 
 def _label(work: Work) -> str:
     """A library holds this, and then its variant, so that another process can tell what it is."""
-    return f"gpuscan variant {digest_of(repr(work))[:16]} "
+    name, formula, *options = work
+    return f"gpuscan variant {digest_of(name, formula.to_text(), repr(options))[:16]} "
 
 
 def cached_kernels(work: Work, target: Target) -> Iterator[Kernel]:
@@ -171,41 +173,49 @@ def _static_mask(text: str) -> dict[str, Any]:
     return {"width": 0, "table": [hex(int(word[::-1], 2)) for word in words]}
 
 
+def _element_type(operand: Operand) -> str:
+    # Any byte but 0 is true, and C++ may assume that a bool in memory is 0 or 1.
+    is_byte = operand.dtype == torch.bool and operand.role != "outputs"
+    word = dtypes.CXX_NAMES[torch.uint8 if is_byte else dtypes.real(operand.dtype)]
+    words = operand.entries * (1 + operand.dtype.is_complex)
+    return f"Pack<{word}, {words}>" if words > 1 else word
+
+
+def _operator(work: Work, long_lines: bool, outputs: list[dict[str, Any]]) -> dict[str, Any]:
+    """The parameters of `operator.j2`."""
+    formula = work.formula
+    graphs = {name: getattr(formula, name) for name in ("identity", "lift", "start", "combine")}
+    graphs |= {"finish": nodes_in(formula.results), "defeats_identity": [formula.defeats_identity]}
+    functions = {name: printer.function(roots, name) for name, roots in graphs.items()}
+    words = iter(functions["finish"]["roots"])
+    for output, result in zip(outputs, formula.results):
+        output["roots"] = [next(words) for _ in result]
+    return functions | {
+        "fields": [dtypes.CXX_NAMES[dtype] for dtype in _fields(work, long_lines)],
+        "count_type": "int64_t" if long_lines else "int32_t",
+        "needs_math": formula.has_cxx(),
+        "is_large": len(nodes.in_order(formula.combine)) > _LONGEST_INLINED,
+    }
+
+
 def _parameters(work: Work, variant: Variant) -> dict[str, Any]:
     """Those of `call.j2`."""
-    formula, fields = operators.formula_of(work.operator), _fields(work, variant.long_lines)
     operands: list[dict[str, Any]] = []
     by_role: dict[str, list[dict[str, Any]]] = collections.defaultdict(list)
-    for (role, dtype, _), access, home in zip(
+    for each, access, home in zip(
         work.operands, variant.accesses, homes(work.operands, variant.accesses)
     ):
-        name = f"{role.title().replace('_', '')}{len(by_role[role])}"
-        # Any byte but 0 is true, and C++ may assume that a bool in memory is 0 or 1.
-        stored = dtypes.CXX_NAMES[torch.uint8 if dtype == torch.bool else dtype]
-        described = {"name": name, "role": role, "home": home}
-        described |= {"type": dtypes.CXX_NAMES[dtype], "stored": stored}
-        operands.append(described | access._asdict())
-        by_role[role].append(operands[-1])
-    for each_input, dtype in zip(by_role["inputs"], work.cast_dtypes):
-        each_input["cast"] = dtypes.CXX_NAMES[dtype]
+        name = f"{each.role.title().replace('_', '')}{len(by_role[each.role])}"
+        described = {"name": name, "role": each.role, "home": home, "reach": each.reach}
+        operands.append(described | {"stored": _element_type(each)} | access._asdict())
+        by_role[each.role].append(operands[-1])
     axes = 2 + variant.batch_rank + variant.length_rank
     shared = structs.geometry(len(operands), axes), structs.buffers(len(operands))
     return {
         "operands": operands,
         **{role: by_role[role] for role in (*Operands._fields, "outputs")},
         "mask": by_role["mask"] + by_role["static_mask"],
-        "fields": [dtypes.CXX_NAMES[dtype] for dtype in fields],
-        "identity": [
-            dtypes.literal(text, dtype, operators.wraps(work.operator, part))
-            for part, (text, dtype) in enumerate(zip(formula.identity, fields))
-        ],
-        "combine": formula.combine,
-        "lift": formula.lift,
-        "start": formula.start,
-        "results": formula.results,
-        "defeats_identity": formula.defeats_identity,
-        "indexed": formula.indexed,
-        "needs_math": formula.is_custom,
+        **_operator(work, variant.long_lines, by_role["outputs"]),
         "static_mask": work.static_mask and _static_mask(work.static_mask),
         "batch_rank": variant.batch_rank,
         "length_rank": variant.length_rank,

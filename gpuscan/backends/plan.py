@@ -11,10 +11,10 @@ from torch import Tensor
 from .. import _torch
 from ..calls.problem import Problem
 from ..calls.request import Operands, Results, flat, roles_of
-from . import pool
+from . import elements, pool
 from .cuda.cards import Card
 from .stages import Route, blank_results
-from .steps import CheckOffsets, Launch, Step, cast_temporary
+from .steps import CheckOffsets, ClearOutputs, Launch, Step, cast_temporary
 
 _LOSS_BETWEEN_LOOKS = 1000  # microseconds
 
@@ -36,13 +36,18 @@ class Plan:
         self.is_on_cpu = self.device.type == "cpu"
         self.route = route = choice.route if choice else Route(())
         self.results = [_blank(each) for each in blank_results(problem)]
-        self.temporary = None if route.temporary is None else _blank(route.temporary)
+        self.temporaries = [_blank(each) for each in route.temporaries]
+        ports = elements.ports(problem.formula, roles_of(operands))
+        needs = [elements.preparation(*each, self.device) for each in zip(flat(operands), ports)]
+        self.preparations = [(place, each) for place, each in enumerate(needs) if each]
         self.steps: list[Step] = []
         if card is None and operands.offsets is not None:
             length = problem.shape[problem.dims[0]]
             self.steps.append(CheckOffsets(roles_of(operands).index("offsets"), length))
         self.steps += [Launch(stage, card, self.device) for stage in route.stages]
         self.steps += [cast_temporary] * route.ends_in_cast
+        if choice is None:
+            self.steps.append(ClearOutputs(len(ports)))
 
         # On a stand-in, the native path repeats it only so often before Python has another look.
         self.uncounted_calls = ctypes.c_int64()
@@ -70,8 +75,9 @@ class Plan:
         if operands.offsets is not None:
             operands = operands._replace(offsets=operands.offsets.contiguous())
         tensors = [*flat(operands), *outputs]
-        if self.temporary:
-            tensors.append(self._allocate(self.temporary))
+        tensors += [self._allocate(blank) for blank in self.temporaries]
+        for place, prepare in self.preparations:
+            tensors[place] = prepare(tensors[place])
         for step in self.steps:
             step(tensors, eager)
         return outputs

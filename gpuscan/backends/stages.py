@@ -11,8 +11,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .. import operators
 from ..calls.problem import Problem, describe
 from ..calls.request import Operands, Results, changed, flat, mapped, roles_of
+from ..expressions.nodes import INDEX
+from ..operators import Formula, rewrites
 from .cuda import tiling
 from .cuda.cards import Card
 from .kernel import Kernel, best_kernel
@@ -25,19 +28,19 @@ class Stage(NamedTuple):
     problem: Problem
     view: View
     kernel: Kernel
-    # Where its operands are among the call's operands, then outputs, then temporary.
+    # Where its operands are among the call's operands, then outputs, then temporaries.
     places: tuple[int, ...]
 
 
 class Route(NamedTuple):
     stages: tuple[Stage, ...]
-    temporary: Tensor | None = None  # on the meta device
+    temporaries: Results = ()  # on the meta device
     ends_in_cast: bool = False  # of the temporary, into the output
 
 
 def blank_results(problem: Problem) -> Results:
-    shape = problem.result_shape
-    return tuple([torch.empty(shape, dtype=each, device="meta") for each in problem.result_dtypes])
+    kinds = zip(problem.result_shapes, problem.result_dtypes)
+    return tuple([torch.empty(shape, dtype=dtype, device="meta") for shape, dtype in kinds])
 
 
 def _stage(
@@ -49,13 +52,10 @@ def _stage(
 
 def _wide_three_pass(problem: Problem, operands: Operands, card: Card) -> Route:
     """`three_pass` parks states in its output; if that is narrower, it runs wide and then casts."""
-    wide, count = (
-        dataclasses.replace(problem, result_dtypes=problem.field_dtypes),
-        len(flat(operands)),
-    )
-    (temporary,) = blank_results(wide)
-    stage = _stage(wide, operands, (temporary,), card, *range(count), count + 1)
-    return Route((stage,), temporary, ends_in_cast=True)
+    wide = dataclasses.replace(problem, formula=rewrites.giving_states(problem.formula))
+    count, temporaries = len(flat(operands)), blank_results(wide)
+    stage = _stage(wide, operands, temporaries, card, *range(count), count + 1)
+    return Route((stage,), temporaries, ends_in_cast=True)
 
 
 def _group(view: View) -> int:
@@ -68,9 +68,9 @@ def _reads_against_memory(problem: Problem, view: View) -> bool:
     steps = [axis.strides[0] for axis in view.positions]
     return (
         problem.request.reduce
-        and problem.formula.regroups
+        and operators.traits_of(problem.formula.name).regroups
         and not view.has("static_mask")
-        and problem.cast_dtypes[0] in (view.operands[0].dtype, problem.field_dtypes[0])
+        and (view.length < 2**31 or INDEX not in problem.formula.fields)
         and steps[0] > 1
         and 1 in steps
         and _group(view) >= _SMALLEST_GROUP
@@ -78,7 +78,7 @@ def _reads_against_memory(problem: Problem, view: View) -> bool:
     )
 
 
-def _regrouped(direct: Stage, operands: Operands, output: Tensor, card: Card) -> Route:
+def _regrouped(direct: Stage, operands: Operands, outputs: Results, card: Card) -> Route:
     """A reduction over dims whose order is not memory's, such as all of a transposed matrix.
 
     Tiles that followed the tree would read one element of each sector. Totalling groups of the
@@ -98,22 +98,24 @@ def _regrouped(direct: Stage, operands: Operands, output: Tensor, card: Card) ->
         sizes, strides = zip(*sides)
         return torch.empty_strided(sizes, strides, dtype=tensor.dtype, device="meta")
 
-    def totalling(dims: tuple[int, ...], operands: Operands) -> Problem:
-        state = problem.field_dtypes[0]
-        request = changed(problem.request, dims=dims, keepdim=False, dtype=state, accumulate=state)
+    def totalling(formula: Formula, dims: tuple[int, ...], operands: Operands) -> Problem:
+        request = changed(problem.request, operator=formula.to_text(), dims=dims, keepdim=False)
         return describe(request, operands)
 
     grouped, count = mapped(operands, in_groups), len(flat(operands))
-    first = totalling((-1,), grouped)
+    first = totalling(rewrites.giving_states(problem.formula), (-1,), grouped)
     totals = blank_results(first)
-    second = totalling(tuple(range(len(kept), totals[0].ndim)), Operands(totals))
-    second = dataclasses.replace(second, result_dtypes=problem.result_dtypes)
-    lines = output.squeeze(problem.dims) if problem.request.keepdim else output
+    dims = tuple(range(len(kept), totals[0].ndim))
+    second = totalling(rewrites.taking_states(problem.formula), dims, Operands(totals))
+    if problem.request.keepdim:
+        outputs = tuple([each.squeeze(problem.dims) for each in outputs])
+    end = count + len(outputs)
+    between = range(end, end + len(totals))
     stages = (
-        _stage(first, grouped, totals, card, *range(count), count + 1),
-        _stage(second, Operands(totals), (lines,), card, count + 1, count),
+        _stage(first, grouped, totals, card, *range(count), *between),
+        _stage(second, Operands(totals), outputs, card, *between, *range(count, end)),
     )
-    return Route(stages, totals[0])
+    return Route(stages, totals)
 
 
 def routes(
@@ -125,16 +127,16 @@ def routes(
     """
     request, outputs = problem.request, outputs or blank_results(problem)
     three_pass = request.strategy == "three_pass" and not request.reduce
-    if three_pass and (
-        len(problem.field_dtypes) > 1 or operands.resets is not None or operands.offsets is not None
-    ):
+    is_own_result = problem.formula.results == (problem.formula.state("a"),)
+    has_segments = operands.resets is not None or operands.offsets is not None
+    if three_pass and (len(problem.field_dtypes) != 1 or not is_own_result or has_segments):
         raise ValueError(
             "three_pass keeps its state in the output, so it takes neither segments nor an "
-            "operator whose state is a tuple; choose another strategy"
+            "operator whose state is a tuple or is not its result; choose another strategy"
         )
     if card and three_pass and problem.result_dtypes != problem.field_dtypes:
         return [_wide_three_pass(problem, operands, card)]
     direct = _stage(problem, operands, outputs, card, *range(len(flat(operands)) + len(outputs)))
     if card and 0 not in problem.shape and _reads_against_memory(problem, direct.view):
-        return [_regrouped(direct, operands, outputs[0], card), Route((direct,))]
+        return [_regrouped(direct, operands, outputs, card), Route((direct,))]
     return [Route((direct,))]

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 
 from ..calls.request import Request
+from ..expressions.nodes import INDEX
 from .cuda import tiling
 from .cuda.cost import WARP, Region
 from .cuda.tiling import Tiling
@@ -132,14 +133,14 @@ def microseconds(stage: Stage, best: Stage) -> float:
         return _region(stage, tiles).slowdown(tiles.shape, WARP * tiles.warps, tiles.packed)
 
     pairs = list(zip(own.accesses, ideal.accesses))
-    has_indices = bool(best.problem.formula.index_fields)
+    has_indices = INDEX in best.problem.formula.fields
     factor = max(slowdown(stage, own.tiling), slowdown(best, ideal.tiling))
     factor *= _handicap(own.tiling, ideal.tiling) * _EACH_SPARE_AXIS**spare_axes
     factor *= _OTHER_LAYOUT ** any(ours.layout != theirs.layout for ours, theirs in pairs)
     factor *= _NOT_BY_VECTORS ** any(theirs.dense and not ours.dense for ours, theirs in pairs)
     factor *= _LONG_INDICES ** (has_indices and own.long_lines and not ideal.long_lines)
     moved = zip(best.view.operands, ideal.accesses)
-    element_bytes = sum(each.dtype.itemsize for each, how in moved if how.layout != "per_line")
+    element_bytes = sum(each.itemsize for each, how in moved if how.layout != "per_line")
     time = elements * max(element_bytes, 1) / _GPU_BYTES_A_MICROSECOND * factor
     tile_bytes = math.prod(own.tiling.shape) * element_bytes
     return max(time, _LAUNCH_MICROSECONDS + tile_bytes / _BLOCK_BYTES_A_MICROSECOND)

@@ -1,4 +1,4 @@
-"""The steps of a plan. Each takes the call's operands, outputs and temporary as one list."""
+"""The steps of a plan. Each takes the call's operands, outputs and temporaries as one list."""
 
 from __future__ import annotations
 
@@ -36,6 +36,17 @@ class CheckOffsets(NamedTuple):
         falls = (offsets[1:] < offsets[:-1]).nonzero()
         if len(falls):
             raise ValueError(f"offsets must not decrease, and do after offsets[{int(falls[0])}]")
+
+
+class ClearOutputs(NamedTuple):
+    """A line with no elements has no last result, and gives 0 for it."""
+
+    first: int
+
+    def __call__(self, tensors: Sequence[Tensor], eager: bool) -> None:
+        for each in tensors[self.first :]:
+            if each.numel():
+                each.zero_()
 
 
 def cast_temporary(tensors: Sequence[Tensor], eager: bool) -> None:

@@ -14,6 +14,8 @@ import torch
 from .. import masks
 from ..calls.problem import Problem
 from ..calls.request import Operands, labelled
+from ..operators.formula import Reach
+from . import elements
 
 _ENOUGH_ROWS = 64  # to fill a tile
 
@@ -28,6 +30,12 @@ class Operand(NamedTuple):
     role: str  # a field of Operands, "outputs" or "static_mask"
     dtype: torch.dtype
     is_number: bool  # it is 0-d, so it may come by value
+    entries: int = 1  # of the tensor's, in one element
+    reach: Reach = "own"
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize * self.entries
 
 
 class Access(NamedTuple):
@@ -117,10 +125,13 @@ def _tensors(
         shape = masks.parse(problem.request.static_mask)[0]
         tensors.append(("static_mask", torch.empty(shape, dtype=torch.bool, device="meta")))
     lacks_dims = {"initial": True, "outputs": len(problem.result_shape) < rank}
-    for n, (role, tensor) in enumerate(tensors):
+    ports = elements.ports(problem.formula, [role for role, _ in tensors])
+    for n, ((role, tensor), port) in enumerate(zip(tensors, ports)):
+        is_number = tensor.ndim == 0 and n != lead and n < len(given) and not tensor.is_complex()
+        tensor = elements.as_elements(tensor, port)
         dims = _own_dims(tensor, rank, problem.dims if lacks_dims.get(role) else ())
         dims, steps = [None] * rank if role == "offsets" else dims, tensor.stride()
-        operand = Operand(role, tensor.dtype, tensor.ndim == 0 and n != lead and n < len(given))
+        operand = Operand(role, tensor.dtype, is_number, math.prod(port.shape), port.reach)
         yield operand, dims, [0 if dim is None else steps[dim] for dim in dims]
 
 
@@ -150,7 +161,9 @@ def arrange(problem: Problem, operands: Operands, outputs: Sequence[torch.Tensor
 
 
 def _is_always_per_line(problem: Problem, view: View, n: int) -> bool:
-    role, _, is_number = view.operands[n]
+    role, _, is_number, _, reach = view.operands[n]
+    if reach in ("segment", "last"):
+        return True
     if role == "outputs":
         return problem.request.reduce and not view.has("offsets")
     return is_number or role in ("offsets", "initial")
@@ -202,8 +215,9 @@ def allows(problem: Problem, view: View, n: int, access: Access) -> bool:
 
 def homes(operands: Sequence[Operand], accesses: Sequence[Access]) -> list[int]:
     """For each operand, the one whose shared memory it uses: itself, or an input it overwrites."""
-    kinds = [(operand.dtype, access.layout) for operand, access in zip(operands, accesses)]
-    free = [n for n, each in enumerate(operands) if each.role == "inputs"]
+    kinds = [(each.dtype, each.entries, how.layout) for each, how in zip(operands, accesses)]
+    # A shifted plane is read across the chunks of other threads.
+    free = [n for n, each in enumerate(operands) if (each.role, each.reach) == ("inputs", "own")]
     found = list(range(len(operands)))
     for n, each in enumerate(operands):
         twins = [m for m in free if kinds[m] == kinds[n]]

@@ -16,7 +16,7 @@ from . import numbers
 
 Dims = int | Sequence[int] | None
 Mask = Tensor | StaticMask | None
-Initial = Tensor | float | None
+Initial = Tensor | complex | None
 
 
 def tensor(value: Any, name: str) -> Tensor:
@@ -55,8 +55,10 @@ def either(name: str, value: Any, default: Any, alias: str, aliased: Any) -> Any
 
 def dtype(value: Any) -> torch.dtype | None:
     """Like torch, takes Python's own types too."""
-    if value is float or value is int or value is bool:
-        return torch.float64 if value is float else torch.int64 if value is int else torch.bool
+    if value is float or value is complex:
+        return torch.float64 if value is float else torch.complex128
+    if value is int or value is bool:
+        return torch.int64 if value is int else torch.bool
     return value
 
 
@@ -92,8 +94,20 @@ def config(value: Any) -> dict[str, Any]:
     return {"strategy": value.strategy, "block_size": value.block_size, "warps": value.warps}
 
 
-def operator_text(value: Any) -> str:
-    if not isinstance(value, Operator):
-        kind = type(value).__name__
-        raise TypeError(f"op must be a gpuscan.Operator such as Operator('a + b', 0), not {kind}")
-    return value.text
+def operator_form(op: Any, input: Any, reduce: bool) -> tuple[str, bool]:
+    """The operator's text for this call, and whether the results are a tuple."""
+    if not isinstance(op, Operator):
+        raise TypeError(
+            f"op must be a gpuscan.Operator such as Operator(torch.add, 0), not {type(op).__name__}"
+        )
+    is_tuple = isinstance(input, (tuple, list))
+    if op.forms is None:
+        return op.text, is_tuple
+    count = len(input) if is_tuple else 1
+    if (count, reduce) not in op.forms:
+        counts = " or ".join([str(n) for n, reduces in op.forms if reduces])
+        raise ValueError(f"the operator takes {counts} inputs, not {count}")
+    form = op.forms[count, reduce]
+    if isinstance(form, str):
+        raise TypeError(form)
+    return form

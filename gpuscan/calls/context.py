@@ -28,6 +28,7 @@ def is_plain(tensors: Sequence[Tensor]) -> bool:
             or each.is_meta
             or each.is_nested
             or each.is_neg()
+            or each.is_conj()
             or _torch.is_zero_tensor(each)
         ):
             return False

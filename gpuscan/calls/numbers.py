@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import dtypes, operators
+from ..operators import texts
 from .context import is_plain
 from .request import Operands, mapped
 
@@ -21,22 +22,23 @@ def is_on_host(tensor: Tensor) -> bool:
 
 
 def on_one_device(operands: Operands) -> Operands:
-    """For code that hands operands to torch. Unlike a copy, a product reads the number at once."""
+    """For code that hands operands to torch."""
     device = operands.inputs[-1].device
+    return mapped(operands, lambda role, tensor: moved(tensor, device))
 
-    def moved(role: str, tensor: Tensor) -> Tensor:
-        if device.type == "cpu" or not is_on_host(tensor):
-            return tensor
-        return torch.ones((), dtype=tensor.dtype, device=device) * tensor
 
-    return mapped(operands, moved)
+def moved(tensor: Tensor, device: torch.device) -> Tensor:
+    """Unlike a copy, a product reads the number at once."""
+    if device.type == "cpu" or not is_on_host(tensor):
+        return tensor
+    return torch.ones((), dtype=tensor.dtype, device=device) * tensor
 
 
 def _tensor(value: Any, name: str, like: Tensor, dtype: torch.dtype) -> Tensor:
-    if not isinstance(value, numbers.Real):
+    if not isinstance(value, numbers.Complex):
         raise TypeError(f"{name} must be a number or a tensor, not {type(value).__name__}")
     if isinstance(value, numbers.Integral) and not _fits(value, _INT64_RANGE):
-        limits = None if dtype.is_floating_point else dtypes.integer_range(dtype)
+        limits = None if dtypes.is_inexact(dtype) else dtypes.integer_range(dtype)
         if not _fits(value, limits or (-(2**1023), 2**1023)):
             raise ValueError(f"{name} is too large for {dtypes.name(dtype)}; pass a smaller number")
         value = value if limits else float(value)
@@ -73,33 +75,49 @@ def initial(
     if value is None:
         return ()
     values = value if isinstance(value, (tuple, list)) else (value,)
-    is_custom, found = operators.traits_of(operator).is_custom, []
+    trailing, found = texts.trailing_dims(operator)[1], []
     for part, each in enumerate(values):
-        if isinstance(each, Tensor):
-            found.append(each)
-            continue
-        holder, exact = dtype or inputs[-1].dtype, torch.float64
-        if is_custom:
-            holder = accumulate or inputs[min(part, len(inputs) - 1)].dtype
         if isinstance(each, numbers.Integral):
-            dtypes.check(holder, "the scan's dtype")
-            if not holder.is_floating_point:
-                each = _initial_integer(int(each), operator, part, holder)
-                exact = holder if holder == torch.uint64 and each > 0 else torch.int64
-            elif _fits(each, _INT64_RANGE):
-                exact = torch.int64
-        found.append(_tensor(each, "initial", inputs[-1], exact))
+            holder = dtype or inputs[-1].dtype
+            if operators.traits_of(operator).is_custom:
+                holder = accumulate or _part_dtype(operator, part, inputs)
+            each = _of_integer(int(each), operator, part, inputs[-1], holder)
+        elif not isinstance(each, Tensor):
+            exact = torch.float64 if isinstance(each, numbers.Real) else torch.complex128
+            each = _tensor(each, "initial", inputs[-1], exact)
+        if each.ndim == 0 and part < len(trailing) and trailing[part]:
+            each = moved(each, inputs[-1].device).expand(trailing[part])
+        found.append(each)
     return tuple(found)
+
+
+def _part_dtype(operator: str, part: int, inputs: tuple[Tensor, ...]) -> torch.dtype:
+    for each in inputs:
+        dtypes.check(each.dtype, "input")
+    names = tuple([dtypes.name(each.dtype) for each in inputs])
+    return dtypes.BY_NAME[texts.part_dtype(operator, part, names)]
+
+
+def _of_integer(value: int, operator: str, part: int, like: Tensor, holder: torch.dtype) -> Tensor:
+    dtypes.check(holder, "the scan's dtype")
+    if dtypes.is_inexact(holder):
+        exact = torch.int64 if _fits(value, _INT64_RANGE) else torch.float64
+    else:
+        value = _initial_integer(value, operator, part, holder)
+        exact = holder if holder == torch.uint64 and value > 0 else torch.int64
+    return _tensor(value, "initial", like, exact)
 
 
 def multiplier(a: Any, b: Tensor, accumulate: torch.dtype | None) -> Tensor:
     """A number keeps the precision of the running state, even beside a 16-bit `b`."""
     if isinstance(a, Tensor):
         return a
-    if b.is_floating_point():
-        dtype = (accumulate or dtypes.widened(b.dtype)) if b.ndim else b.dtype
+    if dtypes.is_inexact(b.dtype):
+        dtype = dtypes.real((accumulate or dtypes.widened(b.dtype)) if b.ndim else b.dtype)
     else:
         dtype = torch.int64 if isinstance(a, numbers.Integral) else torch.get_default_dtype()
+    if isinstance(a, numbers.Complex) and not isinstance(a, numbers.Real):
+        dtype = torch.complex128 if dtype == torch.float64 else torch.complex64
     return _tensor(a, "a", b, dtype)
 
 

@@ -8,35 +8,71 @@ from dataclasses import dataclass
 import torch
 
 from .. import _torch, dtypes, masks, operators
+from ..operators import Formula, Port, Traits, lowering, rewrites, texts
 from .numbers import is_on_host
 from .request import Operands, Request, kind_of, labelled, resolved_dims
 
 
 @dataclass(frozen=True)
 class Problem:
+    """Its shapes leave out the trailing dims that belong to an operator's parts."""
+
     request: Request
-    formula: operators.Formula
+    formula: Formula  # with no more than a kernel needs
+    lead_dtype: torch.dtype  # what the last input becomes first
     shape: tuple[int, ...]  # of the inputs, broadcast; (1,) for a 0-d tensor
     dims: tuple[int, ...]
     result_shape: tuple[int, ...]
     result_length: int  # results along a line
     segments: int  # if there are offsets
-    cast_dtypes: tuple[torch.dtype, ...]  # what each input becomes first
-    field_dtypes: tuple[torch.dtype, ...]  # of the running state
-    result_dtypes: tuple[torch.dtype, ...]
 
     @property
     def name(self) -> str:
         """Of its kernels. Tuning results are stored under it."""
-        return f"{kind_of(self.request)}_{self.formula.name}_{dtypes.name(self.cast_dtypes[-1])}"
+        return f"{kind_of(self.request)}_{self.formula.name}_{dtypes.name(self.lead_dtype)}"
+
+    @property
+    def field_dtypes(self) -> tuple[torch.dtype, ...]:
+        ports = self.formula.state_ports(range(len(self.formula.fields)))
+        return tuple([each.torch_dtype for each in ports])
+
+    @property
+    def result_dtypes(self) -> tuple[torch.dtype, ...]:
+        return tuple([each.torch_dtype for each in self.formula.outputs])
+
+    @property
+    def result_shapes(self) -> tuple[tuple[int, ...], ...]:
+        """With their trailing dims."""
+        once = tuple([1 if dim in self.dims else size for dim, size in enumerate(self.shape)])
+        return tuple(
+            [
+                (once if p.reach == "last" else self.result_shape) + p.shape
+                for p in self.formula.outputs
+            ]
+        )
+
+
+def formula_of(request: Request, operands: Operands) -> Formula:
+    """Whole, with what only derivatives read."""
+    traits = operators.traits_of(request.operator)
+    _check_operands(request, operands)
+    must_be_narrow = request.strategy == "three_pass" and not request.reduce
+    return operators.formula_for(
+        request.operator, _dtypes(request, traits, operands), must_be_narrow
+    )
+
+
+def leading_shape(shapes: Sequence[Sequence[int]], ports: Sequence[Port]) -> tuple[int, ...]:
+    """Of the inputs, broadcast."""
+    pairs = [pair for pair in zip(shapes, ports) if pair[1].reach != "segment"]
+    return broadcast([leading("an input", shape, port.shape) for shape, port in pairs])
 
 
 def describe(request: Request, operands: Operands) -> Problem:
-    formula = operators.formula_of(request.operator)
-    _check_operands(formula, operands)
-    input_shape = _broadcast([each.shape for each in operands.inputs])
+    formula = rewrites.for_kernel(formula_of(request, operands))
+    input_shape = leading_shape([each.shape for each in operands.inputs], formula.inputs)
     dims = resolved_dims(request.dims, len(input_shape))
-    _check_options(request, operands, input_shape, dims)
+    _check_options(request, formula, operands, input_shape, dims)
     shape = input_shape or (1,)
 
     segments = 0 if operands.offsets is None else operands.offsets.shape[0] - 1
@@ -45,9 +81,10 @@ def describe(request: Request, operands: Operands) -> Problem:
     else:
         length = 1 if request.reduce else shape[dims[0]] + int(request.include_initial)
     collapses = request.reduce and operands.offsets is None
-    if collapses and formula.needs_elements and any(surely(shape[dim] == 0) for dim in dims):
+    traits = operators.traits_of(formula.name)
+    if collapses and traits.needs_elements and any(surely(shape[dim] == 0) for dim in dims):
         raise (IndexError if request.dims else RuntimeError)(
-            f"{formula.name} of no elements is undefined; reduce over dims of non-zero size"
+            f"{traits.name} of no elements is undefined; reduce over dims of non-zero size"
         )
     result_shape = tuple(
         length if dim in dims else size
@@ -56,8 +93,19 @@ def describe(request: Request, operands: Operands) -> Problem:
     )
     if not input_shape and not request.include_initial and operands.offsets is None:
         result_shape = ()
-    types = _dtypes(request, formula, operands)
-    return Problem(request, formula, shape, dims, result_shape, length, segments, *types)
+    lead_dtype = request.dtype or operands.inputs[-1].dtype
+    return Problem(request, formula, lead_dtype, shape, dims, result_shape, length, segments)
+
+
+def leading(what: str, shape: Sequence[int], trailing: tuple[int, ...]) -> tuple[int, ...]:
+    """The dims in front of a part's own."""
+    cut = len(shape) - len(trailing)
+    if cut < 0 or tuple(shape[cut:]) != trailing:
+        raise ValueError(
+            f"{what} has shape {tuple(shape)}, which must end in {trailing} as its part of the "
+            "Operator's identity does; expand it, or move those dims to the end"
+        )
+    return tuple(shape[:cut])
 
 
 def surely(condition: bool) -> bool:
@@ -78,7 +126,7 @@ def _spreads(size: int, full: int) -> bool:
     return True
 
 
-def _broadcast(shapes: Sequence[torch.Size]) -> tuple[int, ...]:
+def broadcast(shapes: Sequence[Sequence[int]]) -> tuple[int, ...]:
     # torch.broadcast_shapes would import sympy, which takes longer than loading a kernel.
     rank = max(len(shape) for shape in shapes)
     result = [1] * rank
@@ -101,11 +149,12 @@ def _check_broadcasts(what: str, shape: Sequence[int], to: Sequence[int]) -> Non
         )
 
 
-def _check_operands(formula: operators.Formula, operands: Operands) -> None:
-    if len(operands.inputs) != formula.inputs:
-        raise ValueError(f"the operator takes {formula.inputs} inputs, not {len(operands.inputs)}")
-    if len(operands.initial) not in (0, formula.initials):
-        raise ValueError(f"initial needs {formula.initials} values, not {len(operands.initial)}")
+def _check_operands(request: Request, operands: Operands) -> None:
+    inputs, initials = map(len, texts.trailing_dims(request.operator))
+    if len(operands.inputs) != inputs:
+        raise ValueError(f"the operator takes {inputs} inputs, not {len(operands.inputs)}")
+    if len(operands.initial) not in (0, initials):
+        raise ValueError(f"initial needs {initials} values, not {len(operands.initial)}")
     device = operands.inputs[-1].device
     if device.type not in ("cpu", "cuda", "meta") or (device.type == "cuda" and torch.version.hip):
         raise RuntimeError(f"gpuscan runs on NVIDIA GPUs and CPUs, not {device}; use .cpu()")
@@ -117,19 +166,30 @@ def _check_operands(formula: operators.Formula, operands: Operands) -> None:
 
 
 def _check_options(
-    request: Request, operands: Operands, shape: tuple[int, ...], dims: tuple[int, ...]
+    request: Request,
+    formula: Formula,
+    operands: Operands,
+    shape: tuple[int, ...],
+    dims: tuple[int, ...],
 ) -> None:
     mask, resets, offsets = operands.mask, operands.resets, operands.offsets
     if request.include_initial and (request.exclusive or resets is not None or offsets is not None):
         raise ValueError("include_initial does not go with exclusive, resets or offsets; drop one")
+    if request.include_initial and formula.results_read_inputs():
+        raise ValueError(
+            "include_initial makes a result with no element, and finish reads the inputs; "
+            "use exclusive=True, or a finish that takes only the state"
+        )
     if request.static_mask is not None:
         _check_broadcasts("the StaticMask", masks.parse(request.static_mask)[0], shape)
     for name, flags in (("mask", mask), ("resets", resets)):
         if flags is not None:
             _check_broadcasts(name, flags.shape, shape)
-    for each in operands.initial:
+    for each, port in zip(operands.initial, formula.initials):
         line_shape = [size for dim, size in enumerate(shape) if dim not in dims]
-        _check_broadcasts("initial (which leaves out dim)", each.shape, line_shape)
+        _check_broadcasts(
+            "initial (which leaves out dim)", leading("initial", each.shape, port.shape), line_shape
+        )
     if offsets is not None:
         if offsets.dtype not in (torch.int32, torch.int64):
             raise TypeError(f"offsets must be int32 or int64, not {offsets.dtype}")
@@ -139,38 +199,18 @@ def _check_options(
             raise ValueError("offsets divide one dim; say which with dim=")
 
 
-def _dtypes(
-    request: Request, formula: operators.Formula, operands: Operands
-) -> tuple[tuple[torch.dtype, ...], tuple[torch.dtype, ...], tuple[torch.dtype, ...]]:
+def _dtypes(request: Request, traits: Traits, operands: Operands) -> operators.Dtypes:
     for name, dtype in (("dtype", request.dtype), ("accumulate", request.accumulate)):
         if dtype is not None:
             dtypes.check(dtype, name)
-    casts = tuple(request.dtype or each.dtype for each in operands.inputs)
-    values = casts
-    if not formula.is_custom:  # one dtype throughout
-        value = casts[0]
-        if len(casts) > 1 and request.dtype is None:
-            value = torch.result_type(*operands.inputs)
-        if not value.is_floating_point and formula.integers == "refuse":
-            raise RuntimeError(f"{formula.name} needs a floating dtype, not {value}; pass dtype=")
-        if not value.is_floating_point and formula.integers == "widen":
-            value = request.dtype or torch.int64
-        values = (value,) * len(formula.combine)
-
-    fields, results = [], {}
-    for field, value in enumerate(values):
-        state = request.accumulate or dtypes.widened(value)
-        if state.is_floating_point != value.is_floating_point or (state == torch.bool != value):
-            raise TypeError(
-                f"accumulate={state} cannot hold results of {value}; choose one of the same kind, "
-                "or change the result with dtype="
-            )
-        is_index = field in formula.index_fields
-        fields.append(torch.int64 if is_index else state)
-        results[f"a{field}"] = torch.int64 if is_index else value
-    for each, state in zip(operands.initial, fields):
-        if each.dtype.is_floating_point and not state.is_floating_point:
-            raise TypeError(
-                f"initial is floating and the scan is in {state}; pass a floating dtype"
-            )
-    return casts, tuple(fields), tuple(results.get(each, values[0]) for each in formula.results)
+    inputs, common = operands.inputs, None
+    if not traits.is_custom:
+        dtype = request.dtype or (torch.result_type(*inputs) if inputs[1:] else inputs[0].dtype)
+        common = lowering.common_of(traits, dtypes.name(dtype), request.dtype is not None)
+    return operators.Dtypes(
+        inputs=tuple([dtypes.name(each.dtype) for each in inputs]),
+        initials=tuple([dtypes.name(each.dtype) for each in operands.initial]),
+        accumulate=dtypes.name(request.accumulate) if request.accumulate else None,
+        cast=dtypes.name(request.dtype) if request.dtype else None,
+        common=common,
+    )

@@ -38,7 +38,6 @@ RECIPE = Struct(
     as_float32=1,
     as_float64=1,
     by_value=1,
-    differentiable=1,
     may_be_overwritten=1,
     uncounted_calls=1,
     most_uncounted=1,
@@ -71,6 +70,7 @@ class Shared(NamedTuple):
     watchers: tuple[int, ...] = _torch.watchers_in_cxx()
     requires_grad: str = "requires_grad"
     is_neg: Any = torch.Tensor.is_neg
+    is_conj: Any = torch.Tensor.is_conj
     is_inference: Any = torch.Tensor.is_inference
     is_inference_mode: Any = torch.is_inference_mode_enabled
     is_grad_enabled: Any = torch.is_grad_enabled

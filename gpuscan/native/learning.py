@@ -35,8 +35,8 @@ def _plain_integers(plan: Plan, operands: Operands) -> tuple[int, int]:
     problem, holders = plan.problem, [torch.int64]
     operator = problem.request.operator
     if not all(operators.wraps(operator, part) for part in range(len(operands.initial))):
-        holders += [*problem.cast_dtypes, *problem.field_dtypes]
-    ranges = [dtypes.integer_range(each) for each in holders if not each.is_floating_point]
+        holders += [problem.lead_dtype, *problem.field_dtypes]
+    ranges = [dtypes.integer_range(each) for each in holders if not dtypes.is_inexact(each)]
     return max(low for low, _ in ranges), min(high for _, high in ranges)
 
 
@@ -48,7 +48,7 @@ def _recipe(plan: Plan, launch: Launch, operands: Operands) -> bytes:
         scratch_bytes_for=_address(launch.scratch_bytes_for),
         scratch_bytes=launch.scratch_bytes,
         gpu=-1 % 2**64 if plan.is_on_cpu else plan.device.index,
-        result_rank=len(plan.problem.result_shape),
+        result_rank=len(plan.results[0][0]),
         lowest_integer=lowest % 2**64,
         highest_integer=highest,
         as_float32=_bits([each.dtype == torch.float32 for each in tensors]),
@@ -56,7 +56,6 @@ def _recipe(plan: Plan, launch: Launch, operands: Operands) -> bytes:
         by_value=_bits(
             [is_number and each.is_cpu for is_number, each in zip(launch.numbers, tensors)]
         ),
-        differentiable=_bits([role in ("inputs", "initial") for role in roles]),
         may_be_overwritten=_bits(
             [r != "offsets" and not plan.problem.request.reduce for r in roles]
         ),
@@ -85,7 +84,7 @@ def _reasons_to_decline(
         reasons += WATCHERS
     if may_autocast:
         reasons.append(_torch.is_autocasting)
-    if plan.problem.result_dtypes[0].is_floating_point and not lead.is_floating_point():
+    if dtypes.is_inexact(plan.problem.result_dtypes[0]) and not dtypes.is_inexact(lead.dtype):
         default = torch.get_default_dtype()  # it may have chosen the result's dtype
         reasons.append(lambda: torch.get_default_dtype() != default)
     if not plan.is_on_cpu and torch.cuda.device_count() > 1:
@@ -94,7 +93,8 @@ def _reasons_to_decline(
 
 
 def can_repeat(plan: Plan) -> bool:
-    return len(plan.steps) == 1 and isinstance(plan.steps[0], Launch)
+    is_one_launch = len(plan.steps) == 1 and isinstance(plan.steps[0], Launch)
+    return is_one_launch and not plan.preparations and len(set(plan.problem.result_shapes)) == 1
 
 
 def remember(

@@ -38,6 +38,7 @@ def can_resize(launch: Launch, outputs: Sequence[Tensor]) -> bool:
     """Large calls are planned one by one: there the choice of tile matters, and time does not."""
     problem, tiles = launch.stage.problem, launch.stage.kernel.variant.tiling
     largest = math.prod(1 << (size - 1).bit_length() for size in problem.shape)
+    ports = problem.formula.inputs + problem.formula.outputs
     # A pattern says which sizes are equal, but not which differ by one.
     has_own_length = problem.request.include_initial or (
         problem.request.reduce and problem.segments
@@ -45,6 +46,7 @@ def can_resize(launch: Launch, outputs: Sequence[Tensor]) -> bool:
     return (
         largest <= cards.SMALL
         and problem.request.static_mask is None
+        and not any(port.shape or port.reach in ("segment", "last") for port in ports)
         and not (tiles and tiles.packed)
         and not (outputs and has_own_length)
         and all(each.is_contiguous() for each in outputs)
@@ -60,7 +62,9 @@ def for_any_sizes(launch: Launch, tensors: Sequence[Tensor]) -> list[Product]:
     def size_place(dim: int) -> int:
         """In an input that does not repeat along it."""
         owns = [
-            (n, each[dim]) for n, each in enumerate(view.own_dims) if n < problem.formula.inputs
+            (n, each[dim])
+            for n, each in enumerate(view.own_dims)
+            if n < len(problem.formula.inputs)
         ]
         return next(starts[n] + own for n, own in owns if own is not None)
 

@@ -1,119 +1,74 @@
-"""Operators. A call names one by a text: a built-in's name, or an `Operator`'s whole value."""
+"""Operators: users' and built-in. Each is traced to a `Definition`, and typed to a `Formula`."""
 
 from __future__ import annotations
 
-import ast
-import dataclasses
-import functools
-import numbers
-import re
+from collections.abc import Callable
+from typing import Any
 
-from .. import _torch
-from .built_in import BUILT_IN
-from .formula import Formula
+from . import cxx, texts, tracing
+from .definition import Traits
+from .formula import Formula, Port
+from .lowering import Dtypes
+from .texts import formula_for, traits_of, wraps
 
-__all__ = ["Formula", "Operator", "formula_of", "traits_of", "wraps"]
-
-MAX_PARTS = 64
-MAX_CHARACTERS = 65536
-
-# Arithmetic that gives the same result modulo 2^n whether its operands wrap or not.
-_MODULAR = re.compile(r"(?:[ab]\d*\b|\d+\b|&(?!&)|\|(?!\|)|[-+*^~()\s])*")
-
-_CUSTOM = Formula("custom", (), (), is_custom=True, shards=("scan",))
+__all__ = ["Dtypes", "Formula", "Operator", "Port", "Traits", "formula_for", "traits_of", "wraps"]
 
 
 class Operator:
-    """An associative operation, as C++ expressions in `a` (the earlier operand) and `b`.
+    """An associative operation, for `scan` and `reduce`.
 
-    With a tuple of expressions the state is a tuple, and its parts are `a0`, `a1`, ... and `b0`,
-    `b1`, ... `identity` gives a number or a C++ expression for each part. There may be 64 parts,
-    and 65,536 characters in all.
+    `combine(a, b)` joins the earlier state `a` and the later state `b`. A state has the form of
+    `identity`: a number or a small tensor, or a tuple of them, with at most 32 real numbers in all.
+    `lift(*inputs)` makes an element's state; without it, the inputs are the state.
+    `finish(state, *inputs)` makes the results; a reduction passes the state alone.
+
+    The functions run once, here, on symbols that stand for one element. What they do becomes part
+    of the kernel, and its gradient is derived.
+
+    >>> decayed = Operator(lambda p, q: (p[0] * q[0], p[1] * q[0] + q[1]), (1, 0),
+    ...                    lift=lambda x: (0.5, x), finish=lambda state: state[1])
+    >>> gpuscan.scan(torch.tensor([8.0, 0.0, 1.0]), decayed).tolist()
+    [8.0, 4.0, 3.0]
+
+    `combine` may also be a C++ expression in `a` and `b`, or a tuple of up to 64 of them in `a0`,
+    `a1`, ... and `b0`, `b1`, ... Such an operator has no gradient.
     """
 
+    # For each form of call: the text and whether the results are a tuple, or else what is wrong.
+    forms: dict[tuple[int, bool], tuple[str, bool] | str] | None = None
+
     def __init__(
-        self, combine: str | tuple[str, ...], identity: float | str | tuple[float | str, ...]
+        self,
+        combine: Callable[[Any, Any], Any] | str | tuple[str, ...],
+        identity: Any,
+        *,
+        lift: Callable[..., Any] | None = None,
+        finish: Callable[..., Any] | None = None,
     ) -> None:
         self.combine, self.identity = combine, identity
-        is_tuple = isinstance(combine, (tuple, list))
-        expressions = tuple(combine) if is_tuple else (combine,)
-        identities = tuple(identity) if isinstance(identity, (tuple, list)) else (identity,)
-        if not expressions or not all(isinstance(e, str) and e.strip() for e in expressions):
-            raise TypeError("combine must be a C++ expression such as 'a + b', or a tuple of them")
-        if not all(isinstance(each, (numbers.Real, str)) for each in identities):
-            raise TypeError("identity must be a number or a C++ expression, or a tuple of them")
-        if len(identities) != len(expressions):
-            raise ValueError(
-                f"combine has {len(expressions)} expressions and identity {len(identities)} "
-                "values; give one of each for every part of the state"
-            )
-        # The whole value as a string: cheap to hash, and torch.compile can pass it on.
-        self.text = repr((expressions, tuple([str(each) for each in identities]), is_tuple))
-        _check_limits(len(expressions), len(self.text))
+        if not callable(combine):
+            if lift or finish:
+                raise TypeError("lift and finish need a combine that is a Python function too")
+            self.text = cxx.text_of(combine, identity)
+            return
+        for name, function in (("lift", lift), ("finish", finish)):
+            if not (function is None or callable(function)):
+                raise TypeError(f"{name} must be a function, not {type(function).__name__}")
+        self.forms = {
+            form: each if isinstance(each, str) else (texts.of_definition(each[0]), each[1])
+            for form, each in tracing.definitions(combine, identity, lift, finish).items()
+        }
+        self.text = next(each[0] for each in self.forms.values() if not isinstance(each, str))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The trace is all that a call needs, and a lambda cannot be pickled."""
+        return vars(self) | ({"combine": None} if self.forms else {})
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Operator) and self.text == other.text
+        return isinstance(other, Operator) and (self.text, self.forms) == (other.text, other.forms)
 
     def __hash__(self) -> int:
         return hash(self.text)
 
     def __repr__(self) -> str:
         return f"Operator(combine={self.combine!r}, identity={self.identity!r})"
-
-
-def _check_limits(parts: int, characters: int) -> None:
-    if parts > MAX_PARTS:
-        raise ValueError(
-            f"an Operator has at most {MAX_PARTS} parts, not {parts}; "
-            "put parts that do not depend on each other along a dim of the input"
-        )
-    if characters > MAX_CHARACTERS:
-        raise ValueError(
-            f"an Operator has at most {MAX_CHARACTERS:,} characters, not {characters:,}; shorten it"
-        )
-
-
-def _parsed(text: str) -> Operator:
-    """The text may come from a file."""
-    _check_limits(1, len(text))
-    try:
-        combine, identity, is_tuple = ast.literal_eval(text)
-        return Operator(combine, identity) if is_tuple else Operator(*combine, *identity)
-    except (MemoryError, RecursionError, SyntaxError, TypeError):  # the first two: deep nesting
-        raise ValueError(f"{text[:60]!r} is neither a built-in operator nor an Operator") from None
-
-
-def traits_of(text: str) -> Formula:
-    """`formula_of` without a custom operator's expressions, so that torch.compile can trace it."""
-    return BUILT_IN.get(text, _CUSTOM)
-
-
-@functools.lru_cache(maxsize=256)
-def formula_of(text: str) -> Formula:
-    if text in BUILT_IN:
-        return BUILT_IN[text]
-    operator = _parsed(text)
-    combine, identity, indexed = ast.literal_eval(operator.text)
-    parts = range(len(combine))
-    inputs = tuple(f"x{part}" for part in parts)
-    return dataclasses.replace(
-        _CUSTOM,
-        combine=combine,
-        identity=identity,
-        lift=inputs,
-        start=inputs,
-        results=tuple(f"a{part}" for part in parts) if indexed else ("a",),
-        inputs=len(parts),
-        initials=len(parts),
-        indexed=indexed,
-    )
-
-
-@_torch.constant_under_compile
-def wraps(text: str, part: int) -> bool:
-    """Whether an integer that is too large for this part of the state may wrap round."""
-    formula = formula_of(text)
-    if not formula.is_custom:
-        return formula.always_loses is None
-    name = rf"\b[ab]{part if formula.indexed else ''}\b"
-    return all(_MODULAR.fullmatch(each) for each in formula.combine if re.search(name, each))

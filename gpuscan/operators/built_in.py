@@ -1,104 +1,210 @@
-"""The operators behind `cumsum`, `amax` and the rest."""
+"""The operators behind `cumsum`, `amax` and the rest, written as users write theirs."""
 
 from __future__ import annotations
 
 import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from .formula import Formula
+from ..expressions.nodes import INDEX, leaf
+from . import tracing
+from .definition import Definition, Traits
+from .functions import like, stop, where
+from .symbols import Symbol, elementwise
 
-_SUM = Formula(
+Function = Callable[..., Any]
+
+_POSITION = Symbol((), [leaf("index", "")])
+_IF_EMPTY = Symbol((), [leaf("if_empty", "")])
+
+
+class BuiltIn(NamedTuple):
+    """`Formula` explains the functions."""
+
+    traits: Traits
+    combine: Function
+    identity: Any
+    lift: Function = lambda x: x
+    finish: Function = lambda state: state
+    start: Function | None = None  # the same as lift
+    others: Function | None = None
+    defeats_identity: Function | None = None
+    inputs: int = 1
+
+    def traced(self) -> Definition:
+        state = tracing.State(self.identity)
+        a, b = state.leaves("a"), state.leaves("b")
+        defeats = self.defeats_identity and tracing.run("test", self.defeats_identity, [a])[0]
+        return Definition(
+            inputs=((),) * self.inputs,
+            initials=((),),
+            identity=state.identity,
+            lift=state.made_by("lift", self.lift, *tracing.scalars("x", self.inputs)),
+            start=state.made_by("start", self.start or self.lift, *tracing.scalars("initial", 1)),
+            combine=state.made_by("combine", self.combine, a, b),
+            results=tracing.run("finish", self.finish, [a])[0],
+            others=state.made_by("others", self.others, a, b) if self.others else (),
+            defeats_identity=defeats[0].entries[0] if defeats else None,
+        )
+
+
+def _count(value: int) -> Any:
+    return elementwise("cast", value, detail=INDEX)
+
+
+def _product(a: Any, b: Any, is_surely_zero: Any) -> Any:
+    """A part of the tree can overflow where a loop would have met a zero first."""
+    product = a * b
+    return like(where(is_surely_zero & product.isnan(), 0, product), product)
+
+
+_SUMS = Traits(
     "sum",
-    combine=("a0 + b0",),
-    identity=("0",),
     integers="widen",
+    takes_complex=True,
     takes_dtype_of_out=True,
     autocasts=(("cuda", "scan"), ("cuda", "reduce")),
     regroups=True,
     shards=("scan", "reduce"),
 )
+_SUM = BuiltIn(_SUMS, lambda a, b: a + b, 0)
 
-_PROD = dataclasses.replace(
-    _SUM,
-    name="prod",
-    combine=("a0 * b0",),
-    identity=("1",),
-    autocasts=(*_SUM.autocasts, ("cpu", "reduce")),
+
+def _multiply(a: Any, b: Any) -> Any:
+    """The state is (product, some factor is zero, all factors are finite)."""
+    has_zero, is_finite = a[1] | b[1], a[2] & b[2]
+    return _product(a[0], b[0], has_zero & is_finite), has_zero, is_finite
+
+
+_PRODUCTS = dataclasses.replace(
+    _SUMS, name="prod", autocasts=(*_SUMS.autocasts, ("cpu", "reduce")), may_round=True
+)
+_PROD = BuiltIn(
+    _PRODUCTS,
+    _multiply,
+    identity=(1, False, True),
+    lift=lambda x: (x, x == 0, x.isfinite()),
+    finish=lambda state: state[0],
+)
+# For a strategy that keeps the state in the output, where there is room for no more.
+BARE_PROD = BuiltIn(_PRODUCTS, lambda a, b: a * b, 1)
+
+_MEAN = BuiltIn(
+    Traits("mean", integers="refuse", takes_complex=True, takes_dtype_of_out=True),
+    combine=lambda a, b: (a[0] + b[0], a[1] + b[1]),
+    identity=(0, 0),
+    lift=lambda x: (x, _count(1)),
+    finish=lambda state: where(state[1] > 0, state[0] / state[1], _IF_EMPTY.to(state[0])),
 )
 
-# The state is (sum, count).
-_MEAN = Formula(
-    "mean",
-    combine=("a0 + b0", "a1 + b1"),
-    identity=("0", "0"),
-    lift=("x0", "1"),
-    results=("a1 > 0 ? a0 / a1 : decltype(a0)(if_empty)",),
-    index_fields=(1,),
-    integers="refuse",
-    takes_dtype_of_out=True,
+
+def _add_logarithms(a: Any, b: Any) -> Any:
+    """(peak, rest) stands for exp(peak) * (1 + rest): one exp a combine, and one log a result.
+
+    The peak is only a scale. All of the derivative goes through `rest`, and so stays exact at
+    peaks too large for their logarithm to show it.
+    """
+    a_peak, b_peak = stop(a[0]), stop(b[0])
+    a_leads = a_peak >= b_peak
+    weight = elementwise("quick_exp", -where(a_peak == b_peak, 0, abs(a_peak - b_peak)))
+    rest = where(a_leads, a[1], b[1]) + (1 + where(a_leads, b[1], a[1])) * weight
+    return where(a_leads, a_peak, b_peak), rest
+
+
+_LOGSUMEXP = BuiltIn(
+    Traits(
+        "logsumexp",
+        integers="refuse",
+        reduces_integers_as_floats=True,
+        takes_dtype_of_out=True,
+        autocasts=(("cuda", "reduce"),),
+        shards=("scan", "reduce"),
+    ),
+    _add_logarithms,
+    identity=(-math.inf, -1),
+    lift=lambda x: (stop(x), where(x == -math.inf, 0, elementwise("excess", x))),
+    finish=lambda state: stop(state[0]) + elementwise("quick_log1p", state[1]),
+    others=lambda total, element: total,
 )
 
-# The state (peak, rest) stands for exp(peak) * (1 + rest).
-_LOGSUMEXP = Formula(
-    "logsumexp",
-    combine=("a0 >= b0 ? a0 : b0", "merged_rest(a0, a1, b0, b1)"),
-    identity=("-inf", "-1"),
-    lift=("x0", "0"),
-    start=("x0", "0"),
-    results=("a0 + log_one_plus(a1)",),
-    integers="refuse",
-    reduces_integers_as_floats=True,
-    takes_dtype_of_out=True,
-    autocasts=(("cuda", "reduce"),),
-    shards=("scan", "reduce"),
-    extra_registers=8,
-)
 
-# The state (slope, shift) stands for the map from h to slope * h + shift.
-_RECURRENCE = Formula(
-    "recurrence",
-    combine=("a0 * b0", "a1 * b0 + b1"),
-    identity=("1", "0"),
-    lift=("x0", "x1"),
-    start=("1", "x0"),
-    results=("a1",),
-    defeats_identity="a0 - a0 != 0",  # 0 times a slope that is not finite
+def _compose(a: Any, b: Any) -> Any:
+    """(slope, shift, all gates are finite) stands for the map from h to slope * h + shift."""
+    slope, shift = (_product(each, b[0], (each == 0) & b[2]) for each in a[:2])
+    return slope, shift + b[1], a[2] & b[2]
+
+
+_RECURRENCE = BuiltIn(
+    Traits(
+        "recurrence",
+        takes_complex=True,
+        may_round=True,
+        shards=("scan",),
+        first_input_is_a_gate=True,
+    ),
+    _compose,
+    identity=(1, 0, True),
+    lift=lambda a, b: (a, b, a.isfinite()),
+    start=lambda h: (1, h, True),
+    finish=lambda state: state[1],
+    defeats_identity=lambda state: ~state[0].isfinite(),
     inputs=2,
-    shards=("scan",),
-    slope_total="prod",
 )
 
 
-def _extremes(suffix: str, is_max: str, identity: str) -> list[Formula]:
-    def with_index(name: str, b_wins: str, *results: str) -> Formula:
-        return Formula(
-            name,
-            combine=(f"{b_wins} ? b0 : a0", f"{b_wins} ? b1 : a1"),
-            identity=(identity, "-1"),
-            lift=("x0", "index"),
-            start=("saturated<Element>(x0)", "-1"),
-            results=results,
-            index_fields=(1,),
-            needs_elements=True,
-            always_loses="low" if suffix == "max" else "high",
+def _extremes(suffix: str, sign: str, identity: float) -> list[BuiltIn]:
+    def holds(x: Any, y: Any) -> Any:
+        """Whether x beats or ties y. A NaN beats every number, as in torch."""
+        return getattr(x, sign)(y) | x.isnan()
+
+    def with_count(a: Any, b: Any) -> Any:
+        """The state is (extreme, ties). The ties share its derivative evenly, as in torch."""
+        a_holds, b_holds = holds(a[0], b[0]), holds(b[0], a[0])
+        a_share, b_share = (
+            where(a_holds & b_holds, own[1].to(a[0]) / (a[1] + b[1]).to(a[0]), wins.to(a[0]))
+            for own, wins in ((a, a_holds), (b, b_holds))
+        )
+        extreme = like(elementwise(f"{suffix}imum", a[0], b[0]), a_share * a[0] + b_share * b[0])
+        return extreme, where(a_holds, a[1], 0) + where(b_holds, b[1], 0)
+
+    def with_index(name: str, b_wins: Function, finish: Function) -> BuiltIn:
+        """An index of -1 marks a value that is no element."""
+        loser = "low" if suffix == "max" else "high"
+        return BuiltIn(
+            Traits(name, needs_elements=True, always_loses=loser, may_round=True),  # type: ignore[arg-type]
+            lambda a, b: tuple(where(b_wins(a, b), b[n], a[n]) for n in (0, 1)),
+            identity=(identity, -1),
+            lift=lambda x: (x, _POSITION),
+            start=lambda x: (elementwise("saturated", x), -1),
+            finish=finish,
         )
 
-    extreme = f"extreme<{is_max}>(a0, b0)"
     return [
-        Formula(f"a{suffix}", (extreme,), (identity,), needs_elements=True, regroups=True),
-        with_index(f"arg{suffix}", f"first_wins<{is_max}>(a0, a1, b0)", "a1"),
-        with_index(f"cum{suffix}", f"last_wins<{is_max}>(a0, b0, b1)", "a0", "a1"),
+        BuiltIn(
+            Traits(f"a{suffix}", needs_elements=True, regroups=True, may_round=True),
+            with_count,
+            identity=(identity, 0),
+            lift=lambda x: (x, _count(1)),
+            finish=lambda state: state[0],
+            others=lambda total, element: (total[0], total[1] - element[1]),
+        ),
+        with_index(f"arg{suffix}", lambda a, b: (a[1] < 0) | ~holds(a[0], b[0]), lambda s: s[1]),
+        with_index(f"cum{suffix}", lambda a, b: (b[1] >= 0) & holds(b[0], a[0]), lambda s: s),
     ]
 
 
 BUILT_IN = {
-    each.name: each
+    each.traits.name: each
     for each in (
         _SUM,
         _PROD,
         _MEAN,
         _LOGSUMEXP,
         _RECURRENCE,
-        *_extremes("max", "true", "-inf"),
-        *_extremes("min", "false", "inf"),
+        *_extremes("max", "ge", -math.inf),
+        *_extremes("min", "le", math.inf),
     )
 }
+traced = functools.cache(BuiltIn.traced)

@@ -10,12 +10,11 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from .. import backends, gradients, operators
+from .. import _torch, backends, gradients, operators
 from ..calls import arguments, numbers
 from ..calls.context import is_plain, needs_gradient
 from ..calls.request import Operands, Request, Results, changed, flat, kind_of
 from ..native import extension, learning
-from . import eager
 from . import out as out_rules
 
 Parser = Callable[..., tuple[Request, Operands]]
@@ -55,21 +54,20 @@ def _route(parser: Parser, given: tuple[Any, ...], autocasts: bool) -> Results:
         results = _through_torch(request, operands)
         return out_rules.copy(results, out) if has_out else results
 
-    can_remember = extension.is_ready() and not is_autocast
+    can_remember = extension.is_ready() and not is_autocast and not _torch.is_in_forward_mode()
     if has_out and not out_rules.can_write_directly(request, operands, out):
         return out_rules.copy(backends.plan_for(request, operands)(operands), out)
-    wanted = needs_gradient((*operands.inputs, *operands.initial))
-    if wanted:
-        gradients.rule_for(request.operator)  # refuses now, and not in the backward pass
-    plan = backends.plan_for(request, operands, out)
+    call = attach = None
+    if needs_gradient((*operands.inputs, *operands.initial)):
+        call = gradients.call_for(request, operands, run)
+        attach = gradients.attacher(call, is_eager=True)
+    plan = backends.plan_for(call.forward_request if call else request, operands, out)
     if has_out:
         torch.autograd.graph.increment_version(out)
     results = plan(operands, out)
     if can_remember and learning.can_repeat(plan):
-        has_gradient = request.operator in gradients.RULES and not has_out
-        attach = eager.attacher(request, operands, run) if has_gradient else None
         learning.remember(parser, given, plan, operands, out, attach, may_autocast)
-    return eager.attacher(request, operands, run)(results, *tensors) if wanted else results
+    return attach(results, *tensors) if attach else results
 
 
 def _may_autocast(request: Request, input: Tensor) -> bool:
@@ -91,9 +89,9 @@ def _through_torch(request: Request, operands: Operands) -> Results:
 
         if dtensor.is_among(flat(operands)):
             return dtensor.run(request, operands, run)
-    from . import transformed
+    from .. import library
 
-    return transformed.run(request, operands, run)
+    return library.run(request, operands)
 
 
 def _already_parsed(*given: Any) -> tuple[Request, Operands]:

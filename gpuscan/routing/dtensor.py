@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
 from .. import masks
+from ..backends import elements, stages
 from ..calls.problem import describe
-from ..calls.request import Operands, Request, Results, Run, changed, flat, mapped
+from ..calls.request import Operands, Request, Results, Run, changed, flat, gathered, roles_of
 from . import sharded
 
 
@@ -28,8 +29,13 @@ def run(request: Request, operands: Operands, run_locally: Run) -> Results:
         request = changed(request, static_mask=None)
 
     # For each dim of the mesh, the problem's dim that stays split over it; the rest are gathered.
+    roles = roles_of(operands)
+    trailing = [len(port.shape) for port in elements.ports(problem.formula, roles)]
+    lead_rank = lead.ndim - next(n for n, each in zip(trailing, flat(operands)) if each is lead)
     split = [
-        each.dim % lead.ndim + rank - lead.ndim if type(each) is Shard else None
+        each.dim % lead.ndim + rank - lead_rank
+        if type(each) is Shard and each.dim % lead.ndim < lead_rank
+        else None
         for each in (lead.placements if any(lead is t for t in operands.inputs) else ())
     ] or [None] * mesh.ndim
     along = [axis for axis, dim in enumerate(split) if dim in dims]
@@ -47,11 +53,11 @@ def run(request: Request, operands: Operands, run_locally: Run) -> Results:
     every_dim = list(range(rank))
     line_dims = [dim for dim in every_dim if dim not in dims]
 
-    def local(role: str, tensor: Tensor) -> Tensor:
+    def local(role: str, tensor: Tensor, own_rank: int) -> Tensor:
         own_dims = {"offsets": [], "initial": line_dims}.get(role, every_dim)
         if not isinstance(tensor, DTensor):
             tensor = DTensor.from_local(tensor, mesh, [Replicate()] * mesh.ndim, run_check=False)
-        wanted = placements(own_dims, tensor.shape if own_dims else ())
+        wanted = placements(own_dims, tensor.shape[: tensor.ndim - own_rank] if own_dims else ())
         # What every rank reads gets a part of its gradient from each.
         grads = [
             Partial() if each.is_replicate() and dim is not None else each
@@ -61,8 +67,10 @@ def run(request: Request, operands: Operands, run_locally: Run) -> Results:
 
     inputs = operands.inputs
     if len(inputs) > 1:  # so that a size of 1 in one input cannot hide an empty shard
-        inputs = tuple(each.expand(problem.shape) if each.ndim else each for each in inputs)
-    shards = mapped(operands._replace(inputs=inputs), local)
+        pairs = zip(inputs, problem.formula.inputs)
+        inputs = tuple(x.expand(problem.shape + port.shape) if x.ndim else x for x, port in pairs)
+    whole = flat(operands._replace(inputs=inputs))
+    shards = gathered(roles, [local(*each) for each in zip(roles, whole, trailing)])
 
     if shared_axis is None:
         results = run_locally(request, shards)
@@ -75,8 +83,9 @@ def run(request: Request, operands: Operands, run_locally: Run) -> Results:
     if request.reduce:
         split = [None if dim in dims else dim for dim in split]
     placed = placements(every_dim if len(shape) == rank else line_dims, shape)
-    stride = torch.empty(shape, device="meta").stride()
     return tuple(
-        DTensor.from_local(each, mesh, placed, run_check=False, shape=shape, stride=stride)
-        for each in results
+        DTensor.from_local(
+            each, mesh, placed, run_check=False, shape=like.shape, stride=like.stride()
+        )
+        for each, like in zip(results, stages.blank_results(problem))
     )

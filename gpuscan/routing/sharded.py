@@ -5,15 +5,27 @@ Each rank totals its shard, one all-gather exchanges the totals, and each rank s
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .. import operators
-from ..calls.problem import Problem, describe
-from ..calls.request import Operands, Request, Results, Run, changed, kind_of
+from .. import _torch, operators
+from ..calls.problem import broadcast, formula_of, leading
+from ..calls.request import (
+    Operands,
+    Request,
+    Results,
+    Run,
+    changed,
+    flat,
+    gathered,
+    kind_of,
+    resolved_dims,
+    roles_of,
+)
+from ..operators import rewrites, texts
 
 
 def can_shard(request: Request, operands: Operands) -> bool:
@@ -61,50 +73,64 @@ class _Exchange(torch.autograd.Function):
         )
 
 
-def _totals(problem: Problem, operands: Operands, run: Run) -> Results:
-    """The shard as one element of the same scan, in the dtype of the running state."""
-    request = problem.request
-    inputs = tuple(each.to(cast) for each, cast in zip(operands.inputs, problem.cast_dtypes))
-    total = changed(request, reduce=True, exclusive=False, dtype=problem.field_dtypes[0])
-    if problem.formula.is_custom and len(set(problem.field_dtypes)) > 1:
-        inputs = tuple(each.to(state) for each, state in zip(inputs, problem.field_dtypes))
-        total = changed(total, dtype=None)
-    totals = run(total, Operands(inputs, operands.mask))
-    if problem.formula.slope_total:
-        slopes = Operands((inputs[0].expand(problem.shape),), operands.mask)
-        totals = run(changed(total, operator=problem.formula.slope_total), slopes) + totals
-    return totals
+class _Steps(NamedTuple):
+    """The operator's texts for the steps of a sharded call, between which whole states travel."""
+
+    totals: str  # from inputs to a state
+    carries: str  # from states and initial values to states
+    continued: str  # from inputs and a state to results
+    joined: str  # from states to results
+
+
+@_torch.constant_under_compile
+def _step_texts(request: tuple[Any, ...], roles: tuple[str, ...], kinds: Any) -> tuple[str, ...]:
+    tensors = [torch.empty((1,) * rank, dtype=dtype, device="meta") for rank, dtype in kinds]
+    formula = rewrites.simplified(formula_of(Request(*request), gathered(roles, tensors)))
+    unstarted = formula._replace(initials=(), start=())
+    steps = (
+        rewrites.giving_states(unstarted),
+        rewrites.taking_states(rewrites.giving_states(formula)),
+        rewrites.starting_from_state(formula),
+        rewrites.taking_states(unstarted),
+    )
+    return tuple([each.to_text() for each in steps])
+
+
+def _steps(request: Request, operands: Operands) -> _Steps:
+    kinds = tuple([(each.ndim, each.dtype) for each in flat(operands)])
+    return _Steps(*_step_texts(tuple(request), roles_of(operands), kinds))
+
+
+def _totals(request: Request, steps: _Steps, operands: Operands, run: Run) -> Results:
+    """The shard's state."""
+    total = changed(request, operator=steps.totals, reduce=True, exclusive=False)
+    return run(total, Operands(operands.inputs, operands.mask))
 
 
 def reduce(
     request: Request, operands: Operands, group: Any, run: Run, is_replicated: bool = False
 ) -> Results:
-    problem = describe(request, operands)
-    totals = _Exchange.apply(group, is_replicated, *_totals(problem, operands, run))
-    (result,) = run(Request(request.operator, (0,), True, dtype=totals[0].dtype), Operands(totals))
-    return (result.to(problem.result_dtypes[0]),)
+    steps = _steps(request, operands)
+    totals = _Exchange.apply(group, is_replicated, *_totals(request, steps, operands, run))
+    return run(Request(steps.joined, (0,), True), Operands(totals))
 
 
 def scan(request: Request, operands: Operands, group: Any, run: Run) -> Results:
-    problem = describe(request, operands)
-    (dim,), rank = problem.dims, dist.get_rank(group)
-    inputs, mask, resets, initial = (
-        operands.inputs,
-        operands.mask,
-        operands.resets,
-        operands.initial,
-    )
-    across = Request(request.operator, (0,), exclusive=True, reverse=request.reverse)
-    if problem.formula.integers == "widen":
-        across = changed(across, dtype=problem.field_dtypes[0])  # already promoted
+    steps, rank = _steps(request, operands), dist.get_rank(group)
+    inputs, mask, resets, _, initial, _ = operands
+    across = Request(steps.carries, (0,), exclusive=True, reverse=request.reverse)
+    onward = changed(request, operator=steps.continued)
     if resets is None:
-        totals = _Exchange.apply(group, False, *_totals(problem, operands, run))
+        totals = _Exchange.apply(group, False, *_totals(request, steps, operands, run))
         carry = tuple(each[rank] for each in run(across, Operands(totals, initial=initial)))
-        return run(request, operands._replace(initial=carry))
+        return run(onward, operands._replace(initial=carry))
 
     # The carry reaches only the shard's first segment, and only its last one is handed on.
-    flags = resets.bool()[(None,) * (len(problem.shape) - resets.ndim)]
-    flags = flags.expand([size if d == dim else -1 for d, size in enumerate(problem.shape)])
+    trailing = texts.trailing_dims(request.operator)[0]
+    shape = broadcast([leading("an input", x.shape, own) for x, own in zip(inputs, trailing)])
+    (dim,) = resolved_dims(request.dims, len(shape))
+    flags = resets.bool()[(None,) * (len(shape) - resets.ndim)]
+    flags = flags.expand([size if d == dim else -1 for d, size in enumerate(shape)])
     any_flag = Request("sum", (dim,), dtype=torch.bool)
     since_reset = run(changed(any_flag, reverse=request.reverse), Operands((flags,)))[0]
     until_reset = run(
@@ -115,15 +141,16 @@ def scan(request: Request, operands: Operands, group: Any, run: Run) -> Results:
         return ~dropped if mask is None else mask.bool() & ~dropped
 
     last_segment = inputs
-    if problem.formula.slope_total and not initial:
+    if operators.traits_of(request.operator).first_input_is_a_gate and not initial:
         # The slope at a reset multiplies nothing, so it must not reach the total: it may be NaN.
         last_segment = (torch.where(flags, torch.ones_like(inputs[0]), inputs[0]), *inputs[1:])
-    own = _totals(problem, Operands(last_segment, without(until_reset)), run)
+    own = _totals(request, steps, Operands(last_segment, without(until_reset)), run)
     has_reset = run(changed(any_flag, reduce=True), Operands((flags,)))[0].expand(own[0].shape)
-    *gathered, restarts = _Exchange.apply(group, False, *own, has_reset)
+    *totals, restarts = _Exchange.apply(group, False, *own, has_reset)
     restarts[rank] = False  # this shard's own resets come after its carry
-    carries = run(across, Operands(tuple(gathered), resets=restarts, initial=initial))
+    carries = run(across, Operands(tuple(totals), resets=restarts, initial=initial))
     carry = tuple(each[rank] for each in carries)
-    continued = run(request, Operands(inputs, without(since_reset), initial=carry))
+    continued = run(onward, Operands(inputs, without(since_reset), initial=carry))
     restarted = run(request, operands)
-    return tuple(torch.where(since_reset, *pair) for pair in zip(restarted, continued))
+    spread = [since_reset[(..., *[None] * (each.ndim - len(shape)))] for each in restarted]
+    return tuple([torch.where(*each) for each in zip(spread, restarted, continued)])

@@ -106,7 +106,7 @@ def _from_catalog(ops: list[str], dtypes: list[Any], card: Card | None) -> Itera
         for name, (shape, dim) in itertools.product(dtypes or defaults, shapes):
             dtype = catalog.dtype_named(name)
             request, operands = catalog.call(op, dtype, shape, dim)
-            refuses = operators.formula_of(request.operator).integers == "refuse"
+            refuses = operators.traits_of(request.operator).integers == "refuse"
             if ops or dtype.is_floating_point or not refuses:
                 # Unless they are asked for, the rarer dtypes run batches on the general kernels.
                 is_rare_batch = (

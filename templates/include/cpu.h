@@ -52,16 +52,18 @@ template <class Call> void run_columns(const Tensors<Call>& tensors, LineIndex f
     if (m == length) break;
 
     const Index position = in_memory(m, length);
+    const bool closes = m + 1 == length || (Call::kOffsets && boundary(segment + 1) == m + 1);
+    const Position at = E::position(position, m == 0 || at_offset, closes);
     const int next = top + 1 - __builtin_ctzll(m + 1);
     for (int c = 0; c < columns; ++c) {
       const auto initial = stack[0][c].prefix.value;
-      State total = E::load(cell(c, position), position, m == 0, at_offset, initial);
+      State total = E::load(cell(c, position), at, m == 0, at_offset, initial);
       const auto exclusive = E::before(stack[top][c].prefix, total, initial);
       for (int level = top; level >= next; --level) total = E::combine(stack[level][c].total, total);
       stack[next][c] = {total, E::combine(stack[next - 1][c].prefix, total)};
       if (!Call::kReduce)
         E::store(cell(c, in_memory(m, results)),
-                 Call::kExclusive ? exclusive : stack[next][c].prefix.value);
+                 Call::kExclusive ? exclusive : stack[next][c].prefix.value, at);
     }
     top = next;
   }

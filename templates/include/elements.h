@@ -1,5 +1,5 @@
 // Load, combine and store for one call: masks, segments and initial values wrapped round the
-// operator. A Place is anything with read<Operand>() and write<Operand>(value).
+// operator. A Place is anything with read<Operand>(), look_up<Operand>(segment) and write<Operand>(value).
 #pragma once
 #include "view.h"
 
@@ -29,13 +29,14 @@ template <class Call> struct Elements {
 
   // What stands in front of a line, and of each of its segments.
   template <class Place> static GPUSCAN_INLINE Value initial(Place&& place) {
-    return initial(place, typename Call::Initial{});
+    if constexpr (Call::Initial::kSize > 0) return Operator::start(place);
+    else return Operator::identity();
   }
 
   template <class Place>
-  static GPUSCAN_INLINE State load(Place&& place, Index index, bool is_first, bool at_offset,
+  static GPUSCAN_INLINE State load(Place&& place, Position at, bool is_first, bool at_offset,
                                    Value initial) {
-    Value value = lift(place, index, typename Call::Inputs{});
+    Value value = Operator::lift(place, at);
     if constexpr (Call::Mask::kSize > 0)
       value = any_set(place, typename Call::Mask{}) ? value : Operator::identity();
     if constexpr (Call::kSegmented) {
@@ -58,12 +59,13 @@ template <class Call> struct Elements {
     else return prefix.value;
   }
 
-  template <class Place> static GPUSCAN_INLINE void store(Place&& place, Value value) {
-    store(place, value, typename Call::Outputs{});
+  template <class Place> static GPUSCAN_INLINE void store(Place&& place, Value value, Position at = {}) {
+    Operator::finish(place, at, value, if_empty(place, typename Call::IfEmpty{}));
   }
 
-  template <class O, class Place> static GPUSCAN_INLINE auto result(Place&& place, Value value) {
-    return Operator::result(O{}, value, if_empty(place, typename Call::IfEmpty{}));
+  // From the order of the scan to that of memory.
+  static GPUSCAN_INLINE Position position(Index index, bool opens, bool closes) {
+    return {index, Call::kReverse ? closes : opens, Call::kReverse ? opens : closes};
   }
 
  private:
@@ -72,24 +74,8 @@ template <class Call> struct Elements {
     else return cast<double>(place.template read<Os>()...);
   }
 
-  template <class Place, class... Os>
-  static GPUSCAN_INLINE Value initial(Place& place, List<Os...>) {
-    if constexpr (sizeof...(Os) == 0) return Operator::identity();
-    else return Operator::start(place.template read<Os>()...);
-  }
-
-  template <class Place, class... Os>
-  static GPUSCAN_INLINE Value lift(Place& place, Index index, List<Os...>) {
-    return Operator::lift(index, place.template read<Os>()...);
-  }
-
   template <class Place, class... Os> static GPUSCAN_INLINE bool any_set(Place& place, List<Os...>) {
     return (false | ... | cast<bool>(place.template read<Os>()));
-  }
-
-  template <class Place, class... Os>
-  static GPUSCAN_INLINE void store(Place& place, Value value, List<Os...>) {
-    (place.template write<Os>(result<Os>(place, value)), ...);
   }
 };
 

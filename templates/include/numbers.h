@@ -5,10 +5,12 @@
 
 #ifdef __CUDACC__
 #define GPUSCAN_INLINE __device__ __forceinline__
+#define GPUSCAN_OUTLINED __device__ __noinline__
 #define GPUSCAN_CONSTEXPR __host__ __device__ constexpr
 #define GPUSCAN_TABLE __device__ const
 #else
 #define GPUSCAN_INLINE inline __attribute__((always_inline))
+#define GPUSCAN_OUTLINED __attribute__((noinline))
 #define GPUSCAN_CONSTEXPR constexpr
 #define GPUSCAN_TABLE const
 #endif
@@ -112,6 +114,27 @@ GPUSCAN_INLINE unsigned zero_or_one(unsigned byte) {
 #else
   return byte != 0;
 #endif
+}
+
+// An element of several numbers, or words: a complex number, or a small matrix.
+template <class T, int kCount> struct Pack {
+  T at[kCount];
+};
+
+template <class To, class T> GPUSCAN_INLINE To word_of(T element, int) {
+  if constexpr (kSame<To, bool>) return zero_or_one(element);
+  else return widen(element);
+}
+
+template <class To, class T, int kCount> GPUSCAN_INLINE To word_of(const Pack<T, kCount>& element, int n) {
+  return word_of<To>(element.at[n], 0);
+}
+
+template <class T> struct WordOf { using Type = T; };
+template <class T, int kCount> struct WordOf<Pack<T, kCount>> { using Type = T; };
+
+template <class T, class... Words> GPUSCAN_INLINE T of_words(Words... words) {
+  return {cast<typename WordOf<T>::Type>(words)...};
 }
 
 GPUSCAN_INLINE double infinity() { return bit_cast<double>(0x7ffull << 52); }

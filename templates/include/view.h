@@ -14,18 +14,29 @@ enum class Layout {
   per_line,  // the same at every position
 };
 
+// Which of an operand's elements belongs to a position.
+enum class Reach {
+  own,
+  lower, higher,  // that neighbour's; past the end of the line it is meaningless
+  segment,        // the operand has one for each segment, which is looked up by its number
+  last,           // an output that keeps only the last result of each line
+};
+
 template <class T,
           int kIndex_,  // its place in Geometry::strides and Buffers::operands
           Role kRole_, Layout kLayout_,
           bool kDense_,   // its neighbours are one element apart
           bool kFolded_,  // it needs a stride for each of the axes that make up the length
-          int kHome_>     // the operand whose shared memory it uses on the GPU
+          int kHome_,     // the operand whose shared memory it uses on the GPU
+          Reach kReach_>
 struct Operand {
   using Type = T;
   static constexpr int kIndex = kIndex_, kHome = kHome_;
   static constexpr Role kRole = kRole_;
   static constexpr Layout kLayout = kLayout_;
   static constexpr bool kDense = kDense_, kFolded = kFolded_;
+  static constexpr Reach kReach = kReach_;
+  static constexpr int kShift = kLayout == Layout::per_line ? 0 : (kReach == Reach::higher) - (kReach == Reach::lower);
 };
 
 template <class... Operands> struct List {
@@ -51,6 +62,12 @@ struct Divisor {
     n = quotient + short_by_one;
     return short_by_one ? rest - N(value) : rest;
   }
+};
+
+// Where an element lies, in memory order. The ends are those of its line, or of its segment by offsets.
+struct Position {
+  Index index;
+  bool is_lowest, is_highest;
 };
 
 // One line is scanned or reduced on its own.
@@ -121,9 +138,20 @@ template <class Call> struct Cell {
   template <class O> GPUSCAN_INLINE typename O::Type read() const {
     if constexpr (O::kRole == Role::static_mask) return Call::keeps(offset<O>());
     else if constexpr (kSkipsDropped<Call, O>) return read_if_kept<O>(typename Call::Mask{});
-    else if (O::kLayout == Layout::per_line && !tensors.template pointer<O>())
-      return bit_cast<typename O::Type>(tensors.operands[O::kIndex].number);
-    else return tensors.template pointer<O>()[offset<O>()];
+    else if constexpr (O::kShift != 0) return read_below<O>(position + O::kShift, tensors.view.length);
+    else {
+      if constexpr (O::kLayout == Layout::per_line && sizeof(typename O::Type) <= sizeof(Word))
+        if (!tensors.template pointer<O>()) return bit_cast<typename O::Type>(tensors.operands[O::kIndex].number);
+      return tensors.template pointer<O>()[offset<O>()];
+    }
+  }
+
+  template <class O> GPUSCAN_INLINE typename O::Type look_up(Index segment) const {
+    return read_below<O>(segment, tensors.view.segments);
+  }
+
+  template <class O> GPUSCAN_INLINE typename O::Type read_below(Index at, Index end) const {
+    return Word(at) < Word(end) ? tensors.template pointer<O>()[Cell{tensors, line, at}.offset<O>()] : typename O::Type{};
   }
 
   template <class O, class Mask> GPUSCAN_INLINE typename O::Type read_if_kept(List<Mask>) const {

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import torch
 
+from ...expressions.nodes import in_order
+from ...operators import Formula
 from ..view import Access, View, homes
 from .cards import KB, Card
 from .cost import WARP, Shape
@@ -24,6 +26,7 @@ _REGISTERS_A_WORD = 8  # of the state, or of one element's operands if they are 
 _LEVELS_IN_BASE = 3
 _REGISTERS_A_WORD_A_LEVEL = 2
 _PERSISTENT_REGISTERS = 8
+_EXPONENTIAL_REGISTERS = 8
 _FOLDED_REGISTERS = 16
 _LONG_FLAG_REGISTERS = 40  # where a chunk's offset flags need more than one word
 
@@ -61,13 +64,17 @@ class Footprint(NamedTuple):
         return max(min(blocks, _MOST_BLOCKS), 1)
 
 
+def arithmetic_registers(formula: Formula) -> int:
+    return _EXPONENTIAL_REGISTERS * any("exp" in each.op for each in in_order(formula.combine))
+
+
 def strategy_registers(strategy: str) -> int:
     return _PERSISTENT_REGISTERS * (strategy == "persistent")
 
 
 def _state_words(fields: Sequence[torch.dtype], is_segmented: bool) -> int:
     """By C's rules of alignment."""
-    sizes = [dtype.itemsize for dtype in fields]
+    sizes = [dtype.itemsize for dtype in fields] or [1]
     end = 0
     for size in sizes:
         end += -end % size + size
@@ -79,7 +86,7 @@ def _state_words(fields: Sequence[torch.dtype], is_segmented: bool) -> int:
 
 def measure(view: View, accesses: Sequence[Access], fields: Sequence[torch.dtype]) -> Footprint:
     planes = [
-        (access.layout, view.operands[n].dtype.itemsize)
+        (access.layout, view.operands[n].itemsize)
         for n, (access, home) in enumerate(zip(accesses, homes(view.operands, accesses)))
         if home == n and access.layout != "per_line"
     ]

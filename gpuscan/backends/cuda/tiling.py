@@ -10,6 +10,7 @@ import torch
 
 from ...calls.problem import Problem
 from ...config import Config
+from ...operators import texts
 from ..view import Access, View, lead_of
 from . import cards, cost, footprint, winners
 from .cards import KB, Card, Settings
@@ -67,7 +68,7 @@ def _is_aligned(view: View, n: int, access: Access) -> bool:
         starts.append(first.strides[0])
     else:
         starts += [view.columns.strides[n], first.size * bool(later)]
-    return all(each * view.operands[n].dtype.itemsize % _SECTOR_BYTES == 0 for each in starts)
+    return all(each * view.operands[n].itemsize % _SECTOR_BYTES == 0 for each in starts)
 
 
 def region_of(problem: Problem, view: View, accesses: Sequence[Access], words: int) -> Region:
@@ -79,7 +80,7 @@ def region_of(problem: Problem, view: View, accesses: Sequence[Access], words: i
     )
     return Region(
         extent=Shape(max(view.rows.size, 1), max(positions, 1), max(view.columns.size, 1)),
-        itemsize=view.operands[lead].dtype.itemsize,
+        itemsize=view.operands[lead].itemsize,
         state_words=words,
         is_aligned=_is_aligned(view, lead, accesses[lead]),
         can_pack=can_pack,
@@ -129,6 +130,12 @@ def _as_asked(
         block_size = asked.block_size or block_size
         warps = min(warps, block_size // (WARP * _FEWEST_A_THREAD))
         warps = max(warps, block_size // (WARP * _MOST_A_THREAD), 1)
+    # A backward pass has more operands than the call that the Config was meant for.
+    while texts.is_formula(asked.operator) and block_size > _SMALLEST_TILE:
+        if needs.most_shared_bytes(block_size, warps) <= card.shared_bytes:
+            break
+        block_size //= 2
+        warps = min(warps, block_size // WARP)
     if (needed := needs.most_shared_bytes(block_size, warps)) > card.shared_bytes:
         raise ValueError(
             f"block_size={block_size} needs up to {needed // KB} KB of shared memory here, and "
@@ -152,9 +159,11 @@ def _completed(
     levels = shape.levels(WARP * warps, steps)
     if strategy == "three_pass" and problem.request.reduce:
         strategy = "two_pass"  # there are no results to add a carry to
-    if strategy.endswith("_pass") and levels == 0:
-        strategy = "lookback"  # a tile holds whole lines, so there are no totals to scan
-    registers = max(problem.formula.extra_registers, footprint.strategy_registers(strategy))
+    if strategy.endswith("_pass") and (levels == 0 or not problem.formula.fields):
+        strategy = "lookback"  # there are no totals to scan
+    registers = max(
+        footprint.arithmetic_registers(problem.formula), footprint.strategy_registers(strategy)
+    )
     blocks = needs.resident_blocks(card, shape, packed, warps, levels, registers)
     team = shape.team(WARP * warps)
     return Tiling(

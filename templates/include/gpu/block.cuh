@@ -33,13 +33,14 @@ GPUSCAN_INLINE void store_total(const Tile<Call>& tile, int row, int column, Sta
   if (tile.holds(row, column)) E::store(tile.cell(row, column), E::combine(E::identity(), total).value);
 }
 
-// Lines so short that a thread takes them whole.
-template <class Call> GPUSCAN_INLINE void run_short_lines(const Tile<Call>& tile) {
+// Chunks that need nothing of each other: they are whole lines, or there is no state.
+template <class Call> GPUSCAN_INLINE void run_chunks_apart(const Tile<Call>& tile) {
   using Shape = typename Call::Shape;
   await_copies();
 #pragma unroll 1
-  for (unsigned line = threadIdx.x; line < tile.rows * Shape::kColumns; line += Shape::kThreads) {
-    Chunk<Call> chunk(tile, line);
+  for (unsigned n = threadIdx.x; n < tile.rows * Shape::kChunksPerLine * Shape::kColumns; n += Shape::kThreads) {
+    Chunk<Call> chunk(tile, n);
+    if (!chunk.exists()) continue;
     if constexpr (Call::kScans)
       chunk.store_inclusive(Elements<Call>::combine({chunk.initial}, chunk.scan({chunk.initial})));
     else
@@ -118,7 +119,7 @@ template <class Call, Pass kPass> GPUSCAN_INLINE void run_tile(const Tile<Call>&
   // A tile without results only hands on its total.
   const bool has_results = Call::kScans && kPass != Pass::totals && (!Call::kReduce || range.begin < range.end);
 
-  if constexpr (Call::Shape::kChunksPerLine == 1) run_short_lines(tile);
+  if constexpr (Call::Shape::kChunksPerLine == 1 || Call::kElementwise) run_chunks_apart(tile);
   else run_long_lines<Call, kPass>(tile, has_results);
 
   if constexpr (Call::kScans) {

@@ -11,12 +11,23 @@ template <class Call, class O> struct Cursor {
   using T = typename O::Type;
   using P = Plane<Call, O>;
   static constexpr int kWidth = P::kStaged && !P::kAcross ? P::kVector : 1;
+  static constexpr int kAhead = Call::kReverse ? -O::kShift : O::kShift;
   T* first;
   Vector<T, kWidth> held;
+  // A shifted operand needs one element from beside the chunk, which may lie outside the tile.
+  const T* beside = nullptr;
+  T outside{};
 
   GPUSCAN_INLINE Cursor(const Tile<Call>& tile, Spot spot) : first(staged<Call, O>(spot)) {
-    if constexpr (!P::kStaged && O::kRole != Role::outputs && O::kRole != Role::offsets)
+    if constexpr (O::kShift != 0) {
+      const int edge = spot.position + (O::kShift > 0 ? P::kChunk - 1 : 0);
+      if (unsigned(edge + O::kShift) < Call::Shape::kPositions)
+        beside = staged<Call, O>({spot.row, edge + O::kShift, spot.column});
+      else
+        outside = tile.cell(spot.row, spot.column, tile.origin(tile.view().length) + edge).template read<O>();
+    } else if constexpr (!P::kStaged && O::kRole != Role::outputs && O::kRole != Role::offsets && O::kReach != Reach::segment) {
       held.at[0] = tile.cell(spot.row, spot.column).template read<O>();
+    }
   }
 
   static GPUSCAN_CONSTEXPR int in_memory(int k) { return Call::kReverse ? P::kChunk - 1 - k : k; }
@@ -25,8 +36,10 @@ template <class Call, class O> struct Cursor {
     return *reinterpret_cast<Vector<T, kWidth>*>(first + in_memory(k) / kWidth * kWidth * P::kWidth);
   }
 
-  GPUSCAN_INLINE T read(int k) {
-    if (P::kStaged && k % kWidth == 0) held = vector(k);
+  GPUSCAN_INLINE T read(int own) {
+    const int k = own + kAhead;
+    if (k < 0 || k == P::kChunk) return beside ? *beside : outside;
+    if (P::kStaged && (k % kWidth == 0 || own == 0)) held = vector(k);
     return held.at[in_memory(k) % kWidth];
   }
 
@@ -39,13 +52,23 @@ template <class Call, class O> struct Cursor {
 template <class Call, class Operands> struct Cursors;
 
 template <class Call, class... Os> struct Cursors<Call, List<Os...>> : Cursor<Call, Os>... {
+  const Cell<Call> line;
+  const bool is_real;  // the tensor has this line
+  const int last;      // the k of the line's last element
   int k;
 
-  GPUSCAN_INLINE Cursors(const Tile<Call>& tile, Spot spot) : Cursor<Call, Os>(tile, spot)... {}
+  GPUSCAN_INLINE Cursors(const Tile<Call>& tile, Spot spot, int last)
+      : Cursor<Call, Os>(tile, spot)..., line(tile.cell(spot.row, spot.column)),
+        is_real(tile.holds(spot.row, spot.column)), last(last) {}
 
   GPUSCAN_INLINE Cursors& at(int position) { return k = position, *this; }
   template <class O> GPUSCAN_INLINE auto read() { return Cursor<Call, O>::read(k); }
-  template <class O> GPUSCAN_INLINE void write(typename O::Type x) { Cursor<Call, O>::write(k, x); }
+  template <class O> GPUSCAN_INLINE auto look_up(Index segment) { return line.template look_up<O>(segment); }
+
+  template <class O> GPUSCAN_INLINE void write(typename O::Type x) {
+    if constexpr (O::kReach != Reach::last) Cursor<Call, O>::write(k, x);
+    else if (is_real && k == last) line.template write<O>(x);
+  }
 };
 
 template <class Call> struct Chunk {
@@ -61,6 +84,7 @@ template <class Call> struct Chunk {
   Cursors<Call, typename Call::Operands> cursors;
   const typename E::Value initial;
   unsigned at_offset[(kLength + 31) / 32] = {};
+  bool ends_at_offset = false;
 
   GPUSCAN_INLINE Chunk(const Tile<Call>& tile, unsigned n)
       : row(n / Shape::kColumns / Shape::kChunksPerLine),
@@ -69,22 +93,31 @@ template <class Call> struct Chunk {
         start(tile.start() + number * kLength),
         length(tile.view().length),
         inside(tile.positions_of(length) - number * kLength),
-        cursors(tile, {row, (Call::kReverse ? Shape::kChunksPerLine - 1 - number : number) * kLength, column}),
+        cursors(tile, {row, (Call::kReverse ? Shape::kChunksPerLine - 1 - number : number) * kLength, column},
+                max(min(length - 1 - start, kLength), -1)),
         initial(E::initial(cursors)) {
     if constexpr (Call::kOffsets) {
       const unsigned* flags = tile.args.template in_scratch<unsigned>(tile.args.flags_at);
 #pragma unroll
       for (int word = 0; word * 32 < kLength; ++word)
         at_offset[word] = flags[start / 32 + word] >> start % 32;
+      ends_at_offset = flags[(start + kLength) / 32] >> (start + kLength) % 32 & 1;
     }
   }
 
   // A packed plane has no room for columns that the tensor lacks.
   GPUSCAN_INLINE bool exists() const { return Shape::kPacked == 0 || column < Shape::kPacked; }
 
-  GPUSCAN_INLINE State element(int k) {
+  GPUSCAN_INLINE bool is_first(int k) const { return k == 0 && start == 0; }
+  GPUSCAN_INLINE bool is_at_offset(int k) const { return k == kLength ? ends_at_offset : at_offset[k / 32] >> k % 32 & 1; }
+
+  GPUSCAN_INLINE Position position(int k) const {
     const Index index = Call::kReverse ? length - 1 - start - k : start + k;
-    return E::load(cursors.at(k), index, k == 0 && start == 0, at_offset[k / 32] >> k % 32 & 1, initial);
+    return E::position(index, is_first(k) | is_at_offset(k), (k == cursors.last) | is_at_offset(k + 1));
+  }
+
+  GPUSCAN_INLINE State element(int k) {
+    return E::load(cursors.at(k), position(k), is_first(k), is_at_offset(k), initial);
   }
 
   template <int kCount, bool kPadded> GPUSCAN_INLINE State node(int first) {
@@ -106,7 +139,7 @@ template <class Call> struct Chunk {
   template <int kCount = kLength> GPUSCAN_INLINE State scan(State prefix, int first = 0) {
     if constexpr (kCount == 1) {
       const State state = element(first);
-      if (Call::kExclusive) E::store(cursors.at(first), E::before(prefix, state, initial));
+      if (Call::kExclusive) E::store(cursors.at(first), E::before(prefix, state, initial), position(first));
       return state;
     } else {
       const State left = scan<kCount / 2>(prefix, first);
@@ -117,7 +150,7 @@ template <class Call> struct Chunk {
   }
 
   GPUSCAN_INLINE void store_inclusive(State prefix, int k = kLength - 1) {
-    if (!Call::kExclusive) E::store(cursors.at(k), prefix.value);
+    if (!Call::kExclusive) E::store(cursors.at(k), prefix.value, position(k));
   }
 };
 

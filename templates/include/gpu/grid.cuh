@@ -42,7 +42,7 @@ template <class Call> Grid grid_of(const typename Call::Geometry& geometry, cons
   grid.row_tiles = tile_divisor(row_tiles);
 
   // Counters, a slot for each tile, and for offsets a range for each step and a bit a position.
-  const bool publishes = steps > 1 || Call::kPasses > 1;
+  const bool publishes = !Call::kElementwise && (steps > 1 || Call::kPasses > 1);
   grid.slots_at = Call::kOffsets || Call::kPersistent ? kCacheLine : 0;
   const Index slot_bytes = publishes ? grid.tiles * Team<Call>::kSlotWords * sizeof(Word) : 0;
   grid.ranges_at = grid.slots_at + covering(slot_bytes, kCacheLine) * kCacheLine;

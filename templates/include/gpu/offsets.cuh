@@ -90,18 +90,23 @@ GPUSCAN_INLINE void flush_segment_totals(const Tile<Call>& tile, SegmentRange ra
     const bool is_empty = offsets[segment] >= end || Word(last) >= Shape::kPositions;
     if (column >= tile.columns || (by_position && last != nth)) continue;
     const Cell<Call> cell = tile.cell(row, column, segment);
-    (cell.template write<Os>(is_empty ? typename Os::Type(Elements<Call>::template result<Os>(cell, Operator::identity()))
-                                      : *staged<Call, Os>({row, int(last), column})), ...);
+    if (is_empty) Elements<Call>::store(cell, Operator::identity());
+    else (cell.template write<Os>(*staged<Call, Os>({row, int(last), column})), ...);
   }
 }
 
-template <class T> GPUSCAN_INLINE T poison() {
+template <class T> GPUSCAN_INLINE T poisoned(T) {
   if constexpr (kIsFloat<T>) return cast<T>(not_a_number());
   else return T(Word(1) << (8 * sizeof(T) - 1));
 }
 
+template <class T, int kCount> GPUSCAN_INLINE Pack<T, kCount> poisoned(Pack<T, kCount> element) {
+  for (T& word : element.at) word = poisoned(word);
+  return element;
+}
+
 template <class Call, class... Os> GPUSCAN_INLINE void write_poison(Cell<Call> cell, List<Os...>) {
-  (cell.template write<Os>(poison<decltype(Call::Operator::result(Os{}, {}, 0))>()), ...);
+  (cell.template write<Os>(poisoned(typename Os::Type{})), ...);
 }
 
 // Seldom has work. The host cannot be told of bad offsets without a sync, so they must not leave

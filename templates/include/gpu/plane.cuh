@@ -15,13 +15,14 @@ template <class Call, class O> struct Plane {
   static constexpr bool kPacked = kAcross && Shape::kPacked > 0;
   static constexpr int kColumns = kPacked ? Shape::kPacked : O::kLayout == Layout::shared ? 1 : Shape::kColumns;
   static constexpr int kElements = Shape::kRows * Shape::kPositions * kColumns;
-  static constexpr int kVector = min(16 / kSize, kAcross && !kPacked ? kColumns : kChunk);
+  static constexpr int kIn16Bytes = 16 % kSize == 0 ? 16 / kSize : 1;
+  static constexpr int kVector = min(kIn16Bytes, kAcross && !kPacked ? kColumns : kChunk);
 
   // Padding after each run of chunks spreads a warp's chunks over the banks.
   static constexpr int kWidth = kAcross ? kColumns : 1, kRun = kChunk * kWidth;
   static constexpr int kLanes = kAcross ? Shape::kColumns : 1;
-  static constexpr bool kPadded = kChunk >= 8 && kRun * kSize >= 64 && kLanes * kSize < 128;
-  static constexpr int kPitch = kRun + (kPadded ? max(kLanes, 16 / kSize) : 0);
+  static constexpr bool kPadded = kChunk >= (kSize < 16 ? 8 : 4) && kRun * kSize >= 64 && kLanes * kSize < 128;
+  static constexpr int kPitch = kRun + (kPadded ? max(kLanes, kIn16Bytes) : 0);
   static constexpr int kBytes = kStaged ? (kElements / kRun * kPitch * kSize + 15) / 16 * 16 : 0;
 
   static GPUSCAN_CONSTEXPR int index(Spot spot) {

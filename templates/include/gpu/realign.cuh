@@ -8,7 +8,7 @@ namespace gpuscan {
 // Wider elements can be copied asynchronously one by one, which is quick enough beside a store.
 template <class Call, class O, class P = Plane<Call, O>>
 constexpr bool kRealigns = O::kDense && !O::kFolded && !P::kAcross && P::kColumns == 1 &&
-                           P::kPadded && (P::kSize < 4 || !Call::kScans);
+                           P::kPadded && P::kVector > 1 && (P::kSize < 4 || !Call::kScans);
 
 using Bytes16 = Vector<unsigned, 4>;
 

@@ -88,6 +88,11 @@ template <class Call> struct Tile {
     return min(length - start(), Shape::kPositions);
   }
 
+  // Where in its line the tile begins, in memory order.
+  GPUSCAN_INLINE Index origin(Index length) const {
+    return Call::kReverse ? length - start() - Shape::kPositions : start();
+  }
+
   GPUSCAN_INLINE LineIndex line(int row, int column) const {
     return {first.batch, first.row + row, first.column + column};
   }

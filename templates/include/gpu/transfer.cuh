@@ -56,13 +56,15 @@ GPUSCAN_INLINE void fetch(const Tile<Call>& tile, Index length, List<Os...>) {
   (fetch_plane<Call, Os>(tile, length), ...);
 }
 
+GPUSCAN_CONSTEXPR int power_of_two_below(int n) { return n > 1 ? 2 * power_of_two_below(n / 2) : 1; }
+
 // One warp asks for each cache line.
 template <class Call, class O> GPUSCAN_INLINE void prefetch_plane(const Tile<Call>& tile) {
   using P = Plane<Call, O>;
   if constexpr (P::kStaged && O::kDense && !O::kFolded && !Call::kStaticMask) {
     // The rows of a thin tile lie together in memory, and those of a wide one apart.
     constexpr bool kWide = P::kAcross && !P::kPacked && P::kColumns >= 32;
-    constexpr int kLine = min(128 / P::kSize, kWide ? P::kColumns : P::kElements);
+    constexpr int kLine = min(power_of_two_below(128 / P::kSize), kWide ? P::kColumns : P::kElements);
     const Walk<Call, O, kLine, 32> walk{{tile, tile.view().length}};
 #pragma unroll
     for (int move = 0; move < walk.kMoves; ++move)
@@ -89,9 +91,11 @@ template <class Walk> GPUSCAN_INLINE void flush_by(const Walk& walk) {
 }
 
 template <class Call, class O> GPUSCAN_INLINE void flush_plane(const Tile<Call>& tile) {
-  const Window<Call, O> window(tile, tile.view().results.value);
-  if (window.is_aligned()) flush_by(Walk<Call, O, Plane<Call, O>::kVector>{window});
-  else flush_by(Walk<Call, O, 1>{window});
+  if constexpr (Plane<Call, O>::kStaged) {
+    const Window<Call, O> window(tile, tile.view().results.value);
+    if (window.is_aligned()) flush_by(Walk<Call, O, Plane<Call, O>::kVector>{window});
+    else flush_by(Walk<Call, O, 1>{window});
+  }
 }
 
 template <class Call, class... Os> GPUSCAN_INLINE void flush(const Tile<Call>& tile, List<Os...>) {

@@ -13,13 +13,13 @@ template <class Call, class O> struct Window {
 
   const Tile<Call>& tile;
   const int positions;  // of the tile's, those that the line has
-  const Index origin;   // where in its line the tile begins, in memory order
+  const Index origin;
   const Index corner;   // the offset of the tile's first spot; if folded, of its first line
 
   GPUSCAN_INLINE Window(const Tile<Call>& tile, Index length)
       : tile(tile),
         positions(tile.positions_of(length)),
-        origin(Call::kReverse ? length - tile.start() - Shape::kPositions : tile.start()),
+        origin(tile.origin(length)),
         corner(tile.view().template line_offset<O>(tile.first) + (O::kFolded ? 0 : origin * position_stride())) {}
 
   GPUSCAN_INLINE const auto& strides() const { return tile.view().strides[O::kIndex]; }

@@ -45,7 +45,7 @@ struct DLTensor {
   uint64_t byte_offset;
 };
 
-constexpr int kDLCUDA = 2;
+constexpr int kDLCUDA = 2, kDLComplex = 5;
 
 struct DLPackExchangeAPI {
   uint32_t major, minor;

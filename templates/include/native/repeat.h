@@ -16,7 +16,6 @@ struct Recipe {
   Index lowest_integer, highest_integer;  // Python treats any other specially
   Word as_float32, as_float64;            // numbers that become such; the rest become int64
   Word by_value;                          // numbers, and 0-d tensors on the host
-  Word differentiable;
   Word may_be_overwritten;  // by an output that is the very same view
   Index* uncounted_calls;   // Python wants to see a call once they reach most_uncounted
   Index most_uncounted;
@@ -90,16 +89,6 @@ class Repetition {
     return true;
   }
 
-  bool needs_gradient() const {
-    for (int n = 0; n < signature.item_count; ++n) {
-      const Item& item = signature.items[n];
-      if (item.is_tensor && (has_out || (recipe.differentiable >> n & 1)) &&
-          is_yes(PyObject_GetAttr(item.object, shared(Shared::requires_grad))))
-        return is_yes(call(shared(Shared::is_grad_enabled)));
-    }
-    return false;
-  }
-
   // Each is a constant, a count, and the places of so many values, whose product is added to it.
   // They give the results' sizes, then their strides, then the kernel's Geometry.
   void evaluate_products() {
@@ -171,8 +160,6 @@ class Repetition {
 
   PyObject* run(bool resizes) {
     if (is_any_yes(part(Lesson::reasons_to_decline)) || !pack_items() || !may_write_to_out()) return none();
-    const bool wants_gradient = needs_gradient();
-    if (wants_gradient && part(Lesson::attach_gradient) == &_Py_NoneStruct) return none();
     if (resizes) evaluate_products();
     else geometry = PyBytes_AsString(part(Lesson::geometry));
     const Index scratch_bytes = resizes ? recipe.scratch_bytes_for(geometry) : recipe.scratch_bytes;
@@ -182,7 +169,7 @@ class Repetition {
 
     Owned outputs = has_out ? given_outputs() : new_outputs();
     if (!outputs || !launch(scratch_bytes)) return nullptr;
-    return wants_gradient ? with_gradient(outputs) : outputs.release();
+    return part(Lesson::attach_gradient) == &_Py_NoneStruct ? outputs.release() : with_gradient(outputs);
   }
 };
 

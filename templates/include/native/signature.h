@@ -37,6 +37,7 @@ struct Signature {
   int word_count = 0;
   Item items[kMostItems];
   int item_count = 0, operand_count = 0;
+  Index wants_gradient = 0;  // a bit for each item
   // Each tensor's sizes and then its strides, with room for what products work out from them.
   Index values[kMostValues];
   int value_count = 0;
@@ -48,7 +49,9 @@ struct Signature {
       if (n == kOperandArguments) operand_count = item_count;
       if (!add(PyTuple_GetItem(arguments, n), n <= kOperandArguments)) return false;
     }
-    return true;
+    // What a call saves, and so its kernel, depends on which gradients are wanted.
+    if (wants_gradient && !is_yes(call(shared(Shared::is_grad_enabled)))) wants_gradient = 0;
+    return push(kInteger, wants_gradient);
   }
 
   PyObject* exact_key() {
@@ -136,11 +139,13 @@ struct Signature {
       if (sizes[dim] == 0) return false;
     }
     value_count += 2 * found.rank;
+    wants_gradient |= Index(is_yes(PyObject_GetAttr(tensor, shared(Shared::requires_grad)))) << item_count;
     items[item_count++] = {tensor, true, found.data + found.byte_offset,
                            found.rank, found.type_bits / 8, sizes, strides};
     const Index device = found.device_type << 8 | uint8_t(found.device_index);
     return push(kTensor, device << 24 | found.type_code << 16 | found.type_bits << 8 | found.rank) &&
-           !is_yes(call(shared(Shared::is_neg), tensor));
+           !is_yes(call(shared(Shared::is_neg), tensor)) &&
+           !(found.type_code == kDLComplex && is_yes(call(shared(Shared::is_conj), tensor)));
   }
 
   // Equal values get the same number, and no number is given out twice.

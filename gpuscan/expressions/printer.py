@@ -1,0 +1,75 @@
+"""A graph as the statements of a C++ function. `include/functions.h` has what they call."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from .. import dtypes
+from .nodes import FLOATS, INDEX, Node, in_order
+
+_INFIX = {"add": "+", "plus": "+", "sub": "-", "mul": "*", "div": "/"}
+_INFIX |= {"and": "&", "or": "|", "xor": "^", "lt": "<", "le": "<=", "eq": "==", "ne": "!="}
+_CALLED = (
+    "abs maximum minimum floor ceil trunc round floor_divide remainder fmod pow sqrt exp expm1 log "
+    "log1p logaddexp sigmoid tanh sin cos erf atan2 hypot isfinite shift_left shift_right scale "
+    "quick_exp quick_log1p quick_reciprocal"
+)
+_PATTERNS = {op: f"{{0}} {sign} {{1}}" for op, sign in _INFIX.items()}
+_PATTERNS |= {op: f"math::{op}({{all}})" for op in _CALLED.split()}
+_PATTERNS |= {"neg": "-{0}", "not": "~{0}", "select": "{0} ? {1} : {2}"}
+_PATTERNS |= {"cast": "cast<{type}>({0})", "if_empty": "if_empty"}
+_PATTERNS |= {name: f"at.{name}" for name in ("index", "is_lowest", "is_highest")}
+_WITH_A_DTYPE = {"rounded": "widen(cast<{}>({}))", "saturated": "math::saturated<{}>({})"}
+_OPERANDS = {"x": "Inputs", "initial": "Initial"}
+
+
+def cxx_type(dtype: str) -> str:
+    return "Count" if dtype == INDEX else dtypes.CXX_NAMES[dtypes.BY_NAME[dtype]]
+
+
+def _literal(node: Node) -> str:
+    if node.dtype not in FLOATS:
+        return f"{node.value % 2**64}ull"
+    special = {"inf": "infinity()", "-inf": "-infinity()", "nan": "not_a_number()"}
+    return special.get(repr(node.value), repr(node.value))
+
+
+def _expression(node: Node, args: list[str], label: str) -> str:
+    op, type = node.op, cxx_type(node.dtype)
+    if op == "text":  # a user's own C++, which the compiler's errors should point into
+        return f'cast<{type}>((\n#line 1 "{label}"\n{node.detail}\n))'
+    if op in _WITH_A_DTYPE:
+        return _WITH_A_DTYPE[op].format(cxx_type(node.detail), *args)
+    if (op, node.dtype) == ("not", "bool"):
+        return f"!{args[0]}"
+    if op == "scale" and any(math.isfinite(each.value or math.nan) for each in node.args):
+        op = "mul"
+    return _PATTERNS[op].format(*args, all=", ".join(args), type=type)
+
+
+def function(roots: Sequence[Node], label: str) -> dict[str, Any]:
+    """Its `statements`, and the names of its `roots`.
+
+    The fields of the states are at hand as a0, a1, ... and b0, b1, ..., and operands in `place`.
+    """
+    names: dict[Node, str] = {}
+    statements: dict[str, None] = {}
+    for node in in_order(roots):
+        type, args = cxx_type(node.dtype), [names[each] for each in node.args]
+        if node.op == "number":
+            names[node] = f"{type}({_literal(node)})"
+        elif node.op in ("a", "b"):
+            names[node] = f"{node.op}{node.detail[0]:d}"
+        else:
+            if node.op in _OPERANDS:
+                operand, word = f"{_OPERANDS[node.op]}{node.detail[0]:d}", node.detail[1]
+                how = f"look_up<{operand}>({args[0]})" if args else f"read<{operand}>()"
+                statements[f"const auto of{operand} = place.template {how};"] = None
+                value = f"word_of<{type}>(of{operand}, {word:d})"
+            else:
+                value = _expression(node, args, label)
+            names[node] = f"v{len(statements)}"
+            statements[f"const {type} {names[node]} = {value};"] = None
+    return {"statements": list(statements), "roots": [names[each] for each in roots]}

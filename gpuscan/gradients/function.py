@@ -1,0 +1,89 @@
+"""Attaches derivatives to results that a kernel has already made, as torch's own operators do."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _torch
+from ..calls.problem import formula_of
+from ..calls.request import Results, gathered
+from . import backward, tangents
+from .call import Call, ReverseCall, check_is_differentiable, for_any_state
+from .reverse import Source
+
+
+def _watching(result: Tensor) -> Tensor:
+    """A tensor that shares its count of changes, but not its memory."""
+    watcher = result.detach()
+    watcher.data = result.new_empty(0)
+    return watcher
+
+
+def _save(ctx: Any, call: ReverseCall, results: Results, tensors: Results, is_eager: bool) -> None:
+    ctx.shapes = [each.shape for each in tensors]
+    states = [] if call.runs_again else [results[n] for n in call.states]
+    ctx.watchers = None
+    if is_eager and call.can_run_again:  # so that its results may be changed in place
+        ctx.watchers, states = [_watching(each) for each in states], [each.data for each in states]
+    if call.saved or states:
+        ctx.save_for_backward(*[tensors[call.places[each]] for each in call.saved], *states)
+
+
+def _saved(ctx: Any, call: ReverseCall) -> backward.Tensors:
+    tensors = dict(zip(call.saved_sources, ctx.saved_tensors))
+    if ctx.watchers is None:
+        is_stale = call.runs_again and not call.scans_again
+    else:
+        is_stale = torch.is_grad_enabled() or any(map(_torch.version_of, ctx.watchers))
+    if is_stale:
+        tensors |= backward.states_again(call, tensors, for_any_state(call.request))
+    return tensors
+
+
+class _Attached(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, call: Call, is_eager: bool, results: Results, *tensors: Tensor
+    ) -> Results:
+        ctx.call = call
+        ctx.set_materialize_grads(False)
+        ctx.save_for_forward(*tensors)
+        if isinstance(call, ReverseCall):
+            _save(ctx, call, results, tensors, is_eager)
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        call = ctx.call
+        given = tuple([n for n, each in enumerate(grads) if each is not None])
+        if not (given and isinstance(call, ReverseCall)):
+            return (None,) * (3 + len(call.roles))
+        tensors = _saved(ctx, call)
+        for n in given:
+            tensors[Source("grad", n)] = grads[n]  # type: ignore[assignment]
+        found = backward.gradients(call, tensors, ctx.shapes, given)
+        return None, None, None, *map(found.get, call.places)
+
+    @staticmethod
+    def jvp(ctx: Any, *given: Any) -> tuple[Tensor | None, ...]:
+        call = ctx.call
+        with _torch.outer_tangents():
+            operands = gathered(call.roles, [_torch.primal_of(each) for each in ctx.saved_tensors])
+            formula = formula_of(call.forward_request, operands)
+            check_is_differentiable(formula)
+            request, changes = for_any_state(call.request), gathered(call.roles, given[3:])
+            return tuple(tangents.of_results(formula, request, operands, changes, call.run))
+
+
+_apply = _torch.bare_apply(_Attached)
+
+
+def attacher(call: Call, is_eager: bool) -> Callable[..., Results]:
+    """A function from the forward pass's results and operands to the caller's results."""
+    attach = functools.partial(_apply, call, is_eager)
+    return attach if call.visible is None else lambda *given: attach(*given)[: call.visible]

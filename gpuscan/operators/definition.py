@@ -1,0 +1,55 @@
+"""An operator before its dtypes are known: its traced graphs, and its traits."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from ..expressions.nodes import Node, Nodes
+
+Kind = Literal["scan", "reduce"]
+
+
+class Array(NamedTuple):
+    """A small tensor of expressions."""
+
+    shape: tuple[int, ...]
+    entries: Nodes
+
+
+Arrays = tuple[Array, ...]
+
+
+class Definition(NamedTuple):
+    """Its leaves are numbered by part or tensor, and then by entry. `Formula` explains the rest."""
+
+    inputs: tuple[tuple[int, ...], ...]  # their trailing dims
+    initials: tuple[tuple[int, ...], ...]
+    identity: Arrays
+    lift: Arrays
+    start: Arrays
+    combine: Arrays
+    results: Arrays
+    others: Arrays = ()
+    defeats_identity: Node | None = None
+
+
+@dataclass(frozen=True)
+class Traits:
+    name: str
+    is_custom: bool = False  # each input keeps its dtype; a built-in has one dtype throughout
+    needs_elements: bool = False  # reducing nothing is an error
+
+    # Dtypes.
+    integers: Literal["keep", "widen", "refuse"] = "keep"
+    takes_complex: bool = False
+    reduces_integers_as_floats: bool = False  # where a scan refuses them, as in torch
+    always_loses: Literal["low", "high"] | None = None  # the end of the range that never wins
+    takes_dtype_of_out: bool = False
+    autocasts: tuple[tuple[str, Kind], ...] = ()  # on which device torch's runs in float32
+    may_round: bool = False  # see Formula
+
+    # Ways to split the work.
+    regroups: bool = False  # it is worth totalling in groups where the dims lie against memory
+    shards: tuple[Kind, ...] = ()  # where each rank's total can stand for its elements
+    first_input_is_a_gate: bool = False  # it multiplies nothing at a reset, and may be NaN there

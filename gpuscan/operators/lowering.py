@@ -1,0 +1,188 @@
+"""From an operator and a call's dtypes to its `Formula`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .. import dtypes
+from ..expressions.nodes import FALSE, INDEX, Node, Nodes, cast, leaf, make, number
+from .definition import Array, Arrays, Definition, Traits
+from .formula import Formula, Port, computed_in
+from .promotion import COMPLEX, FLOAT, Typing, Value, common_dtype, kind_of
+from .tracing import check_words
+
+
+class Dtypes(NamedTuple):
+    """Of a call, by name."""
+
+    inputs: tuple[str, ...]
+    initials: tuple[str, ...] = ()
+    accumulate: str | None = None
+    cast: str | None = None  # what each input becomes first
+    common: str | None = None  # what all of a built-in's values are
+
+
+def _check_accumulate(accumulate: str | None, parts: Sequence[str]) -> None:
+    def fits(part: str) -> bool:
+        ours, theirs = kind_of(accumulate or part), kind_of(part)
+        return (ours >= FLOAT) == (theirs >= FLOAT) and (accumulate != "bool" or part == "bool")
+
+    if not any(map(fits, parts)):
+        raise TypeError(
+            f"accumulate=torch.{accumulate} cannot hold results of torch.{parts[0]}; choose one "
+            "of the same kind, or change the result with dtype="
+        )
+
+
+def _check_initial(initial: str, part: str) -> None:
+    if kind_of(initial) >= FLOAT and kind_of(initial) > kind_of(part):
+        kind = "complex" if kind_of(initial) == COMPLEX else "floating"
+        raise TypeError(f"initial is {kind} and the scan is in torch.{part}; pass a {kind} dtype")
+
+
+def _identity_word(value: object, field: str, may_wrap: bool) -> Node:
+    holder = dtypes.BY_NAME["int32" if field == INDEX else field]
+    return number(dtypes.identity(value, holder, may_wrap), computed_in(field))  # type: ignore[arg-type]
+
+
+class _Lowering:
+    def __init__(self, definition: Definition, given: Dtypes) -> None:
+        self.given = given
+        self.inputs = tuple(map(Port, given.inputs, definition.inputs))
+        self.initials = tuple(map(Port, given.initials, definition.initials))
+        self.typing = Typing(given.accumulate, self._leaf, given.cast or given.inputs[-1])
+        self.sizes = [len(each.entries) for each in definition.identity]
+        # A part has the dtype that `lift` gives it, or that `combine` promotes it to.
+        self.parts = [self._dtype_of(each) for each in definition.lift]
+        while self.parts != (
+            wider := [self._dtype_of(*each) for each in zip(definition.combine, self.parts)]
+        ):
+            self.parts = wider
+
+    def _dtype_of(self, array: Array, least: str | None = None) -> str:
+        values = self.typing.values(array.entries) + [Value(least, ())] * bool(least)  # type: ignore[arg-type]
+        if all(each.is_number for each in values) and kind_of(common_dtype(values)) >= FLOAT:
+            values += [Value(each, ()) for each in self.given.inputs]
+        return common_dtype(values)
+
+    def _words_of(self, part: int) -> int:
+        return 1 + (kind_of(self.parts[part]) == COMPLEX)
+
+    def _leaf(self, node: Node) -> Value:
+        if node.op in ("index", "if_empty"):
+            dtype = INDEX if node.op == "index" else "float64"
+            return Value(dtype, (leaf(node.op, dtype),))
+        n, entry = node.detail
+        if node.op in ("a", "b"):
+            first = sum(self.sizes[m] * self._words_of(m) for m in range(n))
+            width, dtype = self._words_of(n), computed_in(self.typing.stored_as(self.parts[n]))
+            places = range(first + entry * width, first + (entry + 1) * width)
+            return Value(self.parts[n], tuple([leaf(node.op, dtype, each) for each in places]))
+        port = (self.inputs if node.op == "x" else self.initials)[n]
+        width = 1 + port.torch_dtype.is_complex
+        value = Value(port.dtype, port.leaves(node.op, n)[entry * width :][:width])
+        if node.op == "initial":
+            return value
+        value = self.typing.rounded(value, self.given.cast) if self.given.cast else value
+        return self.typing.converted(value, self.given.common or value.dtype)
+
+    def words(self, array: Array, dtype: str) -> Nodes:
+        values = [self.typing.converted(each, dtype) for each in self.typing.values(array.entries)]
+        return tuple([word for each in values for word in each.words])
+
+    def state(self, arrays: Arrays) -> Nodes:
+        return tuple([word for each in zip(arrays, self.parts) for word in self.words(*each)])
+
+    def fields(self) -> tuple[str, ...]:
+        counts = [size * self._words_of(n) for n, size in enumerate(self.sizes)]
+        stored = map(self.typing.stored_as, self.parts)
+        return tuple([each for each, count in zip(stored, counts) for _ in range(count)])
+
+    def identity(self, arrays: Arrays, may_wrap: bool) -> Nodes:
+        values = []
+        for n, array in enumerate(arrays):
+            for entry in array.entries:
+                real, imag = [each.value for each in entry.args] or (entry.value, 0)
+                if imag and self._words_of(n) == 1:
+                    raise TypeError("identity is complex and its part is not; pass complex inputs")
+                values += [real, imag][: self._words_of(n)]
+        return tuple([_identity_word(*each, may_wrap) for each in zip(values, self.fields())])
+
+    def output(self, array: Array) -> tuple[Port, Nodes]:
+        dtype = self._dtype_of(array)
+        return Port("int64" if dtype == INDEX else dtype, array.shape), self.words(array, dtype)
+
+
+def part_dtypes(definition: Definition, given: Dtypes) -> list[str]:
+    return _Lowering(definition, given).parts
+
+
+def lowered(definition: Definition, traits: Traits, given: Dtypes, may_wrap: bool) -> Formula:
+    lowering = _Lowering(definition, given)
+    parts = [given.common] if given.common else lowering.parts
+    check_words(len(lowering.fields()))
+    _check_accumulate(given.accumulate, parts)
+    for initial, part in zip(given.initials, parts):
+        _check_initial(initial, part)
+    outputs, results = zip(*map(lowering.output, definition.results))
+    defeats = definition.defeats_identity
+    return Formula(
+        traits.name,
+        lowering.inputs,
+        lowering.initials,
+        outputs,
+        lowering.fields(),
+        identity=lowering.identity(definition.identity, may_wrap),
+        lift=lowering.state(definition.lift),
+        start=lowering.state(definition.start) if given.initials else (),
+        combine=lowering.state(definition.combine),
+        results=results,
+        others=lowering.state(definition.others),
+        defeats_identity=lowering.typing.values([defeats])[0].words[0] if defeats else FALSE,
+        may_round=traits.may_round and given.accumulate is None,
+    )
+
+
+def common_of(traits: Traits, dtype: str, is_asked_for: bool) -> str:
+    """A built-in's one dtype, from that of its inputs."""
+    if kind_of(dtype) == COMPLEX and not traits.takes_complex:
+        raise TypeError(f"{traits.name} is not defined for torch.{dtype}; take .real or .abs()")
+    if kind_of(dtype) < FLOAT and traits.integers == "refuse":
+        raise RuntimeError(f"{traits.name} needs a floating dtype, not torch.{dtype}; pass dtype=")
+    widens = kind_of(dtype) < FLOAT and traits.integers == "widen" and not is_asked_for
+    return "int64" if widens else dtype
+
+
+def of_cxx(
+    combine: Sequence[str], identity: Sequence[str], given: Dtypes, may_wrap: Sequence[bool]
+) -> Formula:
+    """Each part keeps its input's dtype, and each expression is an opaque node."""
+    for each in given.inputs:
+        if COMPLEX in (kind_of(each), kind_of(given.accumulate or each)):
+            raise TypeError("an Operator in C++ takes no complex numbers; write it in Python")
+        _check_accumulate(given.accumulate, [each])
+    fields = tuple([given.accumulate or computed_in(each) for each in given.inputs])
+    for initial, field in zip(given.initials, fields):
+        _check_initial(initial, field)
+    inputs, initials = tuple(map(Port, given.inputs)), tuple(map(Port, given.initials))
+    blank = Formula("custom", inputs, initials, inputs, fields, (), (), (), (), ())
+    a, b = blank.state("a"), blank.state("b")
+
+    def read(op: str, ports: Sequence[Port]) -> Nodes:
+        return tuple([cast(port.leaves(op, n)[0], a[n].dtype) for n, port in enumerate(ports)])
+
+    def identity_of(n: int) -> Node:
+        try:
+            value = dtypes.number_in(identity[n])
+        except ValueError:
+            return make("text", (), a[n].dtype, identity[n])
+        return _identity_word(value, fields[n], may_wrap[n])
+
+    return blank._replace(
+        identity=tuple(map(identity_of, range(len(fields)))),
+        lift=read("x", inputs),
+        start=read("initial", initials),
+        combine=tuple([make("text", a + b, a[n].dtype, each) for n, each in enumerate(combine)]),
+        results=tuple([(each,) for each in a]),
+    )

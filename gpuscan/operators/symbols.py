@@ -1,0 +1,174 @@
+"""What an operator's Python functions get in place of tensors. It records what is done to it."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+import math
+import numbers
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, NoReturn
+
+import torch
+
+from ..expressions.nodes import Node, leaf, make, number
+from .definition import Array
+
+MOST_OPERATIONS = 20_000
+
+# By the name that torch gives each. `functions.py` fills it.
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
+PROPERTIES = ("T", "mT", "H", "mH", "real", "imag")
+
+
+class Untraceable(Exception):
+    """No TypeError, which torch's operators would swallow."""
+
+
+@dataclass
+class Trace:
+    """Of one function."""
+
+    operations: int = 0
+    constants: dict[int, torch.Tensor] = field(default_factory=dict)  # made inside it, by id
+
+    def count(self, operations: int) -> None:
+        self.operations += operations
+        if self.operations > MOST_OPERATIONS:
+            raise Untraceable(
+                f"a function may have {MOST_OPERATIONS:,} scalar operations; shorten it, or do "
+                "some of the work before the scan"
+            )
+
+    def check_is_constant(self, tensor: torch.Tensor) -> None:
+        if id(tensor) not in self.constants:
+            raise Untraceable(
+                "this uses a tensor from outside the function, which the kernel could neither "
+                "follow nor differentiate; pass it as an input (see lift=), or write a constant "
+                "as a Python number or make it inside the function"
+            )
+
+
+current: contextvars.ContextVar[Trace] = contextvars.ContextVar("trace")
+
+
+class DtypeOf(NamedTuple):
+    """A symbol's dtype, which is not known until the call."""
+
+    node: Node
+
+
+class Symbol:
+    device = torch.device("cpu")
+
+    def __init__(self, shape: Sequence[int], entries: Sequence[Node]) -> None:
+        if not entries:
+            raise Untraceable("this makes a tensor with no elements; index within the part's dims")
+        self.shape, self.entries = torch.Size(shape), tuple(entries)
+
+    @classmethod
+    def of_leaves(cls, op: str, number: int, shape: Sequence[int]) -> Symbol:
+        return cls(shape, [leaf(op, "", number, entry) for entry in range(math.prod(shape))])
+
+    def array(self) -> Array:
+        return Array(tuple(self.shape), self.entries)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> DtypeOf:
+        return DtypeOf(self.entries[0])
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Symbol]:
+        return iter(self.unbind(0))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        function = function_named(name)
+        return function(self) if name in PROPERTIES else functools.partial(function, self)
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return function_named(func.__name__)(*args, **kwargs or {})
+
+    def __bool__(self) -> NoReturn:
+        raise Untraceable(
+            "a value is not known until the kernel runs, so it cannot steer `if`, `and`, `or`, "
+            "`max` or `min`; use torch.where, & and |, or torch.maximum"
+        )
+
+    def __float__(self) -> NoReturn:
+        raise Untraceable(
+            "a value is not known until the kernel runs, so it cannot become a Python number or "
+            "an index; use torch's functions in place of math's, and torch.where to choose"
+        )
+
+    __int__ = __complex__ = __index__ = __float__
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise Untraceable("nothing may be changed in place; build the result with torch.stack")
+
+
+def function_named(name: str) -> Callable[..., Any]:
+    if name not in FUNCTIONS:
+        raise Untraceable(
+            f"{name} is not supported in an Operator; write it with the functions that are, which "
+            "docs/operators.md lists, and change nothing in place"
+        )
+    return FUNCTIONS[name]
+
+
+def _constant(value: Any) -> Node:
+    if isinstance(value, numbers.Integral):
+        return number(value if isinstance(value, bool) else int(value))
+    if isinstance(value, numbers.Real):
+        return number(float(value))
+    return make("complex", (number(float(value.real)), number(float(value.imag))))
+
+
+def of_constant(value: Any) -> Symbol:
+    if isinstance(value, torch.Tensor):
+        return Symbol(value.shape, [_constant(each) for each in value.flatten().tolist()])
+    if not isinstance(value, numbers.Complex):
+        raise Untraceable(f"a tensor or a number is needed here, not {type(value).__name__}")
+    return Symbol((), [_constant(value)])
+
+
+def symbol(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        current.get().check_is_constant(value)
+        current.get().count(value.numel())
+    return value if isinstance(value, Symbol) else of_constant(value)
+
+
+def moved(move: Callable[..., Any], *values: Any) -> Any:
+    """For what only rearranges entries: torch does it to their places, and they follow."""
+    entries: list[Node] = []
+
+    def places(each: Symbol) -> torch.Tensor:
+        entries.extend(each.entries)
+        first = len(entries) - len(each.entries)
+        return torch.arange(first, len(entries), device="cpu").view(each.shape)
+
+    def following(result: torch.Tensor) -> Symbol:
+        Trace().count(result.numel())
+        return Symbol(result.shape, [entries[each] for each in result.flatten().tolist()])
+
+    found = move(*[places(symbol(each)) for each in values])
+    return following(found) if isinstance(found, torch.Tensor) else tuple(map(following, found))
+
+
+def elementwise(op: str, *values: Any, detail: Any = None) -> Any:
+    operands: Sequence[Symbol] = [symbol(each) for each in values]
+    if len({each.shape for each in operands}) > 1:
+        operands = moved(torch.broadcast_tensors, *operands)
+    current.get().count(len(operands[0].entries))
+    columns = zip(*[each.entries for each in operands])
+    return Symbol(operands[0].shape, [make(op, args, "", detail) for args in columns])

@@ -1,0 +1,109 @@
+"""What the text by which a call names its operator stands for.
+
+It is a built-in's name, or the whole value of an `Operator` or of a `Formula`. So it is cheap to
+hash, torch.compile can pass it on, and a file can hold it.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from .. import _torch
+from ..expressions import storage
+from ..expressions.nodes import in_order
+from . import built_in, cxx, formula, lowering
+from .built_in import BUILT_IN
+from .definition import Array, Definition, Traits
+from .formula import Formula
+from .lowering import Dtypes
+
+_CUSTOM = Traits("custom", is_custom=True, shards=("scan",))
+_MODULAR = ("a", "b", "x", "number", "add", "sub", "mul", "neg", "and", "or", "xor", "not")
+_LONGEST_TEXT = 1 << 24
+
+
+def traits_of(text: str) -> Traits:
+    return BUILT_IN[text].traits if text in BUILT_IN else _CUSTOM
+
+
+def of_definition(definition: Definition) -> str:
+    return storage.dumps("definition", definition)
+
+
+def is_formula(text: str) -> bool:
+    """Whether gpuscan made this operator itself, for given dtypes."""
+    return storage.is_kind(text, "formula")
+
+
+def _definition(text: str) -> Definition:
+    inputs, initials, *graphs, defeats_identity = storage.loads("definition", text)
+    arrays = [tuple([Array(*each) for each in graph]) for graph in graphs]
+    return Definition(inputs, initials, *arrays, defeats_identity)  # type: ignore[arg-type,call-arg]
+
+
+@functools.lru_cache(maxsize=1024)
+def _parsed(text: str) -> Definition | Formula | cxx.Expressions:
+    if text in BUILT_IN:
+        return built_in.traced(BUILT_IN[text])
+    refusal = ValueError(f"{text[:60]!r} is neither a built-in operator nor an Operator")
+    is_graph = is_formula(text) or storage.is_kind(text, "definition")
+    try:
+        if not is_graph:
+            return cxx.from_text(text)
+        if len(text) <= _LONGEST_TEXT:
+            return formula.from_text(text) if is_formula(text) else _definition(text)
+    except (MemoryError, RecursionError, SyntaxError, TypeError, LookupError):  # deep nesting too
+        pass
+    except ValueError:
+        if not is_graph:
+            raise
+    raise refusal
+
+
+@_torch.constant_under_compile
+def trailing_dims(text: str) -> tuple[tuple[tuple[int, ...], ...], tuple[tuple[int, ...], ...]]:
+    """Those of each input, and of each initial value."""
+    found = _parsed(text)
+    if isinstance(found, cxx.Expressions):
+        return (((),) * len(found.combine),) * 2
+    if isinstance(found, Formula):
+        return tuple([p.shape for p in found.inputs]), tuple([p.shape for p in found.initials])
+    return found.inputs, found.initials
+
+
+@_torch.constant_under_compile
+def wraps(text: str, part: int) -> bool:
+    """Whether an integer that is too large for this part of the state may wrap round."""
+    found = _parsed(text)
+    if isinstance(found, cxx.Expressions):
+        return found.wraps(part)
+    if text in BUILT_IN or isinstance(found, Formula):
+        return traits_of(text).always_loses is None
+    graphs = storage.nodes_in((found.combine, found.results))
+    return all(node.op in _MODULAR for node in in_order(graphs))
+
+
+@_torch.constant_under_compile
+def part_dtype(text: str, part: int, inputs: tuple[str, ...]) -> str:
+    """Of an `Operator`'s state, without `accumulate`. A faulty call is refused later."""
+    found = _parsed(text)
+    is_traced = isinstance(found, Definition) and len(inputs) == len(found.inputs)
+    parts = lowering.part_dtypes(found, Dtypes(inputs)) if is_traced else inputs  # type: ignore[arg-type]
+    return parts[min(part, len(parts) - 1)]
+
+
+@functools.lru_cache(maxsize=1024)
+def formula_for(text: str, given: Dtypes, must_be_narrow: bool = False) -> Formula:
+    found = _parsed(text)
+    if isinstance(found, Formula):
+        if (given.inputs, given.initials) != tuple(
+            [tuple([port.dtype for port in ports]) for ports in (found.inputs, found.initials)]
+        ):
+            raise TypeError(f"{found.name} was derived for other dtypes; export or record it again")
+        return found
+    if isinstance(found, cxx.Expressions):
+        may_wrap = [found.wraps(part) for part in range(len(found.combine))]
+        return lowering.of_cxx(found.combine, found.identity, given, may_wrap)
+    if must_be_narrow and text == "prod":
+        found = built_in.traced(built_in.BARE_PROD)
+    return lowering.lowered(found, traits_of(text), given, wraps(text, 0))
