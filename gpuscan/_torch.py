@@ -6,6 +6,7 @@ fallback gives the cautious answer, which sends the call the slower way through 
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 from collections.abc import Callable
@@ -55,8 +56,10 @@ is_capturing = _private("_C._cuda_isCurrentStreamCapturing", torch.cuda.is_curre
 increment_version = _private("_C._increment_version", torch.autograd.graph.increment_version)
 assume = _private("_check")
 idle_gpu = _private("cuda._sleep")
-below_autograd = _private("_C._AutoDispatchBelowAutograd")
-one_level_of_autograd = _private("_functorch.utils.enable_single_level_autograd_function")
+below_autograd = _private("_C._AutoDispatchBelowAutograd", torch.no_grad)
+one_level_of_autograd = _private(
+    "_functorch.utils.enable_single_level_autograd_function", contextlib.nullcontext
+)
 # The vmap behind `is_grads_batched`, which is older than torch.func's.
 add_old_batch_dim = _private("_add_batch_dim")
 remove_old_batch_dim = _private("_remove_batch_dim")

@@ -120,7 +120,7 @@ X = torch.ones(2, 3)
     ("error", "words", "arguments"),
     [
         (TypeError, "must be a tensor", {"input": [1, 2]}),
-        (TypeError, "complex64", {"input": X.cfloat()}),
+        (TypeError, "float8", {"input": X.to(torch.float8_e5m2)}),
         (TypeError, "dense", {"input": X.to_sparse()}),
         (TypeError, "dim must be an int", {"dim": 1.0}),
         (TypeError, "dtype cannot be", {"dtype": "float32"}),

@@ -107,8 +107,8 @@ def test_gradients(device, python_calls):
     first, *_ = torch.autograd.grad(call(x).square().sum(), x)
     with python_calls.none():
         assert_same(torch.autograd.grad(call(x).square().sum(), x)[0], first)
-        with torch.no_grad():
-            assert not call(x).requires_grad
+    with torch.no_grad():
+        assert not learnt(lambda: call(x), python_calls).requires_grad
     assert torch.autograd.gradcheck(call, x) and torch.autograd.gradgradcheck(call, x)
     own = gpuscan.Operator("a + b", 0)
     learnt(lambda: gpuscan.scan(x.detach(), own), python_calls)
@@ -139,8 +139,8 @@ def test_what_torch_must_see(device, python_calls):
     assert gpuscan.cumsum(x.to("meta")).is_meta
     assert_same(torch.vmap(gpuscan.cumsum)(x[None])[0], expected)
     assert_same(torch.func.grad(lambda x: gpuscan.cumsum(x).sum())(x), [4, 3, 2, 1])
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
-        gpuscan.cumsum(forward_ad.make_dual(x, x))
+    with forward_ad.dual_level():
+        assert_same(forward_ad.unpack_dual(gpuscan.cumsum(forward_ad.make_dual(x, x)))[1], expected)
     with pytest.raises(TypeError, match="dense"):
         gpuscan.cumsum(x.to_sparse())
 

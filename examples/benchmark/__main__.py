@@ -1,6 +1,6 @@
 """Checks gpuscan's results, then times it beside a copy, torch, torch.compile and CUB.
 
-python examples/benchmark [--only cases sweep calls loader stalls warm] [--out FOLDER]
+python examples/benchmark [--only PART ...] [--out FOLDER]
 """
 
 import argparse
@@ -10,7 +10,7 @@ from pathlib import Path
 import report
 import torch
 
-PARTS = ("cases", "sweep", "calls", "loader", "stalls", "warm")
+PARTS = ("cases", "gradients", "operators", "sweep", "calls", "loader", "stalls", "warm")
 
 
 def main() -> None:
@@ -23,6 +23,7 @@ def main() -> None:
     if not torch.cuda.is_available():
         parser.exit(1, "The benchmark needs a GPU, and torch sees none.\n")
     import cases
+    import derived
     import kernels
     import small_calls
     import waits
@@ -30,6 +31,7 @@ def main() -> None:
     versions = f"torch {torch.__version__}, CUDA {torch.version.cuda}"
     results = {"machine": f"{torch.cuda.get_device_name()}, {versions}"}
     chosen = {"cases": cases.listed(), "sweep": cases.random_shapes(args.shapes)}
+    chosen |= {"gradients": derived.gradients(), "operators": derived.operators()}
     chosen = {part: group for part, group in chosen.items() if part in args.only}
     compile = not args.no_compile
     kernels.build_in_parallel([case for group in chosen.values() for case in group], compile)

@@ -23,7 +23,8 @@ class Case:
     compile: bool = False
     cub: str | None = None
     target: float | None = None  # share of copy speed
-    extra_arrays: int = 0  # moved besides inputs and results, each the size of the first input
+    moved: Callable[..., int] | None = None  # the least bytes, if not those of inputs and results
+    tolerance: float = 1e-5  # of the relative error, unless the dtype's own is larger
 
 
 def rand(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -85,8 +86,13 @@ def recurrence_with_backward(shape: tuple[int, ...], dim: int) -> Case:
         return grad + after
 
     name = f"recurrence {label(shape, dim)}, forward and backward"
-    # The backward pass reads a and h again.
-    return Case(name, lambda: tuple(rand(*shape) for _ in "abg"), ours, one_step, extra_arrays=2)
+    return Case(
+        name,
+        lambda: tuple(rand(*shape) for _ in "abg"),
+        ours,
+        one_step,
+        moved=lambda x: 8 * x[0].nbytes,
+    )
 
 
 def segments(n: int, count: int) -> Tensor:

@@ -32,7 +32,8 @@ def _compile_peer(number: int) -> None:
 
 
 def _build(case: Case) -> None:
-    case.ours(*case.make())
+    with torch.autograd.set_multithreading_enabled(False):  # or one thread makes all gradients
+        case.ours(*case.make())
     if case.cub:
         cub()
 
@@ -50,11 +51,21 @@ def build_in_parallel(cases: list[Case], compile: bool) -> None:
     torch.cuda.empty_cache()
 
 
+def _widened(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach().to(torch.complex128 if tensor.is_complex() else torch.float64)
+
+
+def _is_exact(tensor: torch.Tensor) -> bool:
+    return not (tensor.is_floating_point() or tensor.is_complex())
+
+
 def _check(case: Case, name: str, result: torch.Tensor, inputs: tuple[torch.Tensor, ...]) -> None:
-    wide = [each.detach().double() if each.is_floating_point() else each for each in inputs]
-    expected = case.reference(result, *wide)
-    error = ((result.double() - expected).norm() / expected.double().norm()).item()
-    if not error <= (max(torch.finfo(result.dtype).eps, 1e-5) if result.is_floating_point() else 0):
+    wide = [each if _is_exact(each) else _widened(each) for each in inputs]
+    expected = _widened(case.reference(result, *wide))
+    error = ((_widened(result) - expected).norm() / expected.norm()).item()
+    if not error <= (
+        0 if _is_exact(result) else max(torch.finfo(result.dtype).eps, case.tolerance)
+    ):
         raise SystemExit(f"{case.name}: {name} is wrong, with a relative error of {error:.2g}")
 
 
@@ -75,7 +86,7 @@ def measure(case: Case, compile: bool) -> dict:
     results = case.ours(*inputs)
     results = (results,) if isinstance(results, torch.Tensor) else tuple(results)
     _check(case, "gpuscan", results[0], inputs)
-    moved = sum(each.nbytes for each in (*inputs, *results)) + case.extra_arrays * inputs[0].nbytes
+    moved = case.moved(inputs) if case.moved else sum(each.nbytes for each in (*inputs, *results))
     source = torch.rand(moved // 8, device="cuda")
     copy = torch.empty_like(source)
 

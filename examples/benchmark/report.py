@@ -4,6 +4,7 @@ import statistics
 from pathlib import Path
 
 PEERS = ("torch", "compiled", "CUB")
+OPTIONS = ("mask", "offsets", "resets")
 
 
 def _table(headings, rows) -> str:
@@ -29,11 +30,29 @@ def _ratio_row(name: str, ours: float, other: float, target: float) -> list[str]
     return [name, f"{ours:.1f}", f"{other:.1f}", f"{ours / other:.2f}", verdict]
 
 
+def _gradients(cases: list[dict]) -> str:
+    """A row for each plain case. An option's share should be 0.8 of that."""
+    by_name, rows = {case["name"]: case for case in cases}, []
+    for plain in (case for case in cases if "," not in case["name"]):
+        cells = _row(plain)[:6]
+        for case in (by_name.get(f"{plain['name']}, {option}") for option in OPTIONS):
+            is_missed = case and case["share"] < (case["target"] or 0.8 * plain["share"])
+            cells.append(f"{case['share']:.2f}" + " **missed**" * is_missed if case else "")
+        rows.append(cells)
+    headings = ["Forward and backward", "Share", "Target", "copy", "gpuscan", "torch"]
+    return _table([*headings, *[f"`{each}`" for each in OPTIONS]], rows)
+
+
 def markdown(results: dict) -> str:
     parts = [results["machine"] + "\n"]
     if "cases" in results:
         headings = ["Case", "Share", "Target", "copy", "gpuscan", *PEERS]
         parts.append(_table(headings, map(_row, results["cases"])))
+    if "gradients" in results:
+        parts.append(_gradients(results["gradients"]))
+    if "operators" in results:
+        headings = ["Case", "Share", "Target", "copy", "gpuscan"]
+        parts.append(_table(headings, [_row(each)[:5] for each in results["operators"]]))
     if "sweep" in results:
         ranked = sorted(results["sweep"], key=lambda case: case["share"])
         median = statistics.median(case["share"] for case in ranked)

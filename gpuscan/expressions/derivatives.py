@@ -83,6 +83,7 @@ RULES: dict[str, Callable[..., Sequence[Partial]]] = {
     "erf": lambda y, x: (apply("exp", -(x * x)) * (2 / math.sqrt(math.pi)),),
     "atan2": _atan2,
     "hypot": lambda y, a, b: (apply("scale", a, 1 / y), apply("scale", b, 1 / y)),
+    "copysign": lambda y, a, b: (apply("copysign", 1, a) * apply("copysign", 1, b), None),
     "quick_exp": lambda y, x: (y,),
     "quick_log1p": lambda y, x: (apply("quick_reciprocal", x + 1),),
     "quick_reciprocal": lambda y, x: (-(y * y),),

@@ -14,7 +14,7 @@ _INFIX |= {"and": "&", "or": "|", "xor": "^", "lt": "<", "le": "<=", "eq": "==",
 _CALLED = (
     "abs maximum minimum floor ceil trunc round floor_divide remainder fmod pow sqrt exp expm1 log "
     "log1p logaddexp sigmoid tanh sin cos erf atan2 hypot isfinite shift_left shift_right scale "
-    "quick_exp quick_log1p quick_reciprocal"
+    "copysign quick_exp quick_log1p quick_reciprocal"
 )
 _PATTERNS = {op: f"{{0}} {sign} {{1}}" for op, sign in _INFIX.items()}
 _PATTERNS |= {op: f"math::{op}({{all}})" for op in _CALLED.split()}
@@ -36,6 +36,11 @@ def _literal(node: Node) -> str:
     return special.get(repr(node.value), repr(node.value))
 
 
+def _is_finite(node: Node) -> bool:
+    """Unless the operator's own data are NaN."""
+    return node.op == "quick_exp" or (node.op == "number" and math.isfinite(node.value))
+
+
 def _expression(node: Node, args: list[str], label: str) -> str:
     op, type = node.op, cxx_type(node.dtype)
     if op == "text":  # a user's own C++, which the compiler's errors should point into
@@ -44,7 +49,7 @@ def _expression(node: Node, args: list[str], label: str) -> str:
         return _WITH_A_DTYPE[op].format(cxx_type(node.detail), *args)
     if (op, node.dtype) == ("not", "bool"):
         return f"!{args[0]}"
-    if op == "scale" and any(math.isfinite(each.value or math.nan) for each in node.args):
+    if op == "scale" and any(map(_is_finite, node.args)):
         op = "mul"
     return _PATTERNS[op].format(*args, all=", ".join(args), type=type)
 

@@ -156,7 +156,7 @@ class _Backward:
         lead = Source("inputs", len(self.call.formula.inputs) - 1)
         self.shape, self.dim = self.tensors[lead].shape[: len(apart) + 1 - len(sizes)], together[0]
         if self.call.states:
-            scan = changed(request, dims=(self.dim,), reverse=False, exclusive=True)
+            scan = changed(request, dims=(self.dim,), reverse=not request.reverse, exclusive=True)
             self.tensors |= states_again(self.call, self.tensors, scan)
         found = self._run(derived, request, self.tensors, tuple(self.shape))
         return {

@@ -143,10 +143,13 @@ class _Derivation:
         # `state` stands for the state in front of the element, and `pull` for the gradient that
         # all later results send to the state after it.
         after, pull = self._combined(state), pulls.stand_ins(state)
-        if not formula.start:
+        reach = self._reach_of_totals()
+        own_pull = pulled_back(
+            self._seeds(state if setting.exclusive else after, reach, is_last), state
+        )
+        if not formula.start and (setting.resets or setting.has_offsets):
             after = _selected(starts, self.element, after)
-        seeds = self._seeds(state if setting.exclusive else after, self._reach_of_totals(), is_last)
-        own_pull = pulled_back(seeds, state)
+        seeds = self._seeds(state if setting.exclusive else after, reach, is_last)
         seeds += zip(after, pull)
         gradients = self._of_inputs(seeds)
 
@@ -154,6 +157,7 @@ class _Derivation:
             before = self._stored_state("own")
         else:
             before = self._stored_state("higher" if setting.reverse else "lower")
+            before = _selected(starts, formula.identity, before)
         if formula.start:
             front, initials = self._front()
             before = _selected(starts, front, before)

@@ -12,7 +12,8 @@ from typing import Any
 
 from .source import read_text
 
-VERSION = 1
+VERSION = 2
+_READABLE = (1, 2)
 
 _noted: set[tuple[str, Hashable]] = set()
 
@@ -50,9 +51,9 @@ def read(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
                 f"{place}: {line[:60]!r} is not a line that GPUSCAN_RECORD writes; "
                 "delete it, or record the job again"
             ) from None
-        if version != VERSION:
+        if version not in _READABLE:
             raise ValueError(
                 f"{place}: format version {reprlib.repr(version)} is unknown to this gpuscan, "
-                f"which reads version {VERSION}; upgrade gpuscan, or record the job again"
+                f"which reads up to version {VERSION}; upgrade gpuscan, or record the job again"
             )
         yield place, record

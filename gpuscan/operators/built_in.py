@@ -8,9 +8,9 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..expressions.nodes import INDEX, leaf
+from ..expressions.nodes import INDEX, leaf, make, number
 from . import tracing
-from .definition import Definition, Traits
+from .definition import Array, Definition, Traits
 from .functions import like, stop, where
 from .symbols import Symbol, elementwise
 
@@ -54,10 +54,11 @@ def _count(value: int) -> Any:
     return elementwise("cast", value, detail=INDEX)
 
 
-def _product(a: Any, b: Any, is_surely_zero: Any) -> Any:
-    """A part of the tree can overflow where a loop would have met a zero first."""
-    product = a * b
-    return like(where(is_surely_zero & product.isnan(), 0, product), product)
+# A part of the tree can overflow where a loop would have met a zero first. So products carry a
+# *probe*: their factors times 0, which has their sign, and is NaN only if a factor is not finite.
+_probe = functools.partial(elementwise, "probe")
+# The first, with the derivative of the second. Integers cannot overflow, and get the second.
+_guarded = functools.partial(elementwise, "guarded")
 
 
 _SUMS = Traits(
@@ -73,9 +74,14 @@ _SUM = BuiltIn(_SUMS, lambda a, b: a + b, 0)
 
 
 def _multiply(a: Any, b: Any) -> Any:
-    """The state is (product, some factor is zero, all factors are finite)."""
-    has_zero, is_finite = a[1] | b[1], a[2] & b[2]
-    return _product(a[0], b[0], has_zero & is_finite), has_zero, is_finite
+    """The state is (product, sign). The sign is -1, 0 or 1, or NaN like a probe."""
+    product, sign = a[0] * b[0], stop(a[1] * b[1])
+    return _guarded(where(sign == 0, sign, product), product), sign
+
+
+def _sign(x: Any) -> Any:
+    probe = _probe(x)
+    return (x != 0).to(probe).copysign(probe) + probe
 
 
 _PRODUCTS = dataclasses.replace(
@@ -84,8 +90,8 @@ _PRODUCTS = dataclasses.replace(
 _PROD = BuiltIn(
     _PRODUCTS,
     _multiply,
-    identity=(1, False, True),
-    lift=lambda x: (x, x == 0, x.isfinite()),
+    identity=(1, 1),
+    lift=lambda x: (x, _sign(x)),
     finish=lambda state: state[0],
 )
 # For a strategy that keeps the state in the output, where there is room for no more.
@@ -124,16 +130,16 @@ _LOGSUMEXP = BuiltIn(
     ),
     _add_logarithms,
     identity=(-math.inf, -1),
-    lift=lambda x: (stop(x), where(x == -math.inf, 0, elementwise("excess", x))),
+    lift=lambda x: (stop(x * 1.0), where(x == -math.inf, 0, elementwise("excess", x))),
     finish=lambda state: stop(state[0]) + elementwise("quick_log1p", state[1]),
     others=lambda total, element: total,
 )
 
 
 def _compose(a: Any, b: Any) -> Any:
-    """(slope, shift, all gates are finite) stands for the map from h to slope * h + shift."""
-    slope, shift = (_product(each, b[0], (each == 0) & b[2]) for each in a[:2])
-    return slope, shift + b[1], a[2] & b[2]
+    """(slope, shift, the slope's probe) stands for the map from h to slope * h + shift."""
+    slope, shift = (_guarded(h * where(h == b[2], b[2], b[0]), h * b[0]) for h in a[:2])
+    return slope, shift + b[1], stop(a[2] * b[2])
 
 
 _RECURRENCE = BuiltIn(
@@ -145,29 +151,30 @@ _RECURRENCE = BuiltIn(
         first_input_is_a_gate=True,
     ),
     _compose,
-    identity=(1, 0, True),
-    lift=lambda a, b: (a, b, a.isfinite()),
-    start=lambda h: (1, h, True),
+    identity=(1, 0, 0),
+    lift=lambda a, b: (a, b, _probe(a)),
+    start=lambda h: (1, h, 0),
     finish=lambda state: state[1],
     defeats_identity=lambda state: ~state[0].isfinite(),
     inputs=2,
 )
 
 
-def _extremes(suffix: str, sign: str, identity: float) -> list[BuiltIn]:
+def _extremes(suffix: str, sign: str, strictly: str, identity: float) -> list[BuiltIn]:
     def holds(x: Any, y: Any) -> Any:
         """Whether x beats or ties y. A NaN beats every number, as in torch."""
         return getattr(x, sign)(y) | x.isnan()
 
     def with_count(a: Any, b: Any) -> Any:
         """The state is (extreme, ties). The ties share its derivative evenly, as in torch."""
-        a_holds, b_holds = holds(a[0], b[0]), holds(b[0], a[0])
+        extreme = elementwise(f"{suffix}imum", a[0], b[0])
+        a_holds, b_holds = (~getattr(extreme, strictly)(each[0]) for each in (a, b))
         a_share, b_share = (
-            where(a_holds & b_holds, own[1].to(a[0]) / (a[1] + b[1]).to(a[0]), wins.to(a[0]))
-            for own, wins in ((a, a_holds), (b, b_holds))
+            stop(where(a_holds & b_holds, own[1] / (a[1] + b[1]), own_holds.to(a[1])))
+            for own, own_holds in ((a, a_holds), (b, b_holds))
         )
-        extreme = like(elementwise(f"{suffix}imum", a[0], b[0]), a_share * a[0] + b_share * b[0])
-        return extreme, where(a_holds, a[1], 0) + where(b_holds, b[1], 0)
+        ties = stop(a_holds.to(a[1]) * a[1] + b_holds.to(b[1]) * b[1])
+        return like(extreme, a_share * a[0] + b_share * b[0]), ties
 
     def with_index(name: str, b_wins: Function, finish: Function) -> BuiltIn:
         """An index of -1 marks a value that is no element."""
@@ -186,7 +193,7 @@ def _extremes(suffix: str, sign: str, identity: float) -> list[BuiltIn]:
             Traits(f"a{suffix}", needs_elements=True, regroups=True, may_round=True),
             with_count,
             identity=(identity, 0),
-            lift=lambda x: (x, _count(1)),
+            lift=lambda x: (x, 1.0),
             finish=lambda state: state[0],
             others=lambda total, element: (total[0], total[1] - element[1]),
         ),
@@ -203,8 +210,17 @@ BUILT_IN = {
         _MEAN,
         _LOGSUMEXP,
         _RECURRENCE,
-        *_extremes("max", "ge", -math.inf),
-        *_extremes("min", "le", math.inf),
+        *_extremes("max", "ge", "gt", -math.inf),
+        *_extremes("min", "le", "lt", math.inf),
     )
 }
 traced = functools.cache(BuiltIn.traced)
+
+
+def improved(definition: Definition) -> Definition:
+    """Log-sums are quicker and more exact with the built-in's wider state."""
+    a, b, x = (leaf(op, "", 0, 0) for op in "abx")
+    spelled = (number(-math.inf), x, make("logaddexp", (a, b)), a)
+    graphs = (definition.identity, definition.lift, definition.combine, definition.results)
+    is_log_sum = graphs == tuple([(Array((), (each,)),) for each in spelled])
+    return traced(_LOGSUMEXP) if is_log_sum and len(definition.inputs) == 1 else definition

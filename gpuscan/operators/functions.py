@@ -16,8 +16,8 @@ Function = Callable[..., Any]
 
 _PRIMITIVES = (
     "add sub mul div neg abs pow maximum minimum floor ceil trunc round floor_divide remainder "
-    "fmod sqrt exp expm1 log log1p logaddexp sigmoid tanh sin cos erf atan2 hypot isfinite "
-    "lt le eq ne real imag conj angle complex"
+    "fmod sqrt exp expm1 log log1p logaddexp sigmoid tanh sin cos erf atan2 hypot copysign "
+    "isfinite lt le eq ne real imag conj angle complex"
 )
 _BITWISE = {"and": "and", "or": "or", "xor": "xor", "not": "not"}
 _BITWISE |= {"left_shift": "shift_left", "right_shift": "shift_right"}

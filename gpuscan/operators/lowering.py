@@ -9,7 +9,7 @@ from .. import dtypes
 from ..expressions.nodes import FALSE, INDEX, Node, Nodes, cast, leaf, make, number
 from .definition import Array, Arrays, Definition, Traits
 from .formula import Formula, Port, computed_in
-from .promotion import COMPLEX, FLOAT, Typing, Value, common_dtype, kind_of
+from .promotion import COMPLEX, FLOAT, Typing, Value, common_dtype, kind_of, real
 from .tracing import check_words
 
 
@@ -52,6 +52,9 @@ class _Lowering:
         self.inputs = tuple(map(Port, given.inputs, definition.inputs))
         self.initials = tuple(map(Port, given.initials, definition.initials))
         self.typing = Typing(given.accumulate, self._leaf, given.cast or given.inputs[-1])
+        # A Python float that is a part on its own takes the inputs' precision.
+        inputs = [given.common] if given.common else given.inputs
+        self._floats = [real(each) for each in inputs]
         self.sizes = [len(each.entries) for each in definition.identity]
         # A part has the dtype that `lift` gives it, or that `combine` promotes it to.
         self.parts = [self._dtype_of(each) for each in definition.lift]
@@ -63,7 +66,7 @@ class _Lowering:
     def _dtype_of(self, array: Array, least: str | None = None) -> str:
         values = self.typing.values(array.entries) + [Value(least, ())] * bool(least)  # type: ignore[arg-type]
         if all(each.is_number for each in values) and kind_of(common_dtype(values)) >= FLOAT:
-            values += [Value(each, ()) for each in self.given.inputs]
+            values += [Value(each, ()) for each in self._floats]
         return common_dtype(values)
 
     def _words_of(self, part: int) -> int:

@@ -19,7 +19,8 @@ _DEFAULTS = ("bool", "int64", "float32", "complex64")
 _OF_NUMBERS = ("bool", "int64", "float64", "complex128")
 
 _ALWAYS_FLOATING = (
-    "div sqrt exp expm1 log log1p logaddexp sigmoid tanh sin cos erf atan2 hypot angle complex"
+    "div sqrt exp expm1 log log1p logaddexp sigmoid tanh sin cos erf atan2 hypot copysign angle "
+    "complex"
 )
 _BITWISE = ("and", "or", "xor", "not", "shift_left", "shift_right")
 _WHOLE_ALREADY = ("floor", "ceil", "trunc", "round")
@@ -34,8 +35,12 @@ class Value(NamedTuple):
 def kind_of(dtype: str) -> int:
     if dtype in ("bool", INDEX):
         return BOOL if dtype == "bool" else INTEGER
-    real = dtypes.BY_NAME[dtype]
-    return COMPLEX if real.is_complex else FLOAT if real.is_floating_point else INTEGER
+    known = dtypes.BY_NAME[dtype]
+    return COMPLEX if known.is_complex else FLOAT if known.is_floating_point else INTEGER
+
+
+def real(dtype: str) -> str:
+    return dtypes.name(dtypes.real(dtypes.BY_NAME[dtype]))
 
 
 def promoted(a: str, b: str) -> str:
@@ -75,7 +80,7 @@ class Typing(NamedTuple):
     def stored_as(self, dtype: str) -> str:
         """The dtype of a field that holds such a word."""
         if self.accumulate and self.is_accumulated(dtype):
-            return dtypes.name(dtypes.real(dtypes.BY_NAME[self.accumulate]))
+            return real(self.accumulate)
         return computed_in(dtype)
 
     def converted(self, value: Value, dtype: str) -> Value:
@@ -112,6 +117,13 @@ class Typing(NamedTuple):
             return self.converted(first, args[1].dtype)
         if op == "widened":
             return first if kind_of(first.dtype) >= FLOAT else self.converted(first, "int64")
+        if op == "guarded":
+            return self._arithmetic("like", args) if kind_of(args[1].dtype) >= FLOAT else args[1]
+        if op == "probe":
+            if kind_of(first.dtype) < FLOAT:
+                return Value("float32", (number(0, "float32"),))
+            probe = functools.reduce(Node.__mul__, [each * 0 for each in first.words])
+            return Value(real(first.dtype), (nodes.apply("stop", probe),))
         if op == "saturated":
             if max(kind_of(first.dtype), kind_of(self.element)) >= FLOAT:
                 return first
@@ -174,5 +186,5 @@ def _of_complex(op: str, dtype: str, args: list[Value], operands: list[Nodes]) -
         raise TypeError(f"the Operator applies `{op}` to {dtype}; take .real or .abs() first")
     words = complex.RULES[op](*operands)
     if len(words) == 1:
-        dtype = "bool" if words[0].dtype == "bool" else computed_in(dtype)
+        dtype = "bool" if words[0].dtype == "bool" else real(dtype)
     return Value(dtype, words)

@@ -51,7 +51,11 @@ def _parsed(text: str) -> Definition | Formula | cxx.Expressions:
         if not is_graph:
             return cxx.from_text(text)
         if len(text) <= _LONGEST_TEXT:
-            return formula.from_text(text) if is_formula(text) else _definition(text)
+            return (
+                formula.from_text(text)
+                if is_formula(text)
+                else built_in.improved(_definition(text))
+            )
     except (MemoryError, RecursionError, SyntaxError, TypeError, LookupError):  # deep nesting too
         pass
     except ValueError:

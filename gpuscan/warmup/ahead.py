@@ -21,7 +21,7 @@ from ..calls.request import Operands, Request, Results
 from ..jit import loader, warm_list
 from ..jit.source import Source, Target, safe_name
 from ..native import extension
-from . import catalog
+from . import catalog, migration
 
 Build = tuple[Source, Target]
 Progress = Callable[[int, int], None]
@@ -144,8 +144,11 @@ def _from_record(line: dict[str, Any], chosen: list[Card | None]) -> Iterator[Bu
             if any(n != ".".join(map(safe_name, n.split("."))) for n in sources[0].headers):
                 raise ValueError("a header's name is not one that gpuscan writes")
         else:
+            calls = [serialise.decode(line)]
+            if line["version"] == 1:
+                calls += migration.calls_of_gradients(*calls[0])
             sources = [
-                source for source, _ in builds_for(*serialise.decode(line), card, any_sizes=True)
+                each for call in calls for each, _ in builds_for(*call, card, any_sizes=True)
             ]
         target = card.target if card else Target()
         yield from (

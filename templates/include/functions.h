@@ -18,6 +18,7 @@ GPUSCAN_FROM_LIBM(round, rint) GPUSCAN_FROM_LIBM(sqrt, sqrt) GPUSCAN_FROM_LIBM(h
 GPUSCAN_FROM_LIBM(exp, exp) GPUSCAN_FROM_LIBM(expm1, expm1) GPUSCAN_FROM_LIBM(log, log)
 GPUSCAN_FROM_LIBM(log1p, log1p) GPUSCAN_FROM_LIBM(sin, sin) GPUSCAN_FROM_LIBM(cos, cos)
 GPUSCAN_FROM_LIBM(tanh, tanh) GPUSCAN_FROM_LIBM(atan2, atan2) GPUSCAN_FROM_LIBM(erf, erf)
+GPUSCAN_FROM_LIBM(copysign, copysign)
 GPUSCAN_FROM_LIBM(float_abs, fabs) GPUSCAN_FROM_LIBM(float_mod, fmod) GPUSCAN_FROM_LIBM(float_pow, pow)
 #undef GPUSCAN_FROM_LIBM
 #undef GPUSCAN_LIBM
@@ -32,7 +33,18 @@ template <class T> GPUSCAN_INLINE T abs(T x) {
 template <class T> GPUSCAN_INLINE bool isfinite(T x) { return abs(x) < T(infinity()); }
 
 // A product in which 0 wins over an infinity or a NaN.
-template <class T> GPUSCAN_INLINE T scale(T a, T b) { return (a == 0) | (b == 0) ? T(0) : a * b; }
+template <class T> GPUSCAN_INLINE T scale(T a, T b) {
+#ifdef __CUDA_ARCH__
+  if constexpr (kSame<T, float>) {
+    // Selects and comparisons share one slow pipe, so the product is predicated instead.
+    float product = 0;
+    asm("{.reg .pred p; setp.neu.f32 p, %1, 0f00000000; setp.neu.and.f32 p, %2, 0f00000000, p;"
+        "@p mul.rn.f32 %0, %1, %2;}" : "+f"(product) : "f"(a), "f"(b));
+    return product;
+  }
+#endif
+  return (a == 0) | (b == 0) ? T(0) : a * b;
+}
 
 // A NaN outranks every number, as in torch.
 template <bool kMax, class T> GPUSCAN_INLINE T extreme(T a, T b) {

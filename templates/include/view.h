@@ -135,31 +135,27 @@ template <class Call> struct Cell {
            tensors.view.template position_offset<O>(position);
   }
 
+  template <class O> GPUSCAN_INLINE typename O::Type* address() const { return tensors.template pointer<O>() + offset<O>(); }
+
   template <class O> GPUSCAN_INLINE typename O::Type read() const {
+    using T = typename O::Type;
     if constexpr (O::kRole == Role::static_mask) return Call::keeps(offset<O>());
     else if constexpr (kSkipsDropped<Call, O>) return read_if_kept<O>(typename Call::Mask{});
-    else if constexpr (O::kShift != 0) return read_below<O>(position + O::kShift, tensors.view.length);
-    else {
-      if constexpr (O::kLayout == Layout::per_line && sizeof(typename O::Type) <= sizeof(Word))
-        if (!tensors.template pointer<O>()) return bit_cast<typename O::Type>(tensors.operands[O::kIndex].number);
-      return tensors.template pointer<O>()[offset<O>()];
-    }
+    else if constexpr (O::kShift != 0) return Word(position + O::kShift) < Word(tensors.view.length) ? look_up<O>(position + O::kShift) : T{};
+    else if constexpr (O::kLayout == Layout::per_line && sizeof(T) <= sizeof(Word))
+      return tensors.template pointer<O>() ? *address<O>() : bit_cast<T>(tensors.operands[O::kIndex].number);
+    else return *address<O>();
   }
 
-  template <class O> GPUSCAN_INLINE typename O::Type look_up(Index segment) const {
-    return read_below<O>(segment, tensors.view.segments);
-  }
-
-  template <class O> GPUSCAN_INLINE typename O::Type read_below(Index at, Index end) const {
-    return Word(at) < Word(end) ? tensors.template pointer<O>()[Cell{tensors, line, at}.offset<O>()] : typename O::Type{};
-  }
+  // At another position of the same line.
+  template <class O> GPUSCAN_INLINE typename O::Type look_up(Index at) const { return *Cell{tensors, line, at}.template address<O>(); }
 
   template <class O, class Mask> GPUSCAN_INLINE typename O::Type read_if_kept(List<Mask>) const {
-    return read<Mask>() ? tensors.template pointer<O>()[offset<O>()] : typename O::Type{};
+    return read<Mask>() ? *address<O>() : typename O::Type{};
   }
 
   template <class O> GPUSCAN_INLINE void write(typename O::Type value) const {
-    tensors.template pointer<O>()[offset<O>()] = value;
+    *address<O>() = value;
   }
 };
 

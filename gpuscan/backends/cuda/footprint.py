@@ -1,4 +1,4 @@
-"""What a tile takes of a multiprocessor: shared memory and registers."""
+"""What a tile takes of a multiprocessor: shared memory, registers and instruction cache."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import torch
 
-from ...expressions.nodes import in_order
+from ...expressions.nodes import Node, in_order
+from ...expressions.storage import nodes_in
 from ...operators import Formula
 from ..view import Access, View, homes
 from .cards import KB, Card
@@ -26,9 +27,20 @@ _REGISTERS_A_WORD = 8  # of the state, or of one element's operands if they are 
 _LEVELS_IN_BASE = 3
 _REGISTERS_A_WORD_A_LEVEL = 2
 _PERSISTENT_REGISTERS = 8
-_EXPONENTIAL_REGISTERS = 8
+_LONG_COMBINE_REGISTERS = 8
+_DERIVATIVE_REGISTERS = 16
 _FOLDED_REGISTERS = 16
 _LONG_FLAG_REGISTERS = 40  # where a chunk's offset flags need more than one word
+
+# Instructions, roughly.
+_INSTRUCTIONS = {"scale": 5, "div": 8, "sqrt": 8, "exp": 8, "sigmoid": 16, "pow": 60}
+_INSTRUCTIONS |= dict.fromkeys(
+    ("log", "log1p", "expm1", "logaddexp", "tanh", "sin", "cos", "erf"), 20
+)
+_SHORT_COMBINE = 3
+_FLAG_INSTRUCTIONS = 3
+_CHUNK_INSTRUCTIONS = 2800
+_SHORTEST_CHUNK = 8
 
 _REGISTER_FILE = 65536
 _MOST_REGISTERS = 255
@@ -65,7 +77,27 @@ class Footprint(NamedTuple):
 
 
 def arithmetic_registers(formula: Formula) -> int:
-    return _EXPONENTIAL_REGISTERS * any("exp" in each.op for each in in_order(formula.combine))
+    if any(each.op == "scale" for each in in_order(nodes_in(formula))):
+        return _DERIVATIVE_REGISTERS
+    return _LONG_COMBINE_REGISTERS * (_instructions(formula.combine) > _SHORT_COMBINE)
+
+
+def _instructions(roots: Sequence[Node]) -> int:
+    return sum(_INSTRUCTIONS.get(each.op, 1) for each in in_order(roots) if each.args)
+
+
+def longest_chunk(formula: Formula, view: View, scans: bool) -> int:
+    """A chunk is unrolled. A long one misses the instruction cache, and builds slowly."""
+    lift = _instructions(formula.lift) + _FLAG_INSTRUCTIONS * view.has("mask")
+    combine = _instructions(formula.combine)
+    if view.has("resets") or view.has("offsets"):
+        combine += len(formula.fields) + _FLAG_INSTRUCTIONS
+    each = (
+        2 * lift + 3 * combine + _instructions(nodes_in(formula.results))
+        if scans
+        else lift + combine
+    )
+    return max(_CHUNK_INSTRUCTIONS // max(each, 1), _SHORTEST_CHUNK)
 
 
 def strategy_registers(strategy: str) -> int:

@@ -49,7 +49,7 @@ class Tiling(NamedTuple):
 
 
 def size_class(problem: Problem) -> str:
-    return cards.size_class(math.prod(problem.shape))
+    return cards.size_class(math.prod(problem.shape) * max(p.words for p in problem.formula.inputs))
 
 
 def kind(problem: Problem, view: View) -> str:
@@ -184,6 +184,11 @@ def choose(
     table = getattr(cards.row_for(card), size_class(problem))
     tuned = winners.stored(card.target).get(kind(problem, view), Config())
     block_size, warps = _from_table(problem, region, needs, table)
+    longest = footprint.longest_chunk(
+        problem.formula, view, not problem.request.reduce or needs.has_offsets
+    )
+    while longest < _MOST_A_THREAD and block_size > WARP * warps * longest:
+        block_size //= 2
     block_size, warps = tuned.block_size or block_size, tuned.warps or warps
     block_size, warps = _as_asked(problem, needs, card, block_size, warps)
 

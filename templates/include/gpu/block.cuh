@@ -107,7 +107,7 @@ template <class Call, Pass kPass> GPUSCAN_INLINE void run_tile(const Tile<Call>&
   fetch(tile, length, typename Call::Inputs{});
   fetch(tile, length, typename Call::Resets{});
   // A tile waits for the slowest load among those before it. Loads that hit L2 are never slow.
-  if (!Call::kReduce && threadIdx.x >= Call::Shape::kThreads - 32 && args.prefetch_distance > 0 &&
+  if (!Call::kReduce && threadIdx.x + 32 >= Call::Shape::kThreads && args.prefetch_distance > 0 &&
       tile.number + args.prefetch_distance < args.tiles) {
     const Tile<Call> ahead(args, tile.number + args.prefetch_distance);
     prefetch(ahead, typename Call::Mask{});

@@ -7,7 +7,7 @@ namespace gpuscan {
 
 // Visits a chunk of one plane in the order of the scan, by vectors where they lie along it.
 // Once inlined, k is a constant and `held` is registers.
-template <class Call, class O> struct Cursor {
+template <class Call, class O, Reach = O::kReach> struct Cursor {
   using T = typename O::Type;
   using P = Plane<Call, O>;
   static constexpr int kWidth = P::kStaged && !P::kAcross ? P::kVector : 1;
@@ -25,7 +25,7 @@ template <class Call, class O> struct Cursor {
         beside = staged<Call, O>({spot.row, edge + O::kShift, spot.column});
       else
         outside = tile.cell(spot.row, spot.column, tile.origin(tile.view().length) + edge).template read<O>();
-    } else if constexpr (!P::kStaged && O::kRole != Role::outputs && O::kRole != Role::offsets && O::kReach != Reach::segment) {
+    } else if constexpr (!P::kStaged && O::kRole != Role::outputs && O::kRole != Role::offsets) {
       held.at[0] = tile.cell(spot.row, spot.column).template read<O>();
     }
   }
@@ -49,6 +49,21 @@ template <class Call, class O> struct Cursor {
   }
 };
 
+// Past the end of a line a segment's number is meaningless, and with bad offsets there may be none.
+template <class Call, class O> struct Cursor<Call, O, Reach::segment> {
+  const typename O::Type* table;
+  const unsigned last;
+  const typename Call::Stride stride;
+
+  GPUSCAN_INLINE Cursor(const Tile<Call>& tile, Spot spot)
+      : table(tile.view().segments > 0 ? tile.cell(spot.row, spot.column).template address<O>()
+                                       : tile.args.template in_scratch<typename O::Type>(0)),
+        last(max(tile.view().segments - 1, 0)),
+        stride(tile.view().strides[O::kIndex].position[0]) {}
+
+  GPUSCAN_INLINE auto look_up(unsigned segment) const { return opaque(table)[Index(int(min(segment, last))) * stride]; }
+};
+
 template <class Call, class Operands> struct Cursors;
 
 template <class Call, class... Os> struct Cursors<Call, List<Os...>> : Cursor<Call, Os>... {
@@ -63,7 +78,7 @@ template <class Call, class... Os> struct Cursors<Call, List<Os...>> : Cursor<Ca
 
   GPUSCAN_INLINE Cursors& at(int position) { return k = position, *this; }
   template <class O> GPUSCAN_INLINE auto read() { return Cursor<Call, O>::read(k); }
-  template <class O> GPUSCAN_INLINE auto look_up(Index segment) { return line.template look_up<O>(segment); }
+  template <class O> GPUSCAN_INLINE auto look_up(int segment) { return Cursor<Call, O>::look_up(segment); }
 
   template <class O> GPUSCAN_INLINE void write(typename O::Type x) {
     if constexpr (O::kReach != Reach::last) Cursor<Call, O>::write(k, x);
