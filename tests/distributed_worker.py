@@ -71,6 +71,25 @@ def check_the_rest():
         gpuscan.distributed.cumsum(x[own], offsets=counts)
 
 
+def check_a_python_operator():
+    affine = gpuscan.Operator(
+        lambda p, q: (q[0] @ p[0], q[0] @ p[1] + q[1]),
+        (torch.eye(2), torch.zeros(2)),
+        finish=lambda state, a, b: state[1] - b,
+    )
+    a, b, resets = random(11, 2, 2), random(11, 2), torch.arange(11, device=device) == 6
+    found = gpuscan.distributed.scan((a[own], b[own]), affine, resets=resets[own])
+    expected = gpuscan.scan((a, b), affine, resets=resets)
+    assert_close(found, expected[own])
+    grads = [summed(each) for each in torch.autograd.grad(found.sum(), (a, b))]
+    assert_close(grads, torch.autograd.grad(expected.sum(), (a, b)))
+    if device == "cpu":
+        mesh = init_device_mesh(device, (world,))
+        for dim in (0, 1):  # along the scan, and along a part's own dim
+            spread = tuple(distribute_tensor(each.detach(), mesh, [Shard(dim)]) for each in (a, b))
+            assert_close(gpuscan.scan(spread, affine, resets=resets).full_tensor(), expected)
+
+
 def check_disagreements():
     x, is_odd = random(2, 3).detach(), rank == world - 1
     for words, odd_one in {
@@ -136,6 +155,7 @@ for name in ("cumsum", "cumprod", "linear_recurrence"):
         check_scan(name, names)
 check_the_rest()
 check_unused_gates()
+check_a_python_operator()
 if world > 1:
     check_disagreements()
 if device == "cpu" or backend == "nccl":

@@ -11,6 +11,7 @@ from .processes import ROOT, finish, start
 
 EXAMPLES = ROOT / "examples"
 SCRIPTS = "top_p expert_slots cu_seqlens mean_pooling advantages transmittance linear_rnn"
+SCRIPTS += " complex_lru biquad hidden_markov"
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,10 @@ import torch
 from torch.autograd import gradcheck, gradgradcheck
 
 import gpuscan
+from gpuscan.backends.cuda import cards
+
+from .oracle import assert_same
+from .planning import best_route, calls_made
 
 SCANS = ["cumsum", "cumprod", "logcumsumexp", "cummax", "cummin", "linear_recurrence"]
 REDUCTIONS = ["sum", "prod", "mean", "amax", "amin", "logsumexp"]
@@ -49,7 +53,7 @@ def test_scans(name, names):
     call, inputs = scan_call(name, names)
     if name == "cumprod":
         inputs[0].data[0, 1] = inputs[0].data[1, 2:4] = 0
-    assert gradcheck(call, inputs)
+    assert gradcheck(call, inputs, check_forward_ad=not names, check_batched_grad=True)
     assert gradgradcheck(call, inputs, fast_mode=True)
 
 
@@ -120,3 +124,83 @@ def test_scans_on_the_gpu_without_a_sync(name, names):
         call(*inputs).sum().backward()
     finally:
         torch.cuda.set_sync_debug_mode("default")
+
+
+def gradient(function, x, *arguments, **options):
+    x = x.detach().requires_grad_()
+    return torch.autograd.grad(function(x, *arguments, **options).sum(), x)[0]
+
+
+def test_an_overflow_inside_the_tree_does_not_outweigh_a_zero(device):
+    x = torch.arange(64.0, device=device)
+    assert_same(gpuscan.cumprod(x), [0] * 64)
+    assert gpuscan.prod(x) == 0 and gpuscan.prod(x.flip(0)) == 0
+    assert_same(gradient(gpuscan.cumprod, x), [torch.inf] + [0] * 63)
+    assert_same(gradient(gpuscan.prod, x)[1:], [0] * 63)
+    assert gpuscan.cumprod(x.masked_fill(x == 40, torch.inf))[40:].isnan().all()
+    assert gpuscan.prod(x.new_tensor([1e30, 1e30, 1e-30, 1e-30])).isnan()
+
+    b = (torch.arange(4096, device=device) == 4095).float()
+    a = torch.full_like(b, 1.1)
+    assert_same(gpuscan.linear_recurrence(a, b), b)
+    assert_same(gpuscan.linear_recurrence(a.index_fill(0, b[:1].long(), 0), b, initial=3), b)
+    assert gpuscan.linear_recurrence(a.masked_fill(b.roll(99) > 0, torch.inf), b)[98:].isnan().all()
+    assert_same(gradient(lambda b: gpuscan.linear_recurrence(a, b)[0], b), b.flip(0))
+
+
+def test_log_sums_at_large_values(device):
+    x = torch.full((2,), -1e9, device=device)
+    assert_same(gradient(gpuscan.logsumexp, x), [0.5, 0.5])
+    assert_same(gradient(gpuscan.logcumsumexp, x), [1.5, 0.5])
+    assert_same(gradient(gpuscan.logcumsumexp, x.new_tensor([1, torch.inf])), [1, 1])
+    assert_same(gradient(gpuscan.logcumsumexp, x.new_tensor([-torch.inf, 1])), [0, 1])
+    for x in (torch.randn(10**6), torch.linspace(0, 10, 10**6)):
+        found, exact = (
+            gradient(gpuscan.logcumsumexp, x.to(device)),
+            gradient(torch.logcumsumexp, x.double(), 0),
+        )
+        assert (found.cpu() - exact).norm() / exact.norm() < 3e-6
+
+
+def test_bad_offsets_poison_the_gradient(gpu):
+    offsets = torch.tensor([0, 4, 2, 5], device=gpu)
+    assert gradient(gpuscan.sum, torch.ones(6, device=gpu), offsets=offsets).isnan().all()
+
+
+def test_the_backward_pass_honours_accumulate_and_config(device):
+    gates = (1 - 1e-4 * torch.rand(2**16)).to(device)
+    exact = gradient(torch.cumprod, gates.double(), 0)
+    found = gradient(gpuscan.cumprod, gates, accumulate=torch.float64)
+    assert (found / exact - 1).abs().max() < 1e-7
+    config = gpuscan.Config("persistent", 256, 2)
+    calls = calls_made(lambda: gradient(gpuscan.prod, gates.to("meta"), config=config))
+    assert [request[-3:] for request, _ in calls] == [("persistent", 256, 2)] * 3
+
+
+def test_a_config_that_suits_only_the_forward_pass():
+    x = 1 + torch.randn(400) / 1000
+    options = {"config": gpuscan.Config("three_pass"), "accumulate": torch.float64}
+    expected = gradient(torch.cumprod, x.double(), 0).float()
+    torch.testing.assert_close(gradient(gpuscan.cumprod, x, **options), expected)
+
+    config, card = gpuscan.Config(block_size=32768), cards.Card(90)
+    calls = calls_made(lambda: gradient(gpuscan.cumprod, x.to("meta"), config=config))
+    tiles = [best_route(*call, card).stages[0].kernel.variant.tiling for call in calls]
+    assert [each.shape.positions for each in tiles] == [32768, 16384]
+
+
+def test_gradients_do_not_depend_on_the_batch(device):
+    a, b = torch.rand(5, 1, device=device), torch.randn(5, 3000, device=device)
+    whole, one = (gradient(gpuscan.linear_recurrence, a[:n], b[:n]) for n in (5, 1))
+    assert_same(one, whole[:1])
+
+
+@pytest.mark.parametrize("name", ["cumprod", "cummax"])
+def test_results_may_be_changed_in_place(name):
+    def changed(x, module):
+        found = getattr(module, name)(x, 1)
+        found = found if torch.is_tensor(found) else found.values
+        return found.mul_(2) if module is gpuscan else found * 2
+
+    x = leaf(2, 6)
+    torch.testing.assert_close(*[gradient(changed, x, each) for each in (gpuscan, torch)])

@@ -3,15 +3,18 @@
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
+from torch.autograd import forward_ad
 
 import gpuscan
 from gpuscan import library
 from gpuscan.calls.request import Operands, Request
 
+from .loops import OPERATORS
 from .oracle import assert_same
 from .processes import run_python
 
 MASK = gpuscan.StaticMask([[1], [0], [1]])
+GATED = OPERATORS["gated"].operator()
 ADD = gpuscan.Operator("a + b", 0)
 
 
@@ -34,6 +37,7 @@ def everything(x, flags, offsets):
         gpuscan.amax(x, (0, 1), True),
         gpuscan.logsumexp(x, 1),
         gpuscan.scan(x.detach(), ADD) * x,
+        gpuscan.scan((x, x), GATED, resets=flags),
         gpuscan.reduce(x.detach(), gpuscan.Operator("max(a, b)", -1e9), 0) * x,
     )
 
@@ -168,6 +172,59 @@ def test_func_grad_and_per_sample_gradients():
     torch.testing.assert_close(torch.vmap(torch.func.grad(loss))(x), expected)
     jacobians = [torch.func.jacrev(f)(x[0, 0], 0) for f in (gpuscan.cumprod, torch.cumprod)]
     torch.testing.assert_close(*jacobians)
+
+
+def _squared(function):
+    return lambda x: function(x).square().sum()
+
+
+def _dual(function, x):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(function(forward_ad.make_dual(x, 2 * x))).tangent
+
+
+func, functional = torch.func, torch.autograd.functional
+COMPILABLE = {
+    "jvp": lambda f, x: func.jvp(f, (x,), (x,)),
+    "dual": _dual,
+    "jacrev": lambda f, x: func.jacrev(f)(x),
+    "vmap of grad": lambda f, x: func.vmap(func.grad(_squared(f)))(torch.stack([x, x + 1])),
+    "hessian": lambda f, x: func.hessian(_squared(f))(x),
+}
+EAGER = {
+    "jacfwd of jacfwd": lambda f, x: func.jacfwd(func.jacfwd(f))(x),
+    "jacrev of jacfwd": lambda f, x: func.jacrev(func.jacfwd(f))(x),
+    "functionalize": lambda f, x: func.functionalize(func.grad(_squared(f)))(x),
+    "batched gradients": lambda f, x: functional.hessian(_squared(f), x, vectorize=True),
+    "batched tangents": lambda f, x: functional.jacobian(f, x, False, False, True, "forward-mode"),
+}
+
+
+@pytest.mark.parametrize("name", COMPILABLE | EAGER)
+def test_transforms_give_what_they_give_for_torch(name):
+    def through(module):
+        return lambda x: module.cumprod(x, 0) * module.logsumexp(x, 0)
+
+    transform, x = (COMPILABLE | EAGER)[name], torch.arange(1.0, 5, dtype=torch.float64)
+    expected = transform(through(torch), x)
+    torch.testing.assert_close(transform(through(gpuscan), x), expected)
+    if name in COMPILABLE:
+        compiled = torch.compile(transform, fullgraph=True, backend="aot_eager")
+        torch.testing.assert_close(compiled(through(gpuscan), x), expected)
+
+
+def test_a_compiled_graph_names_the_code_that_derives_its_gradients(monkeypatch):
+    """torch's cache of compiled backward passes is keyed by that graph."""
+    graphs = []
+
+    def listing(graph, inputs):
+        graphs.append(graph.code)
+        return graph
+
+    for revision in (library._REVISION, "another"):
+        monkeypatch.setattr(library, "_REVISION", revision)
+        torch.compile(gpuscan.cumsum, fullgraph=True, backend=listing)(torch.ones(3))
+    assert len(graphs) == 2 and "another" in graphs[1]
 
 
 def test_meta_and_fake_tensors_build_nothing(monkeypatch):

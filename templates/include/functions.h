@@ -33,18 +33,7 @@ template <class T> GPUSCAN_INLINE T abs(T x) {
 template <class T> GPUSCAN_INLINE bool isfinite(T x) { return abs(x) < T(infinity()); }
 
 // A product in which 0 wins over an infinity or a NaN.
-template <class T> GPUSCAN_INLINE T scale(T a, T b) {
-#ifdef __CUDA_ARCH__
-  if constexpr (kSame<T, float>) {
-    // Selects and comparisons share one slow pipe, so the product is predicated instead.
-    float product = 0;
-    asm("{.reg .pred p; setp.neu.f32 p, %1, 0f00000000; setp.neu.and.f32 p, %2, 0f00000000, p;"
-        "@p mul.rn.f32 %0, %1, %2;}" : "+f"(product) : "f"(a), "f"(b));
-    return product;
-  }
-#endif
-  return (a == 0) | (b == 0) ? T(0) : a * b;
-}
+template <class T> GPUSCAN_INLINE T scale(T a, T b) { return (a == 0) | (b == 0) ? T(0) : a * b; }
 
 // A NaN outranks every number, as in torch.
 template <bool kMax, class T> GPUSCAN_INLINE T extreme(T a, T b) {
