@@ -27,12 +27,32 @@ def for_any_state(request: Request) -> Request:
     return changed(request, strategy="two_pass") if request.strategy == "three_pass" else request
 
 
+class Derivative:
+    """A derived operator, and its request: an exclusive scan in the other direction."""
+
+    def __init__(self, derived: Derived, forward: Request) -> None:
+        self.derived, self.is_copy = derived, derived.is_copy()
+        self.request = Request(
+            derived.formula.to_text(),
+            forward.dims,
+            exclusive=True,
+            reverse=not forward.reverse,
+            strategy=for_any_state(forward).strategy,
+            block_size=forward.block_size,
+            warps=forward.warps,
+        )
+
+    def request_along(self, dim: int) -> Request:
+        return self.request._replace(dims=(dim,))
+
+
 class Call:
     """It holds no tensors. As it stands here it serves forward mode, which keeps nothing."""
 
     def __init__(self, request: Request, roles: tuple[str, ...], run: Run) -> None:
         self.request, self.roles, self.run = request, roles, run
         self.forward_request = request
+        self.saved_sources: list[Source] = []
         self.visible: int | None = None  # how many of its results the caller gets; None for all
 
 
@@ -44,10 +64,17 @@ class ReverseCall(Call):
     ) -> None:
         super().__init__(request, roles, run)
         check_is_differentiable(formula)
-        self.setting, self._derivatives = setting, dict[tuple[int, ...], tuple[Derived, Request]]()
+        self.setting, self._derivatives = setting, dict[tuple[int, ...], Derivative]()
         self.formula, read = _with_states_read(formula, setting)
         self.states = [each.number for each in read if each.kind == "result"]
         self.places = {Source(role, roles[:n].count(role)): n for n, role in enumerate(roles)}
+        self.lead, self.grads = (
+            len(formula.inputs) - 1,
+            [Source("grad", n) for n in range(len(self.formula.outputs))],
+        )
+        kinds = {"inputs": formula.inputs, "initial": formula.initials}
+        kinds |= dict.fromkeys(("result", "grad"), self.formula.outputs)
+        self.trailing = {Source(k, n): p.shape for k in kinds for n, p in enumerate(kinds[k])}
         is_float = request.accumulate is not None and dtypes.is_inexact(request.accumulate)
         self.float_accumulate = request.accumulate if is_float else None
 
@@ -67,34 +94,19 @@ class ReverseCall(Call):
             each for each in self.places if each in read or each.kind != "inputs" or self.runs_again
         ]
         self.saved_sources = self.saved + [Source("result", n) for n in self.states]
-        ports = self.formula.inputs + self.formula.outputs
-        has_extras = request.reduce or request.include_initial or request.static_mask
-        self.is_simple = not (
-            has_extras or formula.initials or any(p.reach != "own" for p in ports)
-        )
+        # Then its tensors need no rearranging.
+        self.is_simple = all(p.reach == "own" for p in formula.inputs + formula.outputs)
+        self.is_simple &= not (request.include_initial or request.static_mask or formula.initials)
 
     @functools.cached_property
     def only_states(self) -> str:
         return rewrites.with_outputs(self.formula, self.states).to_text()
 
-    def derivative(self, given: tuple[int, ...]) -> tuple[Derived, Request]:
-        """For gradients of these outputs. The request has the forward call's dims and Config."""
+    def derivative(self, given: tuple[int, ...]) -> Derivative:
+        """For gradients of these outputs."""
         if given not in self._derivatives:
             derived = reverse.derived(self.formula, self.setting._replace(given=given))
-            self._derivatives[given] = (
-                derived,
-                changed(
-                    for_any_state(self.request),
-                    operator=derived.formula.to_text(),
-                    reduce=False,
-                    keepdim=False,
-                    exclusive=True,
-                    reverse=not self.request.reverse,
-                    include_initial=False,
-                    dtype=None,
-                    static_mask=None,
-                ),
-            )
+            self._derivatives[given] = Derivative(derived, self.request)
         return self._derivatives[given]
 
 

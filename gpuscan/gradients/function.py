@@ -12,9 +12,8 @@ from torch import Tensor
 from .. import _torch
 from ..calls.problem import formula_of
 from ..calls.request import Results, gathered
-from . import backward, tangents
+from . import backward, reductions, scans, tangents
 from .call import Call, ReverseCall, check_is_differentiable, for_any_state
-from .reverse import Source
 
 
 def _watching(result: Tensor) -> Tensor:
@@ -25,13 +24,11 @@ def _watching(result: Tensor) -> Tensor:
 
 
 def _save(ctx: Any, call: ReverseCall, results: Results, tensors: Results, is_eager: bool) -> None:
-    ctx.shapes = [each.shape for each in tensors]
     states = [] if call.runs_again else [results[n] for n in call.states]
     ctx.watchers = None
     if is_eager and call.can_run_again:  # so that its results may be changed in place
         ctx.watchers, states = [_watching(each) for each in states], [each.data for each in states]
-    if call.saved or states:
-        ctx.save_for_backward(*[tensors[call.places[each]] for each in call.saved], *states)
+    ctx.save_for_backward(*[tensors[call.places[each]] for each in call.saved], *states)
 
 
 def _saved(ctx: Any, call: ReverseCall) -> backward.Tensors:
@@ -50,24 +47,30 @@ class _Attached(torch.autograd.Function):
     def forward(
         ctx: Any, call: Call, is_eager: bool, results: Results, *tensors: Tensor
     ) -> Results:
-        ctx.call = call
+        ctx.call, ctx.shapes = call, [each.shape for each in tensors]
         ctx.set_materialize_grads(False)
-        ctx.save_for_forward(*tensors)
-        if isinstance(call, ReverseCall):
-            _save(ctx, call, results, tensors, is_eager)
+        if not is_eager:
+            ctx.save_for_forward(*tensors)
+        if call.saved_sources:
+            _save(ctx, call, results, tensors, is_eager)  # type: ignore[arg-type]
         return results
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        call = ctx.call
+        call, shapes = ctx.call, ctx.shapes
+        found: list[Tensor | None] = [None] * len(shapes)
         given = tuple([n for n, each in enumerate(grads) if each is not None])
-        if not (given and isinstance(call, ReverseCall)):
-            return (None,) * (3 + len(call.roles))
-        tensors = _saved(ctx, call)
-        for n in given:
-            tensors[Source("grad", n)] = grads[n]  # type: ignore[assignment]
-        found = backward.gradients(call, tensors, ctx.shapes, given)
-        return None, None, None, *map(found.get, call.places)
+        if given and isinstance(call, ReverseCall):
+            tensors = _saved(ctx, call) if call.saved_sources else {}
+            for n in given:
+                tensors[call.grads[n]] = grads[n]  # type: ignore[assignment]
+            kind = reductions if call.request.reduce else scans
+            for source, each in kind.gradients(
+                call, call.derivative(given), tensors, shapes
+            ).items():
+                place = call.places[source]
+                found[place] = backward.summed_to(each, shapes[place], call)
+        return None, None, None, *found
 
     @staticmethod
     def jvp(ctx: Any, *given: Any) -> tuple[Tensor | None, ...]:
@@ -84,6 +87,9 @@ _apply = _torch.bare_apply(_Attached)
 
 
 def attacher(call: Call, is_eager: bool) -> Callable[..., Results]:
-    """A function from the forward pass's results and operands to the caller's results."""
+    """A function from the forward pass's results and operands to the caller's results.
+
+    `is_eager` says that the tensors are plain, and have no tangents.
+    """
     attach = functools.partial(_apply, call, is_eager)
     return attach if call.visible is None else lambda *given: attach(*given)[: call.visible]

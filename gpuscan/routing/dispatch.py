@@ -60,7 +60,7 @@ def _route(parser: Parser, given: tuple[Any, ...], autocasts: bool) -> Results:
     call = attach = None
     if needs_gradient((*operands.inputs, *operands.initial)):
         call = gradients.call_for(request, operands, run)
-        attach = gradients.attacher(call, is_eager=True)
+        attach = gradients.attacher(call, is_eager=not _torch.is_in_forward_mode())
     plan = backends.plan_for(call.forward_request if call else request, operands, out)
     if has_out:
         torch.autograd.graph.increment_version(out)
