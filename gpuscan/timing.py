@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import statistics
+import time
 from collections.abc import Callable
 
 import torch
@@ -10,16 +11,23 @@ import torch
 from . import _torch
 
 _FLUSH_BYTES = 256 << 20
-_HEAD_START_CYCLES = 1_000_000  # for each call; about half a millisecond
+_HEAD_START_SECONDS, _MARGIN = (
+    0.0005,
+    4,
+)  # for each call: at least, and over the host's time for one
+_CYCLES_A_SECOND = 2e9
 
 
 def microseconds(work: Callable[[], object], repeats: int = 15) -> float:
     """The median time between CUDA events round `work`, with L2 flushed before each call."""
     work()
+    began = time.perf_counter()
+    work()
+    head_start = max(_HEAD_START_SECONDS, _MARGIN * (time.perf_counter() - began))
     flush = torch.empty(_FLUSH_BYTES, dtype=torch.uint8, device="cuda")
     pairs = [[torch.cuda.Event(enable_timing=True) for _ in "ab"] for _ in range(repeats)]
     # The GPU idles while the host queues everything, so that no gap between launches is timed.
-    _torch.idle_gpu(_HEAD_START_CYCLES * repeats)
+    _torch.idle_gpu(int(min(head_start, 0.01) * _CYCLES_A_SECOND) * repeats)
     for start, end in pairs:
         flush.zero_()
         start.record()

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..expressions.derivatives import pulled_back
-from ..expressions.nodes import FALSE, FLOATS, Node, Nodes, cast, leaf, select, substituted
+from ..expressions.nodes import FALSE, FLOATS, Node, Nodes, apply, cast, leaf, select, substituted
 from ..operators import Formula, Port, rewrites
 from ..operators.formula import Reach
 from . import pulls
@@ -143,13 +143,12 @@ class _Derivation:
         # `state` stands for the state in front of the element, and `pull` for the gradient that
         # all later results send to the state after it.
         after, pull = self._combined(state), pulls.stand_ins(state)
-        reach = self._reach_of_totals()
-        own_pull = pulled_back(
-            self._seeds(state if setting.exclusive else after, reach, is_last), state
-        )
         if not formula.start and (setting.resets or setting.has_offsets):
-            after = _selected(starts, self.element, after)
-        seeds = self._seeds(state if setting.exclusive else after, reach, is_last)
+            # A segment's first state is its element, even one that would spoil the identity.
+            exact = _selected(starts, self.element, after)
+            after = tuple([apply("like", *each) for each in zip(exact, after)])
+        seeds = self._seeds(state if setting.exclusive else after, self._reach_of_totals(), is_last)
+        own_pull = pulled_back(seeds, state)
         seeds += zip(after, pull)
         gradients = self._of_inputs(seeds)
 

@@ -70,7 +70,7 @@ template <class Call, class... Os> struct Cursors<Call, List<Os...>> : Cursor<Ca
   const Cell<Call> line;
   const bool is_real;  // the tensor has this line
   const int last;      // the k of the line's last element
-  int k;
+  int k = 0;
 
   GPUSCAN_INLINE Cursors(const Tile<Call>& tile, Spot spot, int last)
       : Cursor<Call, Os>(tile, spot)..., line(tile.cell(spot.row, spot.column)),

@@ -17,13 +17,10 @@ namespace gpuscan {
 // The widest move that suits so many bytes. Every element in global memory is aligned to it.
 GPUSCAN_CONSTEXPR int alignment_of(int bytes) { return min(bytes & -bytes, 16); }
 
-// Moves in one instruction, unless it is a wide or odd Pack.
+// Moves in one instruction, unless it holds a wide or odd Pack.
 template <class T, int kCount> struct alignas(alignment_of(sizeof(T) * kCount)) Vector {
   T at[kCount];
 };
-
-template <class T> using PartOf = Vector<char, alignof(T)>;
-template <class T> constexpr int kPartsOf = sizeof(T) / alignof(T);
 
 // Keeps the compiler from folding constants into a value that many addresses share.
 GPUSCAN_INLINE int opaque(int value) {
@@ -42,16 +39,10 @@ template <class T> GPUSCAN_INLINE T* opaque(T* in_global) {
 // Left to itself the compiler branches round a guarded store, and may split a vector.
 template <class T> GPUSCAN_INLINE void store_if(bool wanted, T* to, T value) {
 #ifdef __CUDA_ARCH__
-  if constexpr (kPartsOf<T> > 1) {
-    const auto parts = bit_cast<Pack<PartOf<T>, kPartsOf<T>>>(value);
-#pragma unroll
-    for (int n = 0; n < kPartsOf<T>; ++n) store_if(wanted, reinterpret_cast<PartOf<T>*>(to) + n, parts.at[n]);
-    return;
-  }
 #define GPUSCAN_STORE(text, ...) \
   asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global." text ";}" ::"r"(int(wanted)), "l"(to), __VA_ARGS__)
   unsigned at[4] = {};
-  memcpy(at, &value, alignof(T));
+  memcpy(at, &value, sizeof value);
   if constexpr (sizeof(T) == 16) GPUSCAN_STORE("v4.b32 [%1], {%2, %3, %4, %5}", "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]));
   if constexpr (sizeof(T) == 8) GPUSCAN_STORE("v2.b32 [%1], {%2, %3}", "r"(at[0]), "r"(at[1]));
   if constexpr (sizeof(T) == 4) GPUSCAN_STORE("b32 [%1], %2", "r"(at[0]));
@@ -64,7 +55,7 @@ template <class T> GPUSCAN_INLINE void store_if(bool wanted, T* to, T value) {
 }
 
 #if __CUDA_ARCH__ >= 800
-template <class T> constexpr bool kCopiesAsync = alignof(T) >= 4;
+template <class T> constexpr bool kCopiesAsync = sizeof(T) >= 4;
 #else
 template <class T> constexpr bool kCopiesAsync = false;
 #endif
@@ -73,11 +64,7 @@ template <class T> constexpr bool kCopiesAsync = false;
 template <class T> GPUSCAN_INLINE void copy_async(T* to, const T* from, bool wanted) {
 #if __CUDA_ARCH__ >= 800
   const unsigned address = __cvta_generic_to_shared(to);
-  if constexpr (kPartsOf<T> > 1) {
-#pragma unroll
-    for (int n = 0; n < kPartsOf<T>; ++n)
-      copy_async(reinterpret_cast<PartOf<T>*>(to) + n, reinterpret_cast<const PartOf<T>*>(from) + n, wanted);
-  } else if constexpr (sizeof(T) == 16)
+  if constexpr (sizeof(T) == 16)
     asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16;}"
                  ::"r"(address), "l"(from), "r"(int(wanted)));
   else

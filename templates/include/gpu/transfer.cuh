@@ -30,6 +30,29 @@ GPUSCAN_INLINE void fetch_by(const Walk<Call, O, kWidth>& walk, List<Masks...>) 
   }
 }
 
+// An element that no one instruction can move goes in parts, so that neighbouring threads still
+// touch neighbouring memory.
+template <class O> using PartOf = Vector<char, alignment_of(sizeof(typename O::Type))>;
+template <class O> constexpr int kParts = sizeof(typename O::Type) / sizeof(PartOf<O>);
+
+template <bool kFetches, class Call, class O, class... Masks>
+GPUSCAN_INLINE void move_by_parts(const Window<Call, O>& window, List<Masks...>) {
+  using P = Plane<Call, O>;
+#pragma unroll 4
+  for (unsigned n = threadIdx.x; n < P::kElements * kParts<O>; n += Call::Shape::kThreads) {
+    const Spot spot = P::spot(n / kParts<O>);
+    const int step = Call::kReverse ? Call::Shape::kPositions - 1 - spot.position : spot.position;
+    const bool wanted = window.tile.holds(spot.row, spot.column) && step < window.positions &&
+                        (*staged<Call, Masks>(spot) && ...);
+    const Index offset = window.corner + window.distance(spot) + window.folded_offset(spot.position);
+    auto* in_global = reinterpret_cast<PartOf<O>*>(window.data() + offset) + n % kParts<O>;
+    auto* in_shared = reinterpret_cast<PartOf<O>*>(staged<Call, O>(spot)) + n % kParts<O>;
+    if constexpr (!kFetches) store_if(wanted, in_global, *in_shared);
+    else if constexpr (kCopiesAsync<PartOf<O>>) copy_async(in_shared, in_global, wanted);
+    else if (wanted) *in_shared = *in_global;
+  }
+}
+
 template <class Call, class O> GPUSCAN_INLINE void fetch_plane(const Tile<Call>& tile, Index length) {
   if constexpr (Plane<Call, O>::kStaged) {
     const Window<Call, O> window(tile, length);
@@ -39,6 +62,9 @@ template <class Call, class O> GPUSCAN_INLINE void fetch_plane(const Tile<Call>&
       for (int move = 0; move < walk.kMoves; ++move)
         if (walk.is_inside(move)) walk.in_shared(move)->at[0] = Call::keeps(walk.offset(move));
       __syncthreads();
+    } else if constexpr (kParts<O> > 1) {
+      if constexpr (kSkipsDropped<Call, O>) move_by_parts<true>(window, typename Call::Mask{});
+      else move_by_parts<true>(window, List<>{});
     } else if constexpr (kSkipsDropped<Call, O>) {
       fetch_by(Walk<Call, O, 1>{window}, typename Call::Mask{});
     } else if (window.is_aligned()) {
@@ -93,7 +119,8 @@ template <class Walk> GPUSCAN_INLINE void flush_by(const Walk& walk) {
 template <class Call, class O> GPUSCAN_INLINE void flush_plane(const Tile<Call>& tile) {
   if constexpr (Plane<Call, O>::kStaged) {
     const Window<Call, O> window(tile, tile.view().results.value);
-    if (window.is_aligned()) flush_by(Walk<Call, O, Plane<Call, O>::kVector>{window});
+    if constexpr (kParts<O> > 1) move_by_parts<false>(window, List<>{});
+    else if (window.is_aligned()) flush_by(Walk<Call, O, Plane<Call, O>::kVector>{window});
     else flush_by(Walk<Call, O, 1>{window});
   }
 }

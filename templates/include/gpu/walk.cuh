@@ -29,6 +29,18 @@ template <class Call, class O> struct Window {
     return P::kPacked ? P::kColumns : O::kDense && !P::kAcross ? 1 : strides().position[0];
   }
 
+  // From the corner; a folded operand's positions are apart from it.
+  GPUSCAN_INLINE Index distance(Spot by) const {
+    using Stride = typename Call::Stride;
+    const Stride column_stride = O::kDense && P::kAcross ? 1 : strides().column;
+    return Index(by.row) * Stride(strides().row) + Index(by.column) * column_stride +
+           (O::kFolded ? 0 : Index(by.position) * position_stride());
+  }
+
+  GPUSCAN_INLINE Index folded_offset(int position) const {
+    return O::kFolded ? tile.view().template position_offset<O>(origin + position) : 0;
+  }
+
   // Whether it can move by vectors.
   GPUSCAN_INLINE bool is_aligned() const {
     const unsigned address = reinterpret_cast<size_t>(data()), ends = positions | unsigned(origin);
@@ -42,7 +54,7 @@ template <class Call, class O, int kWidth, int kThreads = Call::Shape::kThreads,
           bool kPacked = Plane<Call, O>::kPacked>
 struct Walk : Window<Call, O> {
   using Base = Window<Call, O>;
-  using Base::corner, Base::data, Base::origin, Base::positions, Base::position_stride, Base::strides, Base::tile;
+  using Base::corner, Base::data, Base::distance, Base::folded_offset, Base::positions, Base::tile;
   using P = Plane<Call, O>;
   using Shape = typename Call::Shape;
   using Piece = Vector<typename O::Type, kWidth>;
@@ -50,13 +62,6 @@ struct Walk : Window<Call, O> {
 
   const Spot own = P::spot(threadIdx.x % kThreads * kWidth);
   const int own_index = opaque(P::index(own));
-
-  GPUSCAN_INLINE Index distance(Spot by) const {
-    using Stride = typename Call::Stride;
-    const Stride column_stride = O::kDense && P::kAcross ? 1 : strides().column;
-    return Index(by.row) * Stride(strides().row) + Index(by.column) * column_stride +
-           (O::kFolded ? 0 : Index(by.position) * position_stride());
-  }
 
   static GPUSCAN_CONSTEXPR Spot step(int move) { return P::spot(move * kThreads * kWidth); }
 
@@ -75,8 +80,7 @@ struct Walk : Window<Call, O> {
   }
 
   GPUSCAN_INLINE Index rest_of_offset(int move) const {
-    return distance(step(move)) +
-           (O::kFolded ? tile.view().template position_offset<O>(origin + spot(move).position) : 0);
+    return distance(step(move)) + folded_offset(spot(move).position);
   }
 
   GPUSCAN_INLINE Index offset(int move) const { return corner + distance(own) + rest_of_offset(move); }
