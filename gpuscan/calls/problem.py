@@ -64,6 +64,8 @@ def formula_of(request: Request, operands: Operands) -> Formula:
 
 def leading_shape(shapes: Sequence[Sequence[int]], ports: Sequence[Port]) -> tuple[int, ...]:
     """Of the inputs, broadcast."""
+    if len(ports) == 1 and not ports[0].shape:
+        return tuple(shapes[0])
     pairs = [pair for pair in zip(shapes, ports) if pair[1].reach != "segment"]
     return broadcast([leading("an input", shape, port.shape) for shape, port in pairs])
 

@@ -32,6 +32,7 @@ class Derivative:
 
     def __init__(self, derived: Derived, forward: Request) -> None:
         self.derived, self.is_copy = derived, derived.is_copy()
+        self._requests: dict[int, Request] = {}
         self.request = Request(
             derived.formula.to_text(),
             forward.dims,
@@ -43,7 +44,9 @@ class Derivative:
         )
 
     def request_along(self, dim: int) -> Request:
-        return self.request._replace(dims=(dim,))
+        if dim not in self._requests:
+            self._requests[dim] = self.request._replace(dims=(dim,))
+        return self._requests[dim]
 
 
 class Call:

@@ -33,14 +33,15 @@ _FOLDED_REGISTERS = 16
 _LONG_FLAG_REGISTERS = 40  # where a chunk's offset flags need more than one word
 
 # Instructions, roughly.
-_INSTRUCTIONS = {"scale": 5, "div": 8, "sqrt": 8, "exp": 8, "sigmoid": 16, "pow": 60}
+_INSTRUCTIONS = {"scale": 5, "div": 8, "sqrt": 8, "exp": 8, "sigmoid": 16, "pow": 60, "x": 12}  # x: a look-up
 _INSTRUCTIONS |= dict.fromkeys(
     ("log", "log1p", "expm1", "logaddexp", "tanh", "sin", "cos", "erf"), 20
 )
 _SHORT_COMBINE = 3
-_FLAG_INSTRUCTIONS = 3
+_MASK_INSTRUCTIONS = 3
+_SEGMENT_INSTRUCTIONS = 8
 _CHUNK_INSTRUCTIONS = 2800
-_SHORTEST_CHUNK = 8
+_SHORTEST_CHUNK = 16
 
 _REGISTER_FILE = 65536
 _MOST_REGISTERS = 255
@@ -88,10 +89,10 @@ def _instructions(roots: Sequence[Node]) -> int:
 
 def longest_chunk(formula: Formula, view: View, scans: bool) -> int:
     """A chunk is unrolled. A long one misses the instruction cache, and builds slowly."""
-    lift = _instructions(formula.lift) + _FLAG_INSTRUCTIONS * view.has("mask")
+    lift = _instructions(formula.lift) + _MASK_INSTRUCTIONS * view.has("mask")
     combine = _instructions(formula.combine)
-    if view.has("resets") or view.has("offsets"):
-        combine += len(formula.fields) + _FLAG_INSTRUCTIONS
+    if formula.fields and (view.has("resets") or view.has("offsets")):
+        combine += _SEGMENT_INSTRUCTIONS + 2 * len(formula.fields)
     each = (
         2 * lift + 3 * combine + _instructions(nodes_in(formula.results))
         if scans

@@ -70,20 +70,27 @@ template <class Call, class... Os> struct Cursors<Call, List<Os...>> : Cursor<Ca
   const Cell<Call> line;
   const bool is_real;  // the tensor has this line
   const int last;      // the k of the line's last element
-  int k = 0;
 
   GPUSCAN_INLINE Cursors(const Tile<Call>& tile, Spot spot, int last)
       : Cursor<Call, Os>(tile, spot)..., line(tile.cell(spot.row, spot.column)),
         is_real(tile.holds(spot.row, spot.column)), last(last) {}
 
-  GPUSCAN_INLINE Cursors& at(int position) { return k = position, *this; }
-  template <class O> GPUSCAN_INLINE auto read() { return Cursor<Call, O>::read(k); }
-  template <class O> GPUSCAN_INLINE auto look_up(int segment) { return Cursor<Call, O>::look_up(segment); }
+  // The Place of one element. Were k a member of Cursors, they might not stay in registers.
+  struct At {
+    Cursors& all;
+    const int k;
 
-  template <class O> GPUSCAN_INLINE void write(typename O::Type x) {
-    if constexpr (O::kReach != Reach::last) Cursor<Call, O>::write(k, x);
-    else if (is_real && k == last) line.template write<O>(x);
-  }
+    template <class O> GPUSCAN_INLINE Cursor<Call, O>& cursor() const { return all; }
+    template <class O> GPUSCAN_INLINE auto read() const { return cursor<O>().read(k); }
+    template <class O> GPUSCAN_INLINE auto look_up(int segment) const { return cursor<O>().look_up(segment); }
+
+    template <class O> GPUSCAN_INLINE void write(typename O::Type x) const {
+      if constexpr (O::kReach != Reach::last) cursor<O>().write(k, x);
+      else if (all.is_real && k == all.last) all.line.template write<O>(x);
+    }
+  };
+
+  GPUSCAN_INLINE At at(int k) { return {*this, k}; }
 };
 
 template <class Call> struct Chunk {
@@ -110,7 +117,7 @@ template <class Call> struct Chunk {
         inside(tile.positions_of(length) - number * kLength),
         cursors(tile, {row, (Call::kReverse ? Shape::kChunksPerLine - 1 - number : number) * kLength, column},
                 max(min(length - 1 - start, kLength), -1)),
-        initial(E::initial(cursors)) {
+        initial(E::initial(cursors.at(0))) {
     if constexpr (Call::kOffsets) {
       const unsigned* flags = tile.args.template in_scratch<unsigned>(tile.args.flags_at);
 #pragma unroll

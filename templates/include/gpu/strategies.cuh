@@ -57,7 +57,7 @@ GPUSCAN_TILE_KERNEL void add_carry(const __grid_constant__ Arguments<Call> args,
 #pragma unroll
   for (int k = 0; k < chunk.kLength; ++k) {
     if (!chunk.exists()) break;
-    auto& place = chunk.cursors.at(k);
+    const auto place = chunk.cursors.at(k);
     E::store(place, E::combine(carry, {{place.template read<Output>()}}).value);
   }
   __syncthreads();
