@@ -63,11 +63,16 @@ one_level_of_autograd = _private(
 # The vmap behind `is_grads_batched`, which is older than torch.func's.
 add_old_batch_dim = _private("_add_batch_dim")
 remove_old_batch_dim = _private("_remove_batch_dim")
+_has_old_batch_dim = _private("_C._functorch.is_legacy_batchedtensor")
 
 
-def old_vmap_level() -> int:
-    _private("_C._vmapmode_increment_nesting")()
-    return int(_private("_C._vmapmode_decrement_nesting")())
+def old_vmap_level(tensor: torch.Tensor) -> int:
+    """The innermost at which it is mapped, or 0. A backward pass's thread cannot ask torch."""
+    level = 0
+    while _has_old_batch_dim(tensor):
+        level += 1
+        tensor = remove_old_batch_dim(tensor, level, 1, 0)
+    return level
 
 
 def after_autograd(keys: Any) -> Any:

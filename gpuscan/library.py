@@ -101,11 +101,9 @@ def _with_derivatives(keys: Any, *given: Any) -> list[Tensor]:
     """It works at one level of torch.func at a time, as torch's own operators do."""
     request, operands = _call(*given)
     call = gradients.call_for(request, operands, run)
+    forward = _torch.after_autograd(keys), *arguments(call.forward_request, operands)
     with _torch.below_autograd():
-        forward = arguments(call.forward_request, operands)
-        results = tuple(
-            torch.ops.gpuscan.run.default.redispatch(_torch.after_autograd(keys), *forward)
-        )
+        results = tuple(torch.ops.gpuscan.run.default.redispatch(*forward))
     with _torch.one_level_of_autograd():
         return list(gradients.attacher(call, is_eager=False)(results, *flat(operands)))
 
@@ -156,7 +154,7 @@ def _vmap(info: Any, in_dims: tuple[Any, ...], *arguments: Any) -> tuple[list[Te
 def _old_vmap(*arguments: Any) -> list[Tensor]:
     """A tensor that is not mapped at this level comes with a new dim of size 1."""
     request, operands = _call(*arguments)
-    level = _torch.old_vmap_level()
+    level = max(map(_torch.old_vmap_level, flat(operands)))
     tensors = [_torch.remove_old_batch_dim(each, level, 1, 0) for each in flat(operands)]
     size = next((len(each) for each in tensors if len(each) != 1), 1)
     dims = [None if len(each) == 1 else 0 for each in tensors]

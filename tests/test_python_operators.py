@@ -60,7 +60,7 @@ def of_small_tensors(x, y):
         m @ v + v @ m + v @ v + m.diagonal() + m[..., 0] + m.mT[-1] + sum(m),
         m.sum(0) + m.amax(1) + torch.logsumexp(m, -1) + m.mean(0) + m.prod(1) + m.min(0).values,
         m.amin() + m.sum((0, 1), True) + m.reshape(9)[::2].max() + m.argmax() + (m > 1).any(),
-        torch.stack([x, x, y]).amax(0),
+        torch.stack([x, x, y]).amax(0) + (v[:2] + x.new_ones(2)).sum(),
     )
 
 
@@ -201,9 +201,9 @@ def endless(a, b):
         (lambda a, b: a * WEIGHT.item(), "from outside"),
         (lambda a, b: (a, b), r"(?s)parts of shapes.*lambda a, b: \(a, b\)"),
         (lambda a, b: a @ torch.ones(3), "cannot be multiplied"),
-        (lambda a, b: a.expand(10**9, 2), "20,000 scalar operations"),
+        (lambda a, b: a.expand(10**9, 2), "5,000 scalar operations"),
         (in_place, "torch.stack"),
-        (endless, "20,000 scalar operations"),
+        (endless, "5,000 scalar operations"),
     ],
 )
 def test_what_cannot_be_traced_shows_its_line(combine, words):

@@ -201,11 +201,11 @@ EAGER = {
 
 
 @pytest.mark.parametrize("name", COMPILABLE | EAGER)
-def test_transforms_give_what_they_give_for_torch(name):
+def test_transforms_give_what_they_give_for_torch(device, name):
     def through(module):
         return lambda x: module.cumprod(x, 0) * module.logsumexp(x, 0)
 
-    transform, x = (COMPILABLE | EAGER)[name], torch.arange(1.0, 5, dtype=torch.float64)
+    transform, x = (COMPILABLE | EAGER)[name], torch.arange(1.0, 5, device=device).double()
     expected = transform(through(torch), x)
     torch.testing.assert_close(transform(through(gpuscan), x), expected)
     if name in COMPILABLE:

@@ -25,8 +25,8 @@ def _row(case: dict) -> list[str]:
     return [case["name"], f"{case['share']:.3f}", verdict, *cells]
 
 
-def _ratio_row(name: str, ours: float, other: float, target: float) -> list[str]:
-    verdict = f"{target}" + " **missed**" * (ours / other > target)
+def _ratio_row(name: str, ours: float, other: float, target: float | None) -> list[str]:
+    verdict = f"{target}" + " **missed**" * (ours / other > target) if target else ""
     return [name, f"{ours:.1f}", f"{other:.1f}", f"{ours / other:.2f}", verdict]
 
 

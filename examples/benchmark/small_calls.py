@@ -10,7 +10,7 @@ import torch
 
 import gpuscan
 
-ROUNDS, CALLS = 25, 1000
+ROUNDS, CALLS = 25, 600
 
 
 def _pairs() -> dict[str, tuple]:
@@ -23,7 +23,7 @@ def _pairs() -> dict[str, tuple]:
     def cumsum():
         return torch.cumsum(x, 1)
 
-    def both_ways(function):
+    def both_ways(function, grad=grad):
         return lambda: torch.autograd.grad(function(leaf, 1), leaf, grad)
 
     return {
@@ -42,6 +42,8 @@ def _pairs() -> dict[str, tuple]:
         "input needs a gradient": (lambda: gpuscan.cumsum(leaf, 1),
                                    lambda: torch.cumsum(leaf, 1), 1.7),
         "forward and backward": (both_ways(gpuscan.cumsum), both_ways(torch.cumsum), 1.3),
+        "the same for `amax`": (both_ways(gpuscan.amax, grad[:, 0]),
+                                both_ways(torch.amax, grad[:, 0]), None),
     }  # fmt: skip
 
 

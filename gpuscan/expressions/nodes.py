@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import operator
+import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -70,6 +71,9 @@ Nodes = tuple[Node, ...]
 
 _made: weakref.WeakValueDictionary[Any, Node] = weakref.WeakValueDictionary()
 _making = threading.Lock()
+os.register_at_fork(
+    before=_making.acquire, after_in_parent=_making.release, after_in_child=_making.release
+)
 
 
 def make(op: str, args: Sequence[Node] = (), dtype: str = "", detail: Any = None) -> Node:

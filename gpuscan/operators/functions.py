@@ -10,7 +10,16 @@ from typing import Any
 import torch
 
 from .. import dtypes
-from .symbols import FUNCTIONS, DtypeOf, Symbol, Untraceable, elementwise, moved, symbol
+from .symbols import (
+    FUNCTIONS,
+    DtypeOf,
+    Symbol,
+    Untraceable,
+    elementwise,
+    moved,
+    of_constant,
+    symbol,
+)
 
 Function = Callable[..., Any]
 
@@ -29,6 +38,8 @@ _CASTS = {"float": torch.float32, "double": torch.float64, "half": torch.float16
 _CASTS |= {"bfloat16": torch.bfloat16, "bool": torch.bool, "long": torch.int64, "int": torch.int32}
 _CASTS |= {"short": torch.int16, "char": torch.int8, "byte": torch.uint8}
 _CASTS |= {"cfloat": torch.complex64, "cdouble": torch.complex128}
+_ALIASES = {"multiply": "mul", "divide": "div", "true_divide": "div", "subtract": "sub"}
+_ALIASES |= {"negative": "neg", "absolute": "abs", "concat": "cat", "special_expit": "sigmoid"}
 _BINARY_SIGNS = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div", "pow": "pow"}
 _BINARY_SIGNS |= {"floordiv": "floor_divide", "mod": "remainder", "matmul": "matmul"}
 _BINARY_SIGNS |= {"and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor"}
@@ -200,6 +211,8 @@ FUNCTIONS |= {
     "type_as": _to,
     "zeros_like": lambda x, dtype=None: _full_like(x, 0, dtype),
     "ones_like": lambda x, dtype=None: _full_like(x, 1, dtype),
+    "new_zeros": lambda x, *shape: _to(of_constant(torch.zeros(*shape)), x),
+    "new_ones": lambda x, *shape: _to(of_constant(torch.ones(*shape)), x),
     "sum": _reduction(_widening("add")),
     "prod": _reduction(_widening("mul")),
     "mean": _reduction(lambda terms: _folding("add")(terms) / len(terms)),
@@ -223,6 +236,7 @@ FUNCTIONS |= {
     "dim": lambda x: x.ndim,
     "size": lambda x, dim=None: x.shape if dim is None else x.shape[dim],
 }
+FUNCTIONS |= {alias: FUNCTIONS[name] for alias, name in _ALIASES.items()}
 FUNCTIONS |= {f"__{sign}__": FUNCTIONS[n] for sign, n in (_BINARY_SIGNS | _OTHER_SIGNS).items()}
 FUNCTIONS |= {
     f"__r{sign}__": lambda a, b, name=name: FUNCTIONS[name](b, a)

@@ -143,7 +143,9 @@ def lowered(definition: Definition, traits: Traits, given: Dtypes, may_wrap: boo
         results=results,
         others=lowering.state(definition.others),
         defeats_identity=lowering.typing.values([defeats])[0].words[0] if defeats else FALSE,
-        may_round=traits.may_round and given.accumulate is None,
+        # A rounded `initial` could tie with an element that it beats.
+        may_round=traits.may_round
+        and not (given.accumulate or (given.initials and traits.always_loses)),
     )
 
 

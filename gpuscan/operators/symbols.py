@@ -8,14 +8,14 @@ import math
 import numbers
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import torch
 
 from ..expressions.nodes import Node, leaf, make, number
 from .definition import Array
 
-MOST_OPERATIONS = 20_000
+MOST_OPERATIONS = 5_000
 
 # By the name that torch gives each. `functions.py` fills it.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
@@ -53,10 +53,16 @@ class Trace:
 current: contextvars.ContextVar[Trace] = contextvars.ContextVar("trace")
 
 
-class DtypeOf(NamedTuple):
+@dataclass(frozen=True)
+class DtypeOf:
     """A symbol's dtype, which is not known until the call."""
 
     node: Node
+
+    @classmethod
+    def __torch_function__(cls, *arguments: Any, **options: Any) -> Any:
+        """Only so that torch's functions take it. The tracer's mode handles them."""
+        return NotImplemented
 
 
 class Symbol:

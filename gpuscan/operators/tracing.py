@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from . import functions, symbols  # noqa: F401 (functions fills the symbols' table)
 from .definition import Arrays, Definition
-from .symbols import Symbol, Trace, Untraceable
+from .symbols import DtypeOf, Symbol, Trace, Untraceable
 
 MOST_WORDS = 32  # in a state, and in one result
 MOST_INPUTS = 32
@@ -45,6 +45,8 @@ class _Constants(TorchFunctionMode):
                     trace.check_is_constant(each)
         if any(isinstance(each, Symbol) for each in given) or func.__name__.startswith("rand"):
             return Symbol.__torch_function__(func, types, args, kwargs)
+        if isinstance(dtype := (kwargs or {}).get("dtype"), DtypeOf):
+            return symbols.of_constant(func(*args, **kwargs | {"dtype": torch.float64})).to(dtype)
         result = func(*args, **kwargs or {})
         if is_constant:
             trace.constants |= {id(t): t for t in _flattened(result) if isinstance(t, torch.Tensor)}

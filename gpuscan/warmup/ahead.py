@@ -106,8 +106,9 @@ def _from_catalog(ops: list[str], dtypes: list[Any], card: Card | None) -> Itera
         for name, (shape, dim) in itertools.product(dtypes or defaults, shapes):
             dtype = catalog.dtype_named(name)
             request, operands = catalog.call(op, dtype, shape, dim)
-            refuses = operators.traits_of(request.operator).integers == "refuse"
-            if ops or dtype.is_floating_point or not refuses:
+            traits = operators.traits_of(request.operator)
+            takes_it = dtype.is_floating_point or traits.integers != "refuse"
+            if ops or (traits.takes_complex if dtype.is_complex else takes_it):
                 # Unless they are asked for, the rarer dtypes run batches on the general kernels.
                 is_rare_batch = (
                     (shape, dim) in _BATCHES and not dtypes and name not in _OTHER_DTYPES

@@ -30,7 +30,7 @@ _FREE_LEVELS = 3
 _EACH_FURTHER_LEVEL = 0.03
 _EACH_DOUBLING_OF_ROWS = 0.02  # each row waits on its own
 
-_MOST_SCRATCH = 0.04  # of the input
+_MOST_SCRATCH = 0.04  # of the inputs
 _EXCESS_SCRATCH_WEIGHT = 1000  # so that nothing outweighs it
 
 
@@ -63,6 +63,7 @@ class Region(NamedTuple):
 
     extent: Shape
     itemsize: int  # of the last input
+    input_bytes: int  # what one element counts for, when scratch is weighed against the inputs
     state_words: int
     is_aligned: bool  # every run of memory starts on a 32-byte sector
     can_pack: bool  # positions follow one another in memory with no gap
@@ -103,7 +104,7 @@ class Region(NamedTuple):
         counts, packed = shape.counts(self.extent), self.packed_columns(shape, threads)
         slots = math.prod(counts) * (counts.positions > 1)
         scratch = slots * shape.slot_bytes(self.state_words, packed)
-        excess = max(scratch / (math.prod(self.extent) * self.itemsize) - _MOST_SCRATCH, 0)
+        excess = max(scratch / (math.prod(self.extent) * self.input_bytes) - _MOST_SCRATCH, 0)
         return self.slowdown(shape, threads, packed) + _EXCESS_SCRATCH_WEIGHT * excess
 
 

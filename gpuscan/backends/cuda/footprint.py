@@ -33,7 +33,15 @@ _FOLDED_REGISTERS = 16
 _LONG_FLAG_REGISTERS = 40  # where a chunk's offset flags need more than one word
 
 # Instructions, roughly.
-_INSTRUCTIONS = {"scale": 5, "div": 8, "sqrt": 8, "exp": 8, "sigmoid": 16, "pow": 60, "x": 12}  # x: a look-up
+_INSTRUCTIONS = {
+    "scale": 5,
+    "div": 8,
+    "sqrt": 8,
+    "exp": 8,
+    "sigmoid": 16,
+    "pow": 60,
+    "x": 12,
+}  # x: a look-up
 _INSTRUCTIONS |= dict.fromkeys(
     ("log", "log1p", "expm1", "logaddexp", "tanh", "sin", "cos", "erf"), 20
 )
@@ -41,7 +49,8 @@ _SHORT_COMBINE = 3
 _MASK_INSTRUCTIONS = 3
 _SEGMENT_INSTRUCTIONS = 8
 _CHUNK_INSTRUCTIONS = 2800
-_SHORTEST_CHUNK = 16
+_SHORT_CHUNK = 16  # below it, joining the chunks costs more than the misses
+_MOST_INSTRUCTIONS = 6400
 
 _REGISTER_FILE = 65536
 _MOST_REGISTERS = 255
@@ -98,7 +107,8 @@ def longest_chunk(formula: Formula, view: View, scans: bool) -> int:
         if scans
         else lift + combine
     )
-    return max(_CHUNK_INSTRUCTIONS // max(each, 1), _SHORTEST_CHUNK)
+    each = max(each, 1)
+    return max(_CHUNK_INSTRUCTIONS // each, min(_SHORT_CHUNK, _MOST_INSTRUCTIONS // each), 1)
 
 
 def strategy_registers(strategy: str) -> int:

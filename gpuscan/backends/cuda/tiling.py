@@ -29,6 +29,8 @@ _TILE_SLACK = 1.5  # a block size is a power of two, and may pass the table's by
 _NARROWEST_BYTES = 2  # narrower elements get no more to a tile
 _NARROWEST_MISALIGNED_BYTES = 4  # these leave a row one by one, where short chunks serve better
 _WIDE_ELEMENT_BYTES = 6
+_NARROW_ELEMENT_BYTES = 8
+_MOST_DOUBLED_BYTES = 12
 _TALL_POSITIONS = 4096
 _SHORT_LINES_A_TILE = 3
 
@@ -78,9 +80,12 @@ def region_of(problem: Problem, view: View, accesses: Sequence[Access], words: i
         for each, stride in zip(accesses, view.positions[0].strides)
         if each.layout == "across"
     )
+    itemsize, others = view.operands[lead].itemsize, zip(view.operands[:lead], accesses)
+    whole = [each.itemsize for each, how in others if how.layout == accesses[lead].layout]
     return Region(
         extent=Shape(max(view.rows.size, 1), max(positions, 1), max(view.columns.size, 1)),
-        itemsize=view.operands[lead].itemsize,
+        itemsize=itemsize,
+        input_bytes=max(itemsize, min(itemsize + sum(whole), _NARROW_ELEMENT_BYTES)),
         state_words=words,
         is_aligned=_is_aligned(view, lead, accesses[lead]),
         can_pack=can_pack,
@@ -99,6 +104,12 @@ def _from_table(
     block_size = 1 << max(room, _SMALLEST_TILE).bit_length() - 1
     if size_class(problem) == "small":
         return block_size, table.warps
+    # Totals of several fields are slow to exchange, so tiles that wait for many should be fewer.
+    if len(problem.formula.fields) in (3, 4) and not is_total and region.is_aligned:
+        if region.extent.rows == columns == 1 and needs.element_bytes <= _MOST_DOUBLED_BYTES:
+            return 2 * block_size, 2 * table.warps
+        if columns > 1 and positions > WARP and needs.element_bytes <= _NARROW_ELEMENT_BYTES:
+            return 2 * block_size, table.warps
     if region.is_aligned:
         return block_size * (2 if is_total else 1), table.warps
 
