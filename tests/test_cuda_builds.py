@@ -19,7 +19,8 @@ from gpuscan.jit import BuildError, build, cache, loader, toolchain
 from gpuscan.jit.source import Source, Target
 from gpuscan.warmup import ahead, catalog
 
-from .planning import best_route
+from .loops import BUILT_IN_SCANS, OPERATORS
+from .planning import best_route, calls_made
 from .random_calls import SCANS, RandomCall
 
 H100 = cards.Card(90, "NVIDIA H100 80GB HBM3")
@@ -60,8 +61,10 @@ def compile_report(nvcc, kernel, folder, appended=""):
 @pytest.mark.parametrize("arch", [75, 80, 86, 89, 90, 100, 120])
 def test_every_architecture(nvcc, arch, tmp_path):
     gpu = cards.Card(arch)
+    # Each strategy meets the oldest, the measured and the newest, and one of the others.
+    strategies = STRATEGIES[1:] if arch in (75, 90, 120) else [STRATEGIES[1 + arch % 3]]
     for each in (
-        *(kernel("cumsum", torch.bfloat16, gpu=gpu, strategy=name) for name in STRATEGIES[1:]),
+        *(kernel("cumsum", torch.bfloat16, gpu=gpu, strategy=name) for name in strategies),
         kernel("logsumexp", torch.float16, (2**20, 40), gpu, extras=["offsets"]),
         kernel("masked_sum", torch.float64, (4, 20), gpu),
     ):
@@ -88,6 +91,23 @@ def test_every_architecture(nvcc, arch, tmp_path):
 )
 def test_no_spills(nvcc, call, tmp_path):
     report = compile_report(nvcc, kernel(**call), tmp_path)
+    assert set(re.findall(r"(\d+) bytes (?:spill|stack)", report)) == {"0"}
+
+
+@pytest.mark.parametrize("name", ["linear_recurrence", "logcumsumexp", "matrices"])
+def test_gradients_do_not_spill(nvcc, name, tmp_path):
+    def forward_and_backward():
+        loop = (OPERATORS | BUILT_IN_SCANS)[name]
+        inputs = [torch.empty(2**12, 2**14, *own, device="meta") for own in loop.shapes()]
+        inputs = [each.requires_grad_() for each in inputs]
+        if name == "matrices":
+            result = gpuscan.scan(inputs, loop.operator())[1]
+        else:
+            result = getattr(gpuscan, name)(*inputs)
+        result.backward(torch.empty_like(result))
+
+    (stage,) = best_route(*calls_made(forward_and_backward)[1], H100).stages
+    report = compile_report(nvcc, stage.kernel, tmp_path)
     assert set(re.findall(r"(\d+) bytes (?:spill|stack)", report)) == {"0"}
 
 

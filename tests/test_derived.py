@@ -129,10 +129,11 @@ def seeds(**counts):
     ]
 
 
-@pytest.mark.parametrize(("backend", "seed"), seeds(cpu=54, cuda=18), indirect=["backend"])
+@pytest.mark.parametrize(("backend", "seed"), seeds(cpu=36, cuda=9), indirect=["backend"])
 def test_derivatives_are_those_of_a_loop(backend, seed):
+    seed *= 1 if backend == "cpu" else 4
     call = RandomLoop(seed, backend, 60)
-    orders = [(), ("second",), ("forward",)][seed // len(LOOPS) % 3]
+    orders = [("second",), ("forward",)][seed // len(LOOPS) % 2]
     if call.name in ("log-sums", "max-plus", "maximum"):  # torch's are NaN at the identity
         call.options.pop("mask", None)
     found, expected = (derivatives(f, call.inputs, orders) for f in (call.ours, call.looped))

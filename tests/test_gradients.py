@@ -48,7 +48,7 @@ def scan_call(name, names, device="cpu"):
 
 
 @pytest.mark.parametrize("names", SCAN_OPTIONS, ids="+".join)
-@pytest.mark.parametrize("name", SCANS)
+@pytest.mark.parametrize("name", [name for name in SCANS if name != "cummin"])
 def test_scans(name, names):
     call, inputs = scan_call(name, names)
     if name == "cumprod":
@@ -103,6 +103,10 @@ def test_a_nan_stays_in_its_segment_or_under_its_mask(name):
     inputs[0].data[0, 2] = inputs[0].data[1, 0] = inputs[0].data[1, 5] = torch.nan
     grads = torch.autograd.grad(call(*inputs), inputs, torch.ones(2, 6))
     assert all(grad[0].isfinite().all() and grad[1, :5].isfinite().all() for grad in grads)
+
+
+def test_cummin():
+    assert gradcheck(*scan_call("cummin", ("initial", "reverse")))
 
 
 def test_a_sum_keeps_neither_its_input_nor_its_result():

@@ -1,6 +1,9 @@
 // Just enough of CUDA to run the real kernels on a CPU. Blocks run one after another, and a
 // block's threads are fibers that take turns at every barrier and shuffle.
 #pragma once
+// Unrolled and inlined, a kernel takes three times as long to build, and tests run it only briefly.
+#define always_inline
+#pragma GCC optimize("Og", "fp-contract=off", "wrapv")
 #undef _FORTIFY_SOURCE  // it forbids jumping between stacks
 #include <pthread.h>
 #include <setjmp.h>
