@@ -10,7 +10,7 @@ import torch
 
 import gpuscan
 
-ROUNDS, CALLS = 25, 600
+ROUNDS, CALLS = 25, 1000
 
 
 def _pairs() -> dict[str, tuple]:
