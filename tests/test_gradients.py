@@ -138,6 +138,7 @@ def gradient(function, x, *arguments, **options):
 def test_an_overflow_inside_the_tree_does_not_outweigh_a_zero(device):
     x = torch.arange(64.0, device=device)
     assert_same(gpuscan.cumprod(x), [0] * 64)
+    assert_same(gpuscan.cumprod(x, initial=-1), [-0.0] * 64)
     assert gpuscan.prod(x) == 0 and gpuscan.prod(x.flip(0)) == 0
     assert_same(gradient(gpuscan.cumprod, x), [torch.inf] + [0] * 63)
     assert_same(gradient(gpuscan.prod, x)[1:], [0] * 63)

@@ -86,7 +86,9 @@ class _Lowering:
         width = 1 + port.torch_dtype.is_complex
         value = Value(port.dtype, port.leaves(node.op, n)[entry * width :][:width])
         if node.op == "initial":
-            return value
+            common = self.given.common or value.dtype
+            is_promoted = kind_of(value.dtype) < FLOAT <= kind_of(common)
+            return self.typing.converted(value, common) if is_promoted else value
         value = self.typing.rounded(value, self.given.cast) if self.given.cast else value
         return self.typing.converted(value, self.given.common or value.dtype)
 
