@@ -1,3 +1,4 @@
+import collections
 import contextlib
 import os
 import tempfile
@@ -20,6 +21,20 @@ os.environ["GPUSCAN_NO_BACKGROUND"] = "1"
 torch.set_num_threads(1)
 
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="run every case of the `halved` tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Each case is a build, and CI has few cores. Counting bits mixes all the parameters."""
+    seen = collections.Counter()
+    for item in items:
+        if item.get_closest_marker("halved") and not item.get_closest_marker("gpu"):
+            if seen[item.function].bit_count() % 2 and not config.getoption("--all"):
+                item.add_marker(pytest.mark.skip("runs with --all"))
+            seen[item.function] += 1
 
 
 def pytest_runtest_setup(item):

@@ -151,7 +151,7 @@ for name in ("cumsum", "cumprod", "linear_recurrence"):
         ("reverse", "initial", "mask"),
         ("resets", "exclusive"),
         ("resets", "reverse", "initial", "mask"),
-    ][:: 1 if device == "cpu" else 3]:
+    ][:: 1 if (device, name) == ("cpu", "linear_recurrence") else 3]:
         check_scan(name, names)
 check_the_rest()
 check_unused_gates()

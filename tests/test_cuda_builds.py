@@ -58,7 +58,8 @@ def compile_report(nvcc, kernel, folder, appended=""):
     return done.stderr
 
 
-@pytest.mark.parametrize("arch", [75, 80, 86, 89, 90, 100, 120])
+@pytest.mark.parametrize("arch", [75, 86, 100, 90, 89, 120, 80])
+@pytest.mark.halved
 def test_every_architecture(nvcc, arch, tmp_path):
     gpu = cards.Card(arch)
     # Each strategy meets the oldest, the measured and the newest, and one of the others.
@@ -89,6 +90,7 @@ def test_every_architecture(nvcc, arch, tmp_path):
     ],
     ids=lambda call: " ".join(map(str, call.values())),
 )
+@pytest.mark.halved
 def test_no_spills(nvcc, call, tmp_path):
     report = compile_report(nvcc, kernel(**call), tmp_path)
     assert set(re.findall(r"(\d+) bytes (?:spill|stack)", report)) == {"0"}

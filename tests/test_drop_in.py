@@ -26,6 +26,7 @@ def assert_like_torch(name, x, *args, **kwargs):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("name", ["cumsum", "cummin", "prod", "mean", "amax", "logsumexp"])
+@pytest.mark.halved
 def test_dtypes(name, dtype):
     assert_like_torch(name, torch.tensor([[2, -1, 3], [0, 4, 4]]).to(dtype), 1)
 

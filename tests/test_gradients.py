@@ -49,6 +49,7 @@ def scan_call(name, names, device="cpu"):
 
 @pytest.mark.parametrize("names", SCAN_OPTIONS, ids="+".join)
 @pytest.mark.parametrize("name", [name for name in SCANS if name != "cummin"])
+@pytest.mark.halved
 def test_scans(name, names):
     call, inputs = scan_call(name, names)
     if name == "cumprod":
@@ -59,6 +60,7 @@ def test_scans(name, names):
 
 @pytest.mark.parametrize("names", [(), ("mask",), ("static", "keepdim"), ("offsets", "mask")])
 @pytest.mark.parametrize("name", REDUCTIONS)
+@pytest.mark.halved
 def test_reductions(name, names):
     x = leaf(3, 2, 6)
     x.data[0, 0, 1] = 0

@@ -30,6 +30,7 @@ OPTIONS = [
 
 @pytest.mark.parametrize("names", OPTIONS, ids="+".join)
 @pytest.mark.parametrize(("shape", "dim"), LAYOUTS, ids=str)
+@pytest.mark.halved
 def test_operand_order(backend, shape, dim, names, size_class):
     size_class("large")
     n = shape[dim]

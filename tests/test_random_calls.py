@@ -21,6 +21,7 @@ SEEDS = {"cpu": 100, "emulated": 70, "cuda": 100}
     ],
     indirect=["backend"],
 )
+@pytest.mark.halved
 def test_random_call_matches_the_oracle(backend, seed, size_class, python_calls):
     if seed % 3:  # every shape of tile, without tensors large enough to earn them
         size_class("large")

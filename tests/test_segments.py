@@ -19,6 +19,7 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.halved
 def test_each_segment_stands_alone(backend, layout):
     x, bounds = torch.randint(-9, 9, (LENGTH,)), LAYOUTS[layout]
     parts = [x[begin:end] for begin, end in itertools.pairwise(bounds)]

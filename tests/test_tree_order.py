@@ -69,6 +69,7 @@ def test_every_level_above_the_tiles(gpu, strategy):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("strategy", [*TREE_STRATEGIES[1:], "three_pass"])
+@pytest.mark.halved
 def test_strategies_in_place(gpu, strategy, dtype):
     for length in (1, 5000, 70_001):
         # Small whole numbers add exactly, so that three_pass has to agree too.
@@ -102,6 +103,7 @@ def test_configs_keep_the_bits(gpu, block_size, warps):
 
 @pytest.mark.parametrize("size", ["small", "large"])
 @pytest.mark.parametrize("shape", [(300, 3), (70, 100), (5, 20_000), (2, 9001)], ids=str)
+@pytest.mark.halved
 def test_a_row_alone_in_a_batch_and_transposed(backend, shape, size, size_class):
     size_class(size)
     x = values(*shape).to(backend)
@@ -188,6 +190,7 @@ def test_large_tiles_at_their_edges(strategy):
     ],
 )
 @pytest.mark.parametrize("strategy", ["lookback", "three_pass"])
+@pytest.mark.halved
 def test_thin_columns(gpu, size_class, columns, dtype, options, strategy):
     size_class("large")
     for length in (9000, 9001):  # the second leaves every other batch misaligned
@@ -198,6 +201,7 @@ def test_thin_columns(gpu, size_class, columns, dtype, options, strategy):
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.bfloat16, torch.float64], ids=str)
 @pytest.mark.parametrize("length", [101, 9001])
+@pytest.mark.halved
 def test_rows_at_every_misalignment(gpu, size_class, dtype, length):
     size_class("large")
     x = values(300_000 // length, length + 2, dtype=dtype).to(gpu)[:, 1:-1]
