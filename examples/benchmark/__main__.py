@@ -10,13 +10,14 @@ from pathlib import Path
 import report
 import torch
 
-PARTS = ("cases", "gradients", "operators", "sweep", "calls", "loader", "stalls", "warm")
+PARTS = ("cases", "gradients", "operators", "sweep", "corners", "calls", "loader", "stalls", "warm")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--shapes", type=int, default=100, help="in the sweep")
+    parser.add_argument("--shapes", type=int, default=160, help="in the sweep")
+    parser.add_argument("--seed", type=int, default=0, help="of the sweep")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     parser.add_argument("--out", type=Path, default=Path("benchmark-results"))
     args = parser.parse_args()
@@ -26,11 +27,13 @@ def main() -> None:
     import derived
     import kernels
     import small_calls
+    import sweep
     import waits
 
     versions = f"torch {torch.__version__}, CUDA {torch.version.cuda}"
     results = {"machine": f"{torch.cuda.get_device_name()}, {versions}"}
-    chosen = {"cases": cases.listed(), "sweep": cases.random_shapes(args.shapes)}
+    chosen = {"cases": cases.listed(), "corners": [each.case() for each in sweep.CORNERS]}
+    chosen["sweep"] = [each.case() for each in sweep.draws(args.shapes, args.seed)]
     chosen |= {"gradients": derived.gradients(), "operators": derived.operators()}
     chosen = {part: group for part, group in chosen.items() if part in args.only}
     compile = not args.no_compile

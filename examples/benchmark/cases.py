@@ -1,8 +1,6 @@
 """What is timed. Inputs are float32 unless a name says otherwise."""
 
 import functools
-import math
-import random
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -24,6 +22,7 @@ class Case:
     cub: str | None = None
     target: float | None = None  # share of copy speed
     moved: Callable[..., int] | None = None  # the least bytes, if not those of inputs and results
+    checked: Callable[[Tensor], Tensor] = lambda result: result  # the part that `reference` gives
     tolerance: float = 1e-5  # of the relative error, unless the dtype's own is larger
 
 
@@ -193,15 +192,3 @@ def listed() -> list[Case]:
         like_torch("scan 2^26, Operator('a + b', 0)", line, lambda x: gpuscan.scan(x, addition),
                    lambda x: x.cumsum(0), compile=False),
     ]  # fmt: skip
-
-
-def random_shapes(count: int, seed: int = 0) -> list[Case]:
-    """Rank 2 to 4, 64 to 256 MB, any dim; sizes are spread evenly on a log scale."""
-    generator, cases = random.Random(seed), []
-    while len(cases) < count:
-        weights = [generator.random() ** 2 + 0.03 for _ in range(generator.choice([2, 2, 3, 3, 4]))]
-        elements = 2 ** generator.uniform(24, 26)
-        shape = tuple(max(2, round(elements ** (each / sum(weights)))) for each in weights)
-        if 2**24 <= math.prod(shape) <= 2**26:
-            cases.append(cumsum(shape, generator.randrange(len(shape)), eager=None, target=0.5))
-    return cases

@@ -62,7 +62,10 @@ def _is_exact(tensor: torch.Tensor) -> bool:
 def _check(case: Case, name: str, result: torch.Tensor, inputs: tuple[torch.Tensor, ...]) -> None:
     wide = [each if _is_exact(each) else _widened(each) for each in inputs]
     expected = _widened(case.reference(result, *wide))
-    error = ((_widened(result) - expected).norm() / expected.norm()).item()
+    found = _widened(case.checked(result))
+    is_same = (found == expected) | (found.isnan() & expected.isnan())
+    size = expected.where(expected.isfinite(), 0).norm()
+    error = 0 if is_same.all() else ((found - expected).where(~is_same, 0).norm() / size).item()
     if not error <= (
         0 if _is_exact(result) else max(torch.finfo(result.dtype).eps, case.tolerance)
     ):
