@@ -23,11 +23,12 @@ from ..jit.rendering import BundledSource
 from ..jit.source import Source, Target, digest_of
 from ..operators import Formula
 from . import structs
+from .access import Access, any_access, homes
 from .cuda import footprint, tiling
 from .cuda.cards import Card
 from .cuda.cost import Shape
 from .cuda.tiling import Tiling
-from .view import Access, Operand, View, any_access, best_access, homes
+from .view import Operand, View
 
 _LONGEST_INLINED = 400  # statements of combine; beyond it, a build would take minutes
 _FEWEST_GENERAL_BATCH_AXES = 2  # so that one kernel serves every rank up to 4
@@ -49,6 +50,7 @@ class Variant(NamedTuple):
     """What a kernel assumes of sizes and strides, to be quick. It never changes a result."""
 
     accesses: tuple[Access, ...]
+    column_rank: int
     batch_rank: int
     length_rank: int
     long_lines: bool  # of 2^31 elements or more
@@ -104,20 +106,20 @@ def _fields(work: Work, long_lines: bool) -> list[torch.dtype]:
     return [dtypes.BY_NAME.get(each, count) for each in work.formula.fields]
 
 
-def best_kernel(problem: Problem, view: View, card: Card | None) -> Kernel:
-    """The quickest for this view on a GPU, or with None on the CPU."""
+def best_kernel(problem: Problem, view: View, card: Card | None) -> tuple[View, Kernel]:
+    """The quickest on a GPU, or with None on the CPU, after the view as that kernel takes it."""
     work, long_lines, places = _work(problem, view), view.length >= 2**31, range(len(view.operands))
     if card:
-        accesses = tuple([best_access(problem, view, n) for n in places])
-        tiles = tiling.choose(problem, view, accesses, _fields(work, long_lines), card)
+        (view, accesses, _), tiles = tiling.choose(problem, view, _fields(work, long_lines), card)
     else:
         folds = [len(view.runs(n)) > 1 for n in places]
         accesses, tiles = (
             tuple([any_access(problem, view, n, False, folds[n]) for n in places]),
             None,
         )
-    variant = Variant(accesses, len(view.batch), len(view.positions), long_lines, tiles)
-    return Kernel(work, variant, card.target if card else Target())
+    ranks = len(view.column_axes), len(view.batch), len(view.positions)
+    variant = Variant(accesses, *ranks, long_lines, tiles)
+    return view, Kernel(work, variant, card.target if card else Target())
 
 
 def general_kernel(problem: Problem, view: View, card: Card | None) -> Kernel:
@@ -129,11 +131,11 @@ def general_kernel(problem: Problem, view: View, card: Card | None) -> Kernel:
         return tuple([any_access(problem, view, n, across, is_folded) for n in places])
 
     if card:
-        needs = footprint.measure(view, accesses(False), problem.field_dtypes)
-        tiles = tiling.general(problem, needs._replace(is_folded=is_folded), card)
+        needs = footprint.measure(view, accesses(False), problem.field_dtypes, work.reduce)
+        tiles = tiling.general(problem, needs, card)
     batch_rank = max(len(problem.shape) - len(problem.dims) - 1, _FEWEST_GENERAL_BATCH_AXES)
     has_columns = tiles is not None and tiles.shape.columns > 1
-    variant = Variant(accesses(has_columns), batch_rank, len(problem.dims), True, tiles)
+    variant = Variant(accesses(has_columns), 1, batch_rank, len(problem.dims), True, tiles)
     return Kernel(work, variant, card.target if card else Target())
 
 
@@ -209,7 +211,7 @@ def _parameters(work: Work, variant: Variant) -> dict[str, Any]:
         described = {"name": name, "role": each.role, "home": home, "reach": each.reach}
         operands.append(described | {"stored": _element_type(each)} | access._asdict())
         by_role[each.role].append(operands[-1])
-    axes = 2 + variant.batch_rank + variant.length_rank
+    axes = 1 + variant.column_rank + variant.batch_rank + variant.length_rank
     shared = structs.geometry(len(operands), axes), structs.buffers(len(operands))
     return {
         "operands": operands,
@@ -217,6 +219,7 @@ def _parameters(work: Work, variant: Variant) -> dict[str, Any]:
         "mask": by_role["mask"] + by_role["static_mask"],
         **_operator(work, variant.long_lines, by_role["outputs"]),
         "static_mask": work.static_mask and _static_mask(work.static_mask),
+        "column_rank": variant.column_rank,
         "batch_rank": variant.batch_rank,
         "length_rank": variant.length_rank,
         "reduce": work.reduce,

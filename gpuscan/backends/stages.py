@@ -46,8 +46,7 @@ def blank_results(problem: Problem) -> Results:
 def _stage(
     problem: Problem, operands: Operands, outputs: Results, card: Card | None, *places: int
 ) -> Stage:
-    view = arrange(problem, operands, outputs)
-    return Stage(problem, view, best_kernel(problem, view, card), places)
+    return Stage(problem, *best_kernel(problem, arrange(problem, operands, outputs), card), places)
 
 
 def _wide_three_pass(problem: Problem, operands: Operands, card: Card) -> Route:

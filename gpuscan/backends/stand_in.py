@@ -9,12 +9,13 @@ import math
 
 from ..calls.request import Request
 from ..expressions.nodes import INDEX
-from .cuda import tiling
+from .access import allows
 from .cuda.cost import WARP, Region
+from .cuda.regions import region_of
 from .cuda.tiling import Tiling
 from .kernel import Kernel, Variant
 from .stages import Stage
-from .view import View, allows
+from .view import View, usual
 
 _ALWAYS_FINE_SCRATCH_BYTES = 16 << 20
 
@@ -39,6 +40,8 @@ def _rearranged(view: View, variant: Variant) -> View | None:
     """With as many axes as the kernel has."""
     unit, rows, columns = view.unit_axis, view.rows, view.columns
     batch = [axis for axis in view.batch if axis.size != 1]
+    if len(view.column_axes) != variant.column_rank:
+        return None
     if variant.tiling and variant.tiling.shape.columns == 1 and columns.size != 1:
         batch, rows, columns = [rows] * (rows.size != 1) + batch, columns, unit
     spare_batch = variant.batch_rank - len(batch)
@@ -61,7 +64,7 @@ def _obeys(request: Request, tiles: Tiling) -> bool:
 
 def _region(stage: Stage, tiles: Tiling) -> Region:
     accesses = stage.kernel.variant.accesses
-    return tiling.region_of(stage.problem, stage.view, accesses, tiles.state_words)
+    return region_of(stage.problem, stage.view, accesses, tiles.state_words)
 
 
 def scratch_bytes(stage: Stage) -> int:
@@ -92,9 +95,8 @@ def keeps_bits_with_any_tile(request: Request) -> bool:
     return request.strategy != "three_pass" or request.reduce
 
 
-def fitted(best: Stage, kernel: Kernel) -> Stage | None:
-    """The stage with another kernel for the same work, if that can run it."""
-    variant, view = kernel.variant, _rearranged(best.view, kernel.variant)
+def _fitted(best: Stage, arranged: View, kernel: Kernel) -> Stage | None:
+    variant, view = kernel.variant, _rearranged(arranged, kernel.variant)
     if view is None or (view.length >= 2**31 and not variant.long_lines):
         return None
     if not all(allows(best.problem, view, *each) for each in enumerate(variant.accesses)):
@@ -108,6 +110,12 @@ def fitted(best: Stage, kernel: Kernel) -> Stage | None:
         return stage
     is_allowed = keeps_bits_with_any_tile(request) and _obeys(request, tiles)
     return stage if is_allowed and _tiles_cover(stage, tiles, best) else None
+
+
+def fitted(best: Stage, kernel: Kernel) -> Stage | None:
+    """The stage with another kernel for the same work, if that can run it."""
+    stages = [_fitted(best, each, kernel) for each in (best.view, usual(best.problem, best.view))]
+    return min(filter(None, stages), key=lambda each: microseconds(each, best), default=None)
 
 
 def _handicap(own: Tiling, best: Tiling) -> float:
@@ -130,7 +138,7 @@ def microseconds(stage: Stage, best: Stage) -> float:
         return elements / _CPU_ELEMENTS_A_MICROSECOND * _EACH_SPARE_AXIS**spare_axes
 
     def slowdown(stage: Stage, tiles: Tiling) -> float:
-        return _region(stage, tiles).slowdown(tiles.shape, WARP * tiles.warps, tiles.packed)
+        return _region(stage, tiles).slowdown(tiles.shape, WARP * tiles.warps, tiles.packed, tiles.part)
 
     pairs = list(zip(own.accesses, ideal.accesses))
     has_indices = INDEX in best.problem.formula.fields

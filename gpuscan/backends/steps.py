@@ -89,7 +89,8 @@ class Launch:
         if self.scratch_bytes < 0:
             raise ValueError("the call has too many tiles for one launch; raise block_size")
         tiling = kernel.variant.tiling
-        self.needs_zeros = tiling and (view.has("offsets") or tiling.strategy == "persistent")
+        has_flags = view.has("offsets") and not problem.request.reduce
+        self.needs_zeros = tiling and (has_flags or tiling.strategy == "persistent")
         self.numbers = [each.is_number for each in view.operands]
         self.buffers = structs.buffers(count)
         self.unused = [0, 0] * (count - len(self.places))  # a static mask has no memory

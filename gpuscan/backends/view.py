@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -38,17 +38,6 @@ class Operand(NamedTuple):
         return self.dtype.itemsize * self.entries
 
 
-class Access(NamedTuple):
-    """What a kernel may assume of an operand's strides. `include/view.h` explains each."""
-
-    layout: Literal["along", "across", "shared", "per_line"]
-    dense: bool
-    folded: bool
-
-
-_PER_LINE = Access("per_line", False, False)
-
-
 class View(NamedTuple):
     operands: tuple[Operand, ...]
     rows: Axis
@@ -57,14 +46,31 @@ class View(NamedTuple):
     positions: list[Axis]  # fastest first
     # For each operand and each dim of the problem, the operand's own dim; None where it repeats.
     own_dims: tuple[list[int | None], ...]
+    # If the columns join axes that some operands do not step through evenly: those, fastest first.
+    joined: tuple[Axis, ...] = ()
 
     @property
     def unit_axis(self) -> Axis:
         return Axis(1, (0,) * len(self.operands))
 
     @property
+    def column_axes(self) -> tuple[Axis, ...]:
+        return self.joined or (self.columns,)
+
+    @property
     def axes(self) -> list[Axis]:
-        return [self.rows, self.columns, *self.batch, *self.positions]
+        return [self.rows, *self.column_axes, *self.batch, *self.positions]
+
+    @property
+    def line_axes(self) -> list[Axis]:
+        """Those that number the lines, the last input's fastest first."""
+        real = [each for each in (self.rows, *self.column_axes, *self.batch) if each.size != 1]
+        return _in_memory_order(self.operands, real)
+
+    @property
+    def sides(self) -> tuple[Axis, Axis, Axis]:
+        """Those that a tile steps along."""
+        return self.rows, self.positions[0], self.columns
 
     @property
     def batches(self) -> int:
@@ -76,11 +82,27 @@ class View(NamedTuple):
 
     @property
     def longest_stride(self) -> int:
-        """Of those that a tile steps by."""
-        return max(*self.rows.strides, *self.columns.strides, *self.positions[0].strides)
+        return max(max(side.strides) for side in self.sides)
 
     def has(self, role: str) -> bool:
         return any(each.role == role for each in self.operands)
+
+    def is_even(self, operand: int) -> bool:
+        """Whether one stride takes the operand through all the columns."""
+        return len(_merged([Axis(a.size, (a.strides[operand],)) for a in self.column_axes])) == 1
+
+    def with_sides(self, columns: Sequence[Axis], rows: Axis | None = None) -> View:
+        """Of the line axes, these are the columns and the rows. The rest are the batch."""
+        unit, others = self.unit_axis, [each for each in self.line_axes if each not in columns]
+        # A tile spans rows but not batches, so rows should be near each other, and many.
+        rows = rows or max(others, key=lambda axis: min(axis.size, _ENOUGH_ROWS), default=unit)
+        first, *later = columns or [unit]
+        return self._replace(
+            rows=rows,
+            columns=first._replace(size=math.prod(each.size for each in columns)),
+            batch=[each for each in others if each != rows] or [unit],
+            joined=tuple(columns) if later else (),
+        )
 
     def runs(self, operand: int) -> list[Axis]:
         """The positions as one operand alone sees them."""
@@ -92,6 +114,15 @@ class View(NamedTuple):
 def lead_of(operands: Sequence[Operand]) -> int:
     """The place of the last input."""
     return [each.role for each in operands].count("inputs") - 1
+
+
+def last_output_of(operands: Sequence[Operand]) -> int:
+    return max(n for n, each in enumerate(operands) if each.role == "outputs")
+
+
+def _in_memory_order(operands: Sequence[Operand], axes: list[Axis]) -> list[Axis]:
+    lead, output = lead_of(operands), last_output_of(operands)
+    return sorted(axes, key=lambda axis: (axis.strides[lead] or axis.strides[output], axis.dims))
 
 
 def _own_dims(tensor: torch.Tensor, rank: int, missing: Sequence[int]) -> list[int | None]:
@@ -142,86 +173,16 @@ def arrange(problem: Problem, operands: Operands, outputs: Sequence[torch.Tensor
     along = [axes[dim] for dim in reversed(problem.dims)]
     positions = _merged([axis for axis in along if axis.size != 1]) or along[:1]
 
-    # The last input and a scan's last output are what moves most, so they choose the columns.
-    lead = lead_of(described)
-    output = max(n for n, each in enumerate(described) if each.role == "outputs")
     others = [axis for dim, axis in enumerate(axes) if dim not in problem.dims and axis.size != 1]
-    others = _merged(sorted(others, key=lambda axis: axis.strides[lead] or axis.strides[output]))
-    columns = unit
+    lines = _merged(_in_memory_order(described, others))
+    return usual(problem, View(described, unit, unit, lines, positions, own_dims))
+
+
+def usual(problem: Problem, view: View) -> View:
+    """The last input and a scan's last output are what moves most, so they choose the columns."""
+    lead, output, lines = lead_of(view.operands), last_output_of(view.operands), view.line_axes
     for n in [lead] if problem.request.reduce else [lead, output]:
-        fastest = min(positions + others, key=lambda axis: axis.strides[n] or math.inf)
-        if fastest is not positions[0] and any(fastest is axis for axis in others):
-            columns = others.pop(others.index(fastest))
-            break
-    # A tile spans rows but not batches, so rows should be near each other, and many.
-    rows = max(others, key=lambda axis: min(axis.size, _ENOUGH_ROWS), default=unit)
-    if others:
-        others.remove(rows)
-    return View(described, rows, columns, others or [unit], positions, own_dims)
-
-
-def _is_always_per_line(problem: Problem, view: View, n: int) -> bool:
-    role, _, is_number, _, reach = view.operands[n]
-    if reach in ("segment", "last"):
-        return True
-    if role == "outputs":
-        return problem.request.reduce and not view.has("offsets")
-    return is_number or role in ("offsets", "initial")
-
-
-def _is_constant_along_lines(view: View, n: int) -> bool:
-    is_read = view.operands[n].role not in ("outputs", "static_mask")
-    return is_read and view.positions[0].size > 1 and not any(a.strides[n] for a in view.positions)
-
-
-def _is_dense_along(view: View, n: int) -> bool:
-    fastest = view.positions[0]
-    return fastest.strides[n] == 1 or (fastest.strides[n] == 0 and fastest.size <= 1)
-
-
-def best_access(problem: Problem, view: View, n: int) -> Access:
-    """The most that can be assumed of operand n."""
-    step, sideways = view.positions[0].strides[n], view.columns.strides[n]
-    if _is_always_per_line(problem, view, n) or _is_constant_along_lines(view, n):
-        return _PER_LINE
-    folded = len(view.runs(n)) > 1
-    if view.columns.size == 1 or 0 < step < sideways:
-        return Access("along", _is_dense_along(view, n), folded)
-    if sideways:
-        return Access("across", sideways == 1, folded)
-    return Access("shared", _is_dense_along(view, n), folded)
-
-
-def any_access(problem: Problem, view: View, n: int, across: bool, folded: bool) -> Access:
-    """One that takes any strides."""
-    if _is_always_per_line(problem, view, n):
-        return _PER_LINE
-    return Access("across" if across else "along", False, folded)
-
-
-def allows(problem: Problem, view: View, n: int, access: Access) -> bool:
-    """Whether what `access` assumes is true of operand n."""
-    layout, dense, folded = access
-    if layout == "per_line":
-        return _is_always_per_line(problem, view, n) or _is_constant_along_lines(view, n)
-    columns, sideways = view.columns.size, view.columns.strides[n]
-    is_dense = sideways == 1 or columns == 1 if layout == "across" else _is_dense_along(view, n)
-    return (
-        (is_dense or not dense)
-        and (folded or len(view.runs(n)) == 1)
-        and (layout != "shared" or (columns > 1 and sideways == 0))
-    )
-
-
-def homes(operands: Sequence[Operand], accesses: Sequence[Access]) -> list[int]:
-    """For each operand, the one whose shared memory it uses: itself, or an input it overwrites."""
-    kinds = [(each.dtype, each.entries, how.layout) for each, how in zip(operands, accesses)]
-    # A shifted plane is read across the chunks of other threads.
-    free = [n for n, each in enumerate(operands) if (each.role, each.reach) == ("inputs", "own")]
-    found = list(range(len(operands)))
-    for n, each in enumerate(operands):
-        twins = [m for m in free if kinds[m] == kinds[n]]
-        if each.role == "outputs" and twins:
-            found[n] = twins[0]
-            free.remove(twins[0])
-    return found
+        fastest = min(view.positions + lines, key=lambda axis: axis.strides[n] or math.inf)
+        if fastest in lines:
+            return view.with_sides([fastest])
+    return view.with_sides([])

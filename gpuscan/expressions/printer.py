@@ -21,6 +21,8 @@ _PATTERNS |= {op: f"math::{op}({{all}})" for op in _CALLED.split()}
 _PATTERNS |= {"neg": "-{0}", "not": "~{0}", "select": "{0} ? {1} : {2}"}
 _PATTERNS |= {"cast": "cast<{type}>({0})", "if_empty": "if_empty"}
 _PATTERNS |= {name: f"at.{name}" for name in ("index", "is_lowest", "is_highest")}
+# With & and |, nvcc takes bools out of their predicate registers and back.
+_LOGICAL = {"not": "!{0}", "and": "{0} && {1}", "or": "{0} || {1}"}
 _WITH_A_DTYPE = {"rounded": "widen(cast<{}>({}))", "saturated": "math::saturated<{}>({})"}
 _OPERANDS = {"x": "Inputs", "initial": "Initial"}
 
@@ -47,8 +49,8 @@ def _expression(node: Node, args: list[str], label: str) -> str:
         return f'cast<{type}>((\n#line 1 "{label}"\n{node.detail}\n))'
     if op in _WITH_A_DTYPE:
         return _WITH_A_DTYPE[op].format(cxx_type(node.detail), *args)
-    if (op, node.dtype) == ("not", "bool"):
-        return f"!{args[0]}"
+    if node.dtype == "bool" and op in _LOGICAL:
+        return _LOGICAL[op].format(*args)
     if op == "scale" and any(map(_is_finite, node.args)):
         op = "mul"
     return _PATTERNS[op].format(*args, all=", ".join(args), type=type)

@@ -33,12 +33,16 @@ template <class Call> struct Elements {
     else return Operator::identity();
   }
 
+  template <class Place> static GPUSCAN_INLINE Value masked(Place&& place, Position at) {
+    const Value value = Operator::lift(place, at);
+    if constexpr (Call::Mask::kSize > 0) return any_set(place, typename Call::Mask{}) ? value : Operator::identity();
+    else return value;
+  }
+
   template <class Place>
   static GPUSCAN_INLINE State load(Place&& place, Position at, bool is_first, bool at_offset,
                                    Value initial) {
-    Value value = Operator::lift(place, at);
-    if constexpr (Call::Mask::kSize > 0)
-      value = any_set(place, typename Call::Mask{}) ? value : Operator::identity();
+    Value value = masked(place, at);
     if constexpr (Call::kSegmented) {
       const bool starts_segment = any_set(place, typename Call::Resets{}) | at_offset | (Call::kOffsets & is_first);
       // Restarting at a line's first element would change the bracketing and nothing else,

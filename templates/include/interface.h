@@ -7,7 +7,7 @@
 
 namespace gpuscan {
 
-// Fixed for a plan. The axes are rows, columns, then those of the batch and of the positions.
+// Fixed for a plan. The axes are rows, then those of the columns, of the batch and of the positions.
 template <int kOperands, int kAxes> struct Geometry {
   Index results;   // outputs a line
   Index segments;  // if there are offsets

@@ -25,6 +25,10 @@ using Word = unsigned long long;
 template <class A, class B> constexpr bool kSame = false;
 template <class A> constexpr bool kSame<A, A> = true;
 
+template <bool kFirst, class A, class B> struct Chosen { using Type = A; };
+template <class A, class B> struct Chosen<false, A, B> { using Type = B; };
+template <bool kFirst, class A, class B> using Either = typename Chosen<kFirst, A, B>::Type;
+
 template <class A, class B> GPUSCAN_CONSTEXPR auto min(A a, B b) { return b < a ? b : a; }
 template <class A, class B> GPUSCAN_CONSTEXPR auto max(A a, B b) { return a < b ? b : a; }
 

@@ -5,22 +5,22 @@
 namespace gpuscan {
 
 template <class Call, class O> auto strides_of(const typename Call::Geometry& geometry) {
-  constexpr int kFirstPosition = 2 + Call::kBatchRank, kAxes = kFirstPosition + Call::kLengthRank;
+  constexpr int kFirstBatch = 1 + Call::kColumnRank, kFirstPosition = kFirstBatch + Call::kBatchRank;
+  constexpr int kAxes = kFirstPosition + Call::kLengthRank;
   const Index *size = geometry.sizes, *stride = geometry.strides[O::kIndex];
-  typename View<Call>::Strides found{stride[0], stride[1]};
-  memcpy(found.batch, stride + 2, sizeof found.batch);
+  typename View<Call>::Strides found{stride[0]};
+  memcpy(found.column, stride + 1, sizeof found.column);
+  memcpy(found.batch, stride + kFirstBatch, sizeof found.batch);
   memcpy(found.position, stride + kFirstPosition, sizeof found.position);
-  found.extent = 1;
-  for (int axis = 0; axis < kAxes; ++axis) found.extent += max(size[axis] - 1, Index(0)) * stride[axis];
 
-  // A run lies along the columns or the positions, and a step along any other axis starts another.
-  constexpr bool kAcross = O::kLayout == Layout::across;
-  found.alignment = stride[0] | stride[kAcross ? kFirstPosition : 1];
+  // A run lies along one side of a tile, and a step along any other axis starts another.
+  constexpr bool kAcross = O::kLayout == Layout::across, kDown = O::kLayout == Layout::down, kAlong = !kAcross && !kDown;
+  found.alignment = (kDown ? 0 : stride[0]) | (kAcross ? 0 : stride[1]) | (kAlong ? 0 : stride[kFirstPosition]);
   for (const Index step : found.batch) found.alignment |= step;
   Index run = size[kFirstPosition];
   for (int axis = kFirstPosition + 1; axis < kAxes && size[axis] > 1; ++axis) {
     if (stride[axis] == size[axis - 1] * stride[axis - 1]) run *= size[axis];
-    else found.alignment |= stride[axis] | (kAcross ? 0 : run);
+    else found.alignment |= stride[axis] | (kAlong ? run : 0);
   }
   return found;
 }
@@ -29,7 +29,9 @@ template <class Call, class... Os> View<Call> view_of(const typename Call::Geome
   const Index* size = geometry.sizes;
   View<Call> view{1, 1, geometry.segments};
   view.rows = Divisor::of(*size++);
-  view.columns = Divisor::of(*size++);
+  Index columns = 1;
+  for (Divisor& axis : view.column_dims) columns *= (axis = Divisor::of(*size++)).value;
+  view.columns = Divisor::of(columns);
   view.results = Divisor::of(geometry.results);
   for (Divisor& axis : view.batch_dims) view.batches *= (axis = Divisor::of(*size++)).value;
   for (Divisor& axis : view.length_dims) view.length *= (axis = Divisor::of(*size++)).value;

@@ -6,12 +6,14 @@ namespace gpuscan {
 
 enum class Role { inputs, mask, resets, offsets, initial, if_empty, outputs, static_mask };
 
-// How an operand's memory relates to the view.
+// How an operand's memory relates to the view. The GPU stages all but the last two in shared memory.
 enum class Layout {
   along,     // neighbours in memory are neighbouring positions
-  across,    // neighbours in memory are neighbouring columns
+  across,    // they are neighbouring columns
+  down,      // they are neighbouring rows
   shared,    // along, and the same for every column
-  per_line,  // the same at every position
+  direct,    // any; each thread reaches its own line in global memory
+  per_line,  // the same at every position, or else reached only now and then
 };
 
 // Which of an operand's elements belongs to a position.
@@ -25,16 +27,19 @@ enum class Reach {
 template <class T,
           int kIndex_,  // its place in Geometry::strides and Buffers::operands
           Role kRole_, Layout kLayout_,
-          bool kDense_,   // its neighbours are one element apart
-          bool kFolded_,  // it needs a stride for each of the axes that make up the length
-          int kHome_,     // the operand whose shared memory it uses on the GPU
+          bool kDense_,    // its neighbours are one element apart
+          bool kFolded_,   // it needs a stride for each of the axes that make up the length
+          bool kSwapped_,  // the tile's other two sides do not lie in the order position, column, row
+          bool kSkewed_,   // its runs of memory may start anywhere within a vector
+          int kHome_,      // the operand whose shared memory it uses on the GPU
           Reach kReach_>
 struct Operand {
   using Type = T;
   static constexpr int kIndex = kIndex_, kHome = kHome_;
   static constexpr Role kRole = kRole_;
   static constexpr Layout kLayout = kLayout_;
-  static constexpr bool kDense = kDense_, kFolded = kFolded_;
+  static constexpr bool kDense = kDense_, kFolded = kFolded_, kSwapped = kSwapped_, kSkewed = kSkewed_;
+  static constexpr bool kStaged = kLayout < Layout::direct;
   static constexpr Reach kReach = kReach_;
   static constexpr int kShift = kLayout == Layout::per_line ? 0 : (kReach == Reach::higher) - (kReach == Reach::lower);
 };
@@ -79,17 +84,17 @@ struct LineIndex {
 template <class Call> struct View {
   Index batches, length, segments;
   Divisor rows, columns, results;  // results: outputs a line
-  Divisor batch_dims[Call::kBatchRank], length_dims[Call::kLengthRank];  // fastest first
+  Divisor column_dims[Call::kColumnRank], batch_dims[Call::kBatchRank], length_dims[Call::kLengthRank];  // fastest first
   struct Strides {
-    Index row, column, batch[Call::kBatchRank], position[Call::kLengthRank];
+    Index row, column[Call::kColumnRank], batch[Call::kBatchRank], position[Call::kLengthRank];
     Index alignment;  // every run of its memory starts at a multiple of this number's lowest set bit
-    Index extent;     // elements from its first to just past its last
   } strides[Call::Operands::kSize];
 
   template <class O> GPUSCAN_INLINE Index line_offset(LineIndex line) const {
     const auto& stride = strides[O::kIndex];
-    return unfold(line.batch, batch_dims, stride.batch) + line.row * stride.row +
-           line.column * stride.column;
+    // A staged operand steps evenly through all the axes that make up the columns.
+    const Index column = O::kStaged ? line.column * stride.column[0] : unfold(line.column, column_dims, stride.column);
+    return unfold(line.batch, batch_dims, stride.batch) + line.row * stride.row + column;
   }
 
   template <class O> GPUSCAN_INLINE Index position_offset(Index position) const {
@@ -122,7 +127,7 @@ template <class Call> struct Tensors {
 
 // An input whose elements are not read where a static mask drops them.
 template <class Call, class O>
-constexpr bool kSkipsDropped = Call::kStaticMask && O::kRole == Role::inputs && O::kLayout <= Layout::across;
+constexpr bool kSkipsDropped = Call::kStaticMask && O::kRole == Role::inputs && O::kLayout < Layout::shared;
 
 // Random access to one position of one line, in memory order.
 template <class Call> struct Cell {

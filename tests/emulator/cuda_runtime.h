@@ -110,13 +110,25 @@ __attribute__((noinline)) inline unsigned __shfl_sync(unsigned, unsigned value, 
   return emulator::fibers[threadIdx.x / 32 * 32 + lane % 32].sent[turn];
 }
 
-__attribute__((noinline)) inline bool __any_sync(unsigned, bool vote) {
+__attribute__((noinline)) inline unsigned __ballot_sync(unsigned, bool vote) {
   const unsigned turn = emulator::fibers[threadIdx.x].shuffles % 2;
   __shfl_sync(0, vote, 0);
-  for (int lane = 0; lane < 32; ++lane) vote |= emulator::fibers[threadIdx.x / 32 * 32 + lane].sent[turn];
-  return vote;
+  unsigned votes = 0;
+  for (int lane = 0; lane < 32; ++lane) votes |= emulator::fibers[threadIdx.x / 32 * 32 + lane].sent[turn] << lane;
+  return votes;
 }
 
+inline bool __syncthreads_or(bool vote) {
+  static bool any;
+  any = false, __syncthreads();
+  any |= vote, __syncthreads();
+  return any;
+}
+
+inline void __threadfence() {}
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline int __clz(int bits) { return __builtin_clz(bits); }
+inline bool __any_sync(unsigned lanes, bool vote) { return __ballot_sync(lanes, vote); }
 inline bool __all_sync(unsigned lanes, bool vote) { return !__any_sync(lanes, !vote); }
 template <class T> T atomicAdd(T* at, T n) { return (*at += n) - n; }
 template <class T> void atomicOr(T* at, T bits) { *at |= bits; }

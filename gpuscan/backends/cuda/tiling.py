@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 from ...calls.problem import Problem
 from ...config import Config
 from ...operators import texts
-from ..view import Access, View, lead_of
+from ..view import View, usual
 from . import cards, cost, footprint, winners
+from .arrangements import Arrangement, arrangements
+from .regions import region_of
 from .cards import KB, Card, Settings
 from .cost import WARP, Region, Shape
 from .footprint import Footprint
 
-_SECTOR_BYTES = 32
 _SMALLEST_TILE = 32
 _FEWEST_A_THREAD, _MOST_A_THREAD = 4, 64  # elements, where the tile allows
+_MOST_HELD_WORDS = 32  # of direct inputs, by a thread
 _STEPS_OF_A_LONG_LINE = 2**15  # three levels, so one kernel serves every large 1-D tensor
 _STEPS_OF_ANY_LINE = 2**30
 _GENERAL_ROWS, _GENERAL_COLUMNS = (Shape(4, 512, 1), 4), (Shape(1, 128, 32), 8)  # with their warps
@@ -48,6 +50,10 @@ class Tiling(NamedTuple):
     state_words: int
     long_strides: bool
     batched: bool
+    part: int = 0
+    keeps_totals: bool = False
+    spares_l2: bool = False
+    note: str = ''
 
 
 def size_class(problem: Problem) -> str:
@@ -58,49 +64,19 @@ def kind(problem: Problem, view: View) -> str:
     """The name under which tuning results are stored."""
     extras = ["mask"] * (view.has("mask") or view.has("static_mask"))
     extras += [role for role in ("resets", "offsets") if view.has(role)]
-    direction = "columns" if view.columns.size > 1 else "rows"
+    direction = "columns" if usual(problem, view).columns.size > 1 else "rows"
     return " ".join([problem.name, *extras, direction, size_class(problem)])
-
-
-def _is_aligned(view: View, n: int, access: Access) -> bool:
-    first, *later = view.runs(n)
-    starts = [axis.strides[n] for axis in (view.rows, *view.batch)]
-    starts += [run.strides[0] for run in later]
-    if access.layout == "across":
-        starts.append(first.strides[0])
-    else:
-        starts += [view.columns.strides[n], first.size * bool(later)]
-    return all(each * view.operands[n].itemsize % _SECTOR_BYTES == 0 for each in starts)
-
-
-def region_of(problem: Problem, view: View, accesses: Sequence[Access], words: int) -> Region:
-    lead, positions = lead_of(view.operands), view.length + problem.request.include_initial
-    can_pack = not view.has("static_mask") and all(
-        each.dense and not each.folded and stride == view.columns.size
-        for each, stride in zip(accesses, view.positions[0].strides)
-        if each.layout == "across"
-    )
-    itemsize, others = view.operands[lead].itemsize, zip(view.operands[:lead], accesses)
-    whole = [each.itemsize for each, how in others if how.layout == accesses[lead].layout]
-    return Region(
-        extent=Shape(max(view.rows.size, 1), max(positions, 1), max(view.columns.size, 1)),
-        itemsize=itemsize,
-        input_bytes=max(itemsize, min(itemsize + sum(whole), _NARROW_ELEMENT_BYTES)),
-        state_words=words,
-        is_aligned=_is_aligned(view, lead, accesses[lead]),
-        can_pack=can_pack,
-    )
 
 
 def _from_table(
     problem: Problem, region: Region, needs: Footprint, table: Settings
 ) -> tuple[int, int]:
     """Block size and warps. The table is for plain float32 scans; this adapts it."""
-    is_total = problem.request.reduce and not needs.has_offsets
+    is_total = problem.request.reduce and not needs.node_bytes
     _, positions, columns = region.extent
-    moves_by_vectors = region.is_aligned or is_total or columns > 1
+    moves_by_vectors = region.is_aligned or problem.request.reduce or columns > 1
     narrowest = _NARROWEST_BYTES if moves_by_vectors else _NARROWEST_MISALIGNED_BYTES
-    room = int(_TILE_SLACK * table.tile_bytes) // max(needs.element_bytes, narrowest)
+    room = int(_TILE_SLACK * table.tile_bytes / max(needs.element_bytes + needs.node_bytes, narrowest))
     block_size = 1 << max(room, _SMALLEST_TILE).bit_length() - 1
     if size_class(problem) == "small":
         return block_size, table.warps
@@ -129,10 +105,11 @@ def _as_asked(
 ) -> tuple[int, int]:
     """Block size and warps that obey the call's Config and fit the card."""
     asked = problem.request
-    while (
-        block_size > _SMALLEST_TILE
-        and needs.most_shared_bytes(block_size, warps) > card.shared_bytes
-    ):
+
+    def needed(block_size: int, warps: int) -> int:
+        return needs.most_shared_bytes(Shape(1, 1, block_size), warps)
+
+    while block_size > _SMALLEST_TILE and needed(block_size, warps) > card.shared_bytes:
         block_size //= 2
     if asked.warps:
         warps, threads = asked.warps, WARP * asked.warps
@@ -141,17 +118,17 @@ def _as_asked(
         block_size = asked.block_size or block_size
         warps = min(warps, block_size // (WARP * _FEWEST_A_THREAD))
         warps = max(warps, block_size // (WARP * _MOST_A_THREAD), 1)
-    # A backward pass has more operands than the call that the Config was meant for.
-    while texts.is_formula(asked.operator) and block_size > _SMALLEST_TILE:
-        if needs.most_shared_bytes(block_size, warps) <= card.shared_bytes:
-            break
+    # A backward pass, or a reduction by offsets, needs more room than the plain call that the
+    # Config was meant for.
+    may_shrink = texts.is_formula(asked.operator) or needs.node_bytes
+    while (size := needed(block_size, warps)) > card.shared_bytes:
+        if not may_shrink or block_size == _SMALLEST_TILE:
+            raise ValueError(
+                f"block_size={block_size} needs up to {size // KB} KB of shared memory here, and "
+                f"this GPU has {card.shared_bytes // KB}; choose a smaller one"
+            )
         block_size //= 2
         warps = min(warps, block_size // WARP)
-    if (needed := needs.most_shared_bytes(block_size, warps)) > card.shared_bytes:
-        raise ValueError(
-            f"block_size={block_size} needs up to {needed // KB} KB of shared memory here, and "
-            f"this GPU has {card.shared_bytes // KB}; choose a smaller one"
-        )
     return block_size, warps
 
 
@@ -164,10 +141,10 @@ def _completed(
     packed: int,
     warps: int,
     steps: int,
-    **addressing: bool,
+    **fields: Any,
 ) -> Tiling:
     """For lines of up to `steps` tiles."""
-    levels = shape.levels(WARP * warps, steps)
+    levels, words = shape.levels(WARP * warps, steps), needs.state_words
     if strategy == "three_pass" and problem.request.reduce:
         strategy = "two_pass"  # there are no results to add a carry to
     if strategy.endswith("_pass") and (levels == 0 or not problem.formula.fields):
@@ -175,43 +152,49 @@ def _completed(
     registers = max(
         footprint.arithmetic_registers(problem.formula), footprint.strategy_registers(strategy)
     )
+    passes_twice = not problem.request.reduce and shape.chunk(WARP * warps) < shape.positions
+    if passes_twice and footprint.keeps_totals(problem.formula, words):
+        fields["keeps_totals"] = True
+        registers += footprint.kept_registers(words)
     blocks = needs.resident_blocks(card, shape, packed, warps, levels, registers)
     team = shape.team(WARP * warps)
-    return Tiling(
-        strategy, shape, packed, warps, team, levels, blocks, needs.state_words, **addressing
-    )
+    return Tiling(strategy, shape, packed, warps, team, levels, blocks, words, **fields)
 
 
-def choose(
-    problem: Problem,
-    view: View,
-    accesses: Sequence[Access],
-    fields: Sequence[torch.dtype],
-    card: Card,
-) -> Tiling:
-    """As the call asks, else as tuned, else from the table."""
-    needs, is_small = footprint.measure(view, accesses, fields), size_class(problem) == "small"
-    region = region_of(problem, view, accesses, needs.state_words)
+def _tiled(
+    problem: Problem, way: Arrangement, fields: Sequence[torch.dtype], card: Card, tuned: Config
+) -> tuple[float, Tiling]:
+    """The best tiles for one arrangement, after their cost."""
+    view, is_small = way.view, size_class(problem) == "small"
+    needs = footprint.measure(view, way.accesses, fields, problem.request.reduce)
+    region = region_of(problem, view, way.accesses, needs.state_words)
     table = getattr(cards.row_for(card), size_class(problem))
-    tuned = winners.stored(card.target).get(kind(problem, view), Config())
     block_size, warps = _from_table(problem, region, needs, table)
-    longest = footprint.longest_chunk(
-        problem.formula, view, not problem.request.reduce or needs.has_offsets
-    )
+    longest = footprint.longest_chunk(region.arithmetic)
+    if needs.held_words:
+        longest = min(longest, max(_MOST_HELD_WORDS // needs.held_words, _FEWEST_A_THREAD))
     while longest < _MOST_A_THREAD and block_size > WARP * warps * longest:
         block_size //= 2
     block_size, warps = tuned.block_size or block_size, tuned.warps or warps
-    block_size, warps = _as_asked(problem, needs, card, block_size, warps)
+    block_size, warps = _as_asked(problem, needs, card, *_tweak(block_size, warps))
 
     extent, threads = region.extent, WARP * warps
     if extent.rows == extent.columns == 1:
-        shape = Shape(1, block_size, 1)
+        shape, part = Shape(1, block_size, 1), 0
         # One kernel for every length of a size class.
         steps = cards.SMALL // block_size if is_small else _STEPS_OF_A_LONG_LINE
     else:
-        options = cost.candidates(extent, block_size, threads, is_small)
-        shape, steps = min(options, key=lambda shape: region.cost(shape, threads)), 1
-    return _completed(
+        options = [
+            each
+            for each in cost.candidates(extent, block_size, threads, is_small)
+            if each.columns >= region.fewest_columns
+            and needs.most_shared_bytes(each, warps) <= card.shared_bytes
+        ]
+        if not options:
+            return math.inf, None
+        shape, steps = _pick(options, lambda shape: region.cost(shape, threads)), 1
+        part = 0 if is_small else region.part(shape)
+    return region.cost(shape, threads), _completed(
         problem,
         needs,
         card,
@@ -222,7 +205,28 @@ def choose(
         max(steps, shape.counts(extent).positions),
         long_strides=view.longest_stride >= 2**31,
         batched=view.batches > 1,
+        part=part,
+        spares_l2=problem.request.reduce and not is_small and _SPARE,
+        note=way.note,
     )
+
+
+_SPARE, _ONLY = True, None
+def _tweak(b, w): return b, w
+def _pick(options, key): return min(options, key=key)
+
+
+def choose(
+    problem: Problem, view: View, fields: Sequence[torch.dtype], card: Card
+) -> tuple[Arrangement, Tiling]:
+    """As the call asks, else as tuned, else from the table."""
+    tuned = winners.stored(card.target).get(kind(problem, view), Config())
+    ways = arrangements(problem, view, size_class(problem) == "small")
+    ways = [each for each in ways if _ONLY in (None, each.note)] or ways
+    costed = [(*_tiled(problem, way, fields, card, tuned), way) for way in ways]
+    _, tiles, way = min(costed, key=lambda each: each[0])
+    if tiles is None: raise ValueError
+    return way, tiles
 
 
 def general(problem: Problem, needs: Footprint, card: Card) -> Tiling:

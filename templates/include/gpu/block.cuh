@@ -1,24 +1,19 @@
 // One tile, start to finish: fetch, total up the tree, hand prefixes down it, flush.
 #pragma once
 #include "chunk.cuh"
-#include "offsets.cuh"
+#include "segment_totals.cuh"
 #include "team.cuh"
 #include "transfer.cuh"
 
 namespace gpuscan {
 
-enum class Pass {
-  whole,   // everything
-  totals,  // publish the tile's total and stop
-  local,   // publish it, and scan the tile as if it were the whole line
-};
-
 // Shared memory holds the planes, then one Span for each group. On the way up the tree, a group
 // leaves its total in that span's `end`; on the way down, it finds its prefixes there.
 template <class Call> constexpr int kGroups =
     Call::Shape::kChunksPerLine > 1 ? Call::Shape::kLines * Call::Shape::kGroupsPerLine : 0;
+template <class Call> constexpr bool kTotalsSegments = Call::kReduce && Call::kOffsets;
 template <class Call> constexpr int kClaimAt =
-    kPlaneBytes<Call> + (kGroups<Call> * sizeof(Span<Call>) + 3) / 4 * 4;
+    kPlaneBytes<Call> + ((kTotalsSegments<Call> ? sizeof(KeptNodes<Call>) : kGroups<Call> * sizeof(Span<Call>)) + 3) / 4 * 4;
 template <class Call> constexpr int kSharedBytes = kClaimAt<Call> + (Call::kPersistent ? 4 : 0);
 
 template <class Call> GPUSCAN_INLINE Span<Call>& group_span(int row, int column, unsigned group) {
@@ -36,20 +31,22 @@ GPUSCAN_INLINE void store_total(const Tile<Call>& tile, int row, int column, Sta
 // Chunks that need nothing of each other: they are whole lines, or there is no state.
 template <class Call> GPUSCAN_INLINE void run_chunks_apart(const Tile<Call>& tile) {
   using Shape = typename Call::Shape;
-  await_copies();
+  await_planes(tile, typename Call::Operands{});
 #pragma unroll 1
   for (unsigned n = threadIdx.x; n < tile.rows * Shape::kChunksPerLine * Shape::kColumns; n += Shape::kThreads) {
     Chunk<Call> chunk(tile, n);
-    if (!chunk.exists()) continue;
-    if constexpr (Call::kScans)
-      chunk.store_inclusive(Elements<Call>::combine({chunk.initial}, chunk.scan({chunk.initial})));
+    if (!chunk.has_work()) continue;
+    if constexpr (!Call::kReduce)
+      chunk.store_inclusive(Elements<Call>::combine({chunk.initial}, chunk.template scan<false>({chunk.initial})));
     else
       store_total(tile, chunk.row, chunk.column, chunk.total());
   }
 }
 
+template <class Call, Pass kPass> constexpr bool kScans = !Call::kReduce && kPass != Pass::totals;
+
 // From the totals of a line's groups to their spans.
-template <class Call, Pass kPass> GPUSCAN_INLINE void join_groups(const Team<Call>& team, bool has_results) {
+template <class Call, Pass kPass> GPUSCAN_INLINE void join_groups(const Team<Call>& team) {
   using E = Elements<Call>;
   constexpr int kCount = Call::Shape::kGroupsPerLine;
   const Tile<Call>& tile = team.tile;
@@ -59,9 +56,9 @@ template <class Call, Pass kPass> GPUSCAN_INLINE void join_groups(const Team<Cal
   constexpr bool kLooksBack = kPass == Pass::whole && Call::kLevels > 0;
   if (kPass != Pass::whole) team.publish(total);
 
-  if (!Call::kScans || !has_results) {
+  if constexpr (!kScans<Call, kPass>) {
     StateOf<Call> children[Team<Call>::kLevels];
-    const bool is_root = !Call::kScans && kPass == Pass::whole && tile.is_last();
+    const bool is_root = kPass == Pass::whole && tile.is_last();
     if (kLooksBack) total = team.template climb<true>(total, children, is_root);
     if (is_root && team.member == 0) store_total(tile, team.row(), team.column(), total);
   } else {
@@ -78,23 +75,22 @@ template <class Call, Pass kPass> GPUSCAN_INLINE void join_groups(const Team<Cal
   }
 }
 
-template <class Call, Pass kPass> GPUSCAN_INLINE void run_long_lines(const Tile<Call>& tile, bool has_results) {
+template <class Call, Pass kPass> GPUSCAN_INLINE void run_long_lines(const Tile<Call>& tile) {
   using Shape = typename Call::Shape;
   Chunk<Call> chunk(tile, threadIdx.x);
   Span<Call>& shared = group_span<Call>(chunk.row, chunk.column, chunk.number / Shape::kGroup);
-  await_copies();
-  const auto total = chunk.exists() ? chunk.total() : Elements<Call>::identity();
+  await_planes(tile, typename Call::Operands{});
+  const auto total = chunk.has_work() ? chunk.total() : Elements<Call>::identity();
   const auto group_total = sweep_up<Call, Shape::kGroup, Shape::kColumns>(total);
   if (chunk.number % Shape::kGroup == 0) shared.end = group_total;
   __syncthreads();
   const Team<Call> team(tile);
-  if (team.exists()) join_groups<Call, kPass>(team, has_results);
-  if constexpr (Call::kScans) {
-    if (!has_results) return;
+  if (team.exists()) join_groups<Call, kPass>(team);
+  if constexpr (kScans<Call, kPass>) {
     __syncthreads();
     const Span<Call> span = sweep_down<Call, Shape::kGroup, Shape::kColumns>(total, shared);
-    if (!chunk.exists()) return;
-    chunk.scan(span.begin);
+    if (!chunk.has_work()) return;
+    chunk.template scan<true>(span.begin);
     chunk.store_inclusive(span.end);
   }
 }
@@ -114,20 +110,10 @@ template <class Call, Pass kPass> GPUSCAN_INLINE void run_tile(const Tile<Call>&
     prefetch(ahead, typename Call::Inputs{});
     prefetch(ahead, typename Call::Resets{});
   }
-  SegmentRange range{};
-  if constexpr (Call::kReduce && Call::kOffsets) range = segments_ending_in(tile);
-  // A tile without results only hands on its total.
-  const bool has_results = Call::kScans && kPass != Pass::totals && (!Call::kReduce || range.begin < range.end);
-
-  if constexpr (Call::Shape::kChunksPerLine == 1 || Call::kElementwise) run_chunks_apart(tile);
-  else run_long_lines<Call, kPass>(tile, has_results);
-
-  if constexpr (Call::kScans) {
-    if (!has_results) return;
-    __syncthreads();
-    if constexpr (Call::kReduce) flush_segment_totals(tile, range, typename Call::Outputs{});
-    else flush(tile, typename Call::Outputs{});
-  }
+  if constexpr (kTotalsSegments<Call>) total_segments<Call, kPass>(tile);
+  else if constexpr (Call::Shape::kChunksPerLine == 1 || Call::kElementwise) run_chunks_apart(tile);
+  else run_long_lines<Call, kPass>(tile);
+  if constexpr (kScans<Call, kPass>) flush(tile, typename Call::Outputs{});
 }
 
 }  // namespace gpuscan

@@ -1,12 +1,13 @@
 // What the host works out before a launch: how many tiles there are, and what lies where in scratch.
 #pragma once
-#include "offsets.cuh"
 #include "team.cuh"
 
 namespace gpuscan {
 
 // Far enough ahead to hide the latency of memory, and near enough to stay in L2 until it is read.
 constexpr int kPrefetchedShareOfL2 = 6;
+// A reduction that spares L2 need not wait for it to be written back, but reads a little slower.
+constexpr int kMostL2sSpared = 6;
 constexpr Index kCacheLine = 128, kMostTiles = INT32_MAX;
 
 inline Index covering(Index whole, Index part) { return (whole + part - 1) / part; }
@@ -37,17 +38,18 @@ template <class Call> Grid grid_of(const typename Call::Geometry& geometry, cons
   constexpr Index kTileBytes = Index(Shape::kLines) * Shape::kPositions *
                                (element_bytes(typename Call::Inputs{}) + element_bytes(typename Call::Outputs{}));
   grid.prefetch_distance = geometry.l2_bytes / kPrefetchedShareOfL2 / kTileBytes;
+  const double lines = double(view.batches) * view.rows.value * view.columns.value;
+  grid.spares_l2 = lines * view.length * element_bytes(typename Call::Inputs{}) <= kMostL2sSpared * geometry.l2_bytes;
   grid.column_tiles = tile_divisor(column_tiles);
   grid.steps = tile_divisor(steps);
   grid.row_tiles = tile_divisor(row_tiles);
 
-  // Counters, a slot for each tile, and for offsets a range for each step and a bit a position.
+  // Counters, a slot for each tile, and for a scan by offsets a bit a position.
   const bool publishes = !Call::kElementwise && (steps > 1 || Call::kPasses > 1);
   grid.slots_at = Call::kOffsets || Call::kPersistent ? kCacheLine : 0;
   const Index slot_bytes = publishes ? grid.tiles * Team<Call>::kSlotWords * sizeof(Word) : 0;
-  grid.ranges_at = grid.slots_at + covering(slot_bytes, kCacheLine) * kCacheLine;
-  grid.flags_at = grid.ranges_at + (Call::kOffsets ? steps * sizeof(SegmentRange) : 0);
-  const Index flag_words = Call::kOffsets ? steps * Shape::kPositions / 32 + 1 : 0;
+  grid.flags_at = grid.slots_at + covering(slot_bytes, kCacheLine) * kCacheLine;
+  const Index flag_words = Call::kOffsets && !Call::kReduce ? steps * Shape::kPositions / 32 + 1 : 0;
   grid.scratch_bytes = grid.flags_at + flag_words * sizeof(unsigned);
   return grid;
 }

@@ -60,18 +60,32 @@ template <class T> constexpr bool kCopiesAsync = sizeof(T) >= 4;
 template <class T> constexpr bool kCopiesAsync = false;
 #endif
 
-// Global to shared memory, past the registers.
-template <class T> GPUSCAN_INLINE void copy_async(T* to, const T* from, bool wanted) {
+// Global to shared memory, past the registers. Only so many bytes are read.
+template <class T> GPUSCAN_INLINE void copy_async(T* to, const T* from, bool wanted, unsigned bytes = sizeof(T)) {
 #if __CUDA_ARCH__ >= 800
-  const unsigned address = __cvta_generic_to_shared(to);
-  if constexpr (sizeof(T) == 16)
-    asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16;}"
-                 ::"r"(address), "l"(from), "r"(int(wanted)));
-  else
-    asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.ca.shared.global [%0], [%1], %3;}"
-                 ::"r"(address), "l"(from), "r"(int(wanted)), "n"(sizeof(T)));
+#define GPUSCAN_COPY(level) \
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async." level ".shared.global [%0], [%1], %3, %4;}" \
+               ::"r"(unsigned(__cvta_generic_to_shared(to))), "l"(from), "r"(int(wanted)), "n"(sizeof(T)), "r"(bytes))
+  if constexpr (sizeof(T) == 16) GPUSCAN_COPY("cg");
+  else GPUSCAN_COPY("ca");
+#undef GPUSCAN_COPY
 #else
-  if (wanted) *to = *from;
+  if (wanted && bytes == sizeof(T)) *to = *from;
+  else if (wanted) memcpy(to, from, bytes);
+#endif
+}
+
+// What it brings into L2 is the first to leave. `cp.async` can be told the same, but ptxas 13
+// turns that into an illegal instruction in some kernels.
+template <class T> GPUSCAN_INLINE void load_sparing_l2(T& to, const T* from, bool wanted) {
+  static_assert(sizeof(T) == 16);
+#ifdef __CUDA_ARCH__
+  unsigned at[4];
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4];}"
+               : "=r"(at[0]), "=r"(at[1]), "=r"(at[2]), "=r"(at[3]) : "l"(from), "r"(int(wanted)));
+  memcpy(&to, at, sizeof to);
+#else
+  if (wanted) to = *from;
 #endif
 }
 

@@ -1,7 +1,6 @@
 // A plane is one operand's part of a tile, in shared memory. Threads move it in the order of
 // global memory and compute on it in the order of the scan, so every layout is coalesced.
 #pragma once
-#include "hardware.cuh"
 #include "tile.cuh"
 
 namespace gpuscan {
@@ -10,34 +9,45 @@ template <class Call, class O> struct Plane {
   using T = typename O::Type;
   using Shape = typename Call::Shape;
   static constexpr int kSize = sizeof(T), kChunk = Shape::kChunk;
-  static constexpr bool kStaged = O::kLayout != Layout::per_line;
-  static constexpr bool kAcross = O::kLayout == Layout::across;
+  static constexpr bool kAcross = O::kLayout == Layout::across, kDown = O::kLayout == Layout::down;
+  static constexpr bool kAlong = O::kStaged && !kAcross && !kDown;
   static constexpr bool kPacked = kAcross && Shape::kPacked > 0;
   static constexpr int kColumns = kPacked ? Shape::kPacked : O::kLayout == Layout::shared ? 1 : Shape::kColumns;
   static constexpr int kElements = Shape::kRows * Shape::kPositions * kColumns;
   static constexpr int kIn16Bytes = 16 % kSize == 0 ? 16 / kSize : 1;
-  static constexpr int kVector = min(kIn16Bytes, kAcross && !kPacked ? kColumns : kChunk);
+  static constexpr int kVector = min(kIn16Bytes, kDown ? Shape::kRows : kAcross && !kPacked ? kColumns : kChunk);
 
+  // The columns of each position lie as far into a vector as they do in global memory.
+  static constexpr bool kKeepsSkew = O::kSkewed && kAcross;
+  // From one position of a chunk to the next.
+  static constexpr int kWidth = kDown ? Shape::kRows : kAcross ? kColumns + kKeepsSkew * kIn16Bytes : 1;
   // Padding after each run of chunks spreads a warp's chunks over the banks.
-  static constexpr int kWidth = kAcross ? kColumns : 1, kRun = kChunk * kWidth;
-  static constexpr int kLanes = kAcross ? Shape::kColumns : 1;
-  static constexpr bool kPadded = kChunk >= (kSize < 16 ? 8 : 4) && kRun * kSize >= 64 && kLanes * kSize < 128;
+  static constexpr int kRun = kChunk * kWidth, kLanes = kAcross ? Shape::kColumns : 1;
+  static constexpr bool kPadded = (kChunk >= (kSize < 16 ? 8 : 4) && kRun * kSize >= 64 && kLanes * kSize < 128) ||
+                                  (kDown && kRun >= 4 * kIn16Bytes) || (kAlong && O::kSkewed && kChunk >= kIn16Bytes);
   static constexpr int kPitch = kRun + (kPadded ? max(kLanes, kIn16Bytes) : 0);
-  static constexpr int kBytes = kStaged ? (kElements / kRun * kPitch * kSize + 15) / 16 * 16 : 0;
+  // So does padding after each row, where a warp moves a little of many rows.
+  static constexpr int kRow = kElements / Shape::kRows / (kChunk * (kAcross ? kColumns : 1)) * kPitch;
+  static constexpr int kRowPitch = kRow + (O::kSwapped && kRow >= 16 * kVector ? kVector : 0);
+  static constexpr int kBytes = O::kStaged ? ((kDown ? kRow : Shape::kRows * kRowPitch) * kSize + 15) / 16 * 16 : 0;
 
   static GPUSCAN_CONSTEXPR int index(Spot spot) {
-    const unsigned position = spot.position;
-    const int chunk = spot.row * Shape::kChunksPerLine + position / kChunk;
-    if (kAcross) return chunk * kPitch + position % kChunk * kColumns + spot.column;
-    return (chunk * kColumns + (kColumns > 1 ? spot.column : 0)) * kPitch + position % kChunk;
+    const unsigned position = spot.position, column = kColumns > 1 ? spot.column : 0;
+    const int run = kAcross ? position / kChunk : position / kChunk * kColumns + column;
+    return spot.row * (kDown ? 1 : kRowPitch) + run * kPitch + position % kChunk * kWidth + (kAcross ? column : 0);
   }
 
   // The n-th element in the order of global memory.
   static GPUSCAN_CONSTEXPR Spot spot(unsigned n) {
-    constexpr int kPositions = Shape::kPositions;
-    const int row = n / (kPositions * kColumns);
-    if (kAcross) return {row, int(n / kColumns % kPositions), int(n % kColumns)};
-    return {row, int(n % kPositions), int(n / kPositions % kColumns)};
+    enum { row, position, column };
+    constexpr int kFirst = kDown ? row : kAcross ? column : position, kUsual = kAlong ? column : position;
+    constexpr int kSecond = O::kSwapped ? 3 - kFirst - kUsual : kUsual, kThird = 3 - kFirst - kSecond;
+    constexpr unsigned kSides[] = {Shape::kRows, Shape::kPositions, kColumns};
+    int at[3] = {};
+    at[kFirst] = n % kSides[kFirst];
+    at[kSecond] = n / kSides[kFirst] % kSides[kSecond];
+    at[kThird] = n / (kSides[kFirst] * kSides[kSecond]);
+    return {at[row], at[position], at[column]};
   }
 };
 

@@ -1,5 +1,5 @@
-// Misaligned rows at the speed of aligned ones. The aligned vectors that cover a chunk fit in the
-// chunk and its padding; once they have arrived, a thread slides the chunk into place.
+// Misaligned runs at the speed of aligned ones. A plane has room for the aligned vectors that cover
+// each run. Columns are then read where they fall; a chunk along a line is slid into place.
 #pragma once
 #include "walk.cuh"
 
@@ -7,8 +7,8 @@ namespace gpuscan {
 
 // Wider elements can be copied asynchronously one by one, which is quick enough beside a store.
 template <class Call, class O, class P = Plane<Call, O>>
-constexpr bool kRealigns = O::kDense && !O::kFolded && !P::kAcross && P::kColumns == 1 &&
-                           P::kPadded && P::kVector > 1 && (P::kSize < 4 || !Call::kScans);
+constexpr bool kRealigns = O::kRole < Role::outputs && !kSkipsDropped<Call, O> && P::kAlong && O::kDense && !O::kFolded &&
+                           !O::kSwapped && P::kPadded && P::kVector > 1 && (P::kSize < 4 || Call::kReduce);
 
 using Bytes16 = Vector<unsigned, 4>;
 
@@ -26,40 +26,64 @@ GPUSCAN_INLINE Bytes16 slide(Bytes16 low, Bytes16 high, unsigned bytes) {
   return low;
 }
 
-// Declines, and returns false, at the two ends of a tensor, where a vector could reach outside it.
-template <class Call, class O> GPUSCAN_INLINE bool fetch_and_realign(const Window<Call, O>& window) {
+// Where the n-th chunk of a plane begins, if its chunks are runs of memory.
+template <class Call, class O> GPUSCAN_INLINE Spot start_of_chunk(unsigned n) {
+  using Shape = typename Call::Shape;
+  constexpr int kColumns = Plane<Call, O>::kColumns;
+  return {Shape::kRows > 1 ? int(n / kColumns / Shape::kChunksPerLine) : 0,
+          int(n / kColumns % Shape::kChunksPerLine * Shape::kChunk), int(n % kColumns)};
+}
+
+// It reads nothing past a run's end. In front it may read the rest of a vector, which is safe
+// because allocations begin on one.
+template <class Call, class O> GPUSCAN_INLINE void fetch_covering_vectors(const Window<Call, O>& window) {
   using P = Plane<Call, O>;
   using Shape = typename Call::Shape;
-  constexpr unsigned kPerChunk = P::kPitch / P::kVector, kChunks = P::kElements / P::kChunk;
-  const int rows = window.tile.rows, begin = Call::kReverse ? Shape::kPositions - window.positions : 0;
-  const Index row_stride = typename Call::Stride(window.strides().row);
-  const Index end = window.corner + (rows - 1) * row_stride + begin + window.positions;
-  if (window.corner + begin < 2 * P::kVector || end + 2 * P::kVector > window.strides().extent) return false;
-
-  auto* vectors = reinterpret_cast<Bytes16*>(staged<Call, O>({}));
-  auto address = [&](int row, int position) { return size_t(window.data() + window.corner + row * row_stride + position); };
-#pragma unroll
-  for (unsigned first = 0; first < kChunks * kPerChunk; first += Shape::kThreads) {
-    const unsigned n = first + threadIdx.x, chunk = n / kPerChunk;
-    const int row = Shape::kRows > 1 ? chunk / Shape::kChunksPerLine : 0;
-    const int position = chunk % Shape::kChunksPerLine * P::kChunk + n % kPerChunk * P::kVector;
-    const bool wanted = row < rows && position + P::kVector > begin && position - P::kVector < begin + window.positions;
-    copy_async(vectors + n, reinterpret_cast<const Bytes16*>(address(row, position) & ~size_t(15)), wanted);
+  constexpr unsigned kLength = P::kAcross ? P::kColumns : P::kChunk, kPerRun = kLength / P::kIn16Bytes + 1;
+  constexpr unsigned kRunsARow = P::kElements / Shape::kRows / kLength;
+  const Tile<Call>& tile = window.tile;
+  const int begin = Call::kReverse ? Shape::kPositions - window.positions : 0, end = begin + window.positions;
+  if (window.positions == 0) return;
+  const unsigned runs = P::kAcross ? (tile.rows - 1) * kRunsARow + end : tile.rows * kRunsARow;
+#pragma unroll 4
+  for (unsigned n = threadIdx.x; n < runs * kPerRun; n += Shape::kThreads) {
+    const unsigned run = n / kPerRun, vector = n % kPerRun;
+    const Spot spot = P::kAcross ? Spot{Shape::kRows > 1 ? int(run / kRunsARow) : 0, int(run % kRunsARow), 0}
+                                 : start_of_chunk<Call, O>(run);
+    const size_t address = size_t(window.data() + window.corner + window.distance(spot));
+    // In bytes from the start of the run: where the vector begins, and which of them the tensor has.
+    const int from = 16 * vector - address % 16;
+    const int low = P::kAcross ? 0 : (begin - spot.position) * P::kSize;
+    const int high = (P::kAcross ? tile.columns : min(end - spot.position, P::kChunk)) * P::kSize;
+    const bool is_inside = P::kAcross ? unsigned(spot.position - begin) < unsigned(window.positions)
+                                      : (P::kColumns == 1 || spot.column < tile.columns) && (!Call::kReverse || from + 16 > low);
+    copy_async(reinterpret_cast<Bytes16*>(staged<Call, O>(spot)) + vector, reinterpret_cast<const Bytes16*>(address + from),
+               is_inside & (from < high), min(high - from, 16));
   }
-  await_copies();
+}
+
+// Once the vectors have arrived. Returns whether there was anything to do.
+template <class Call, class O> GPUSCAN_INLINE bool realign(const Tile<Call>& tile) {
+  if constexpr (kRealigns<Call, O>) {
+    using P = Plane<Call, O>;
+    const Window<Call, O> window(tile, tile.view().length);
+    if (window.is_aligned()) return false;
 #pragma unroll 1
-  for (unsigned chunk = threadIdx.x; chunk < kChunks; chunk += Shape::kThreads) {
-    const unsigned bytes = address(chunk / Shape::kChunksPerLine, 0) % 16 / P::kSize * P::kSize;
-    Bytes16* own = vectors + chunk * kPerChunk;
-    Bytes16 low = own[0];
+    for (unsigned chunk = threadIdx.x; chunk < P::kElements / P::kChunk; chunk += Call::Shape::kThreads) {
+      const Spot spot = start_of_chunk<Call, O>(chunk);
+      const unsigned bytes = window.skew(spot);
+      if (bytes == 0 || (!Call::kReverse && spot.position >= window.positions)) continue;
+      auto* own = reinterpret_cast<Bytes16*>(staged<Call, O>(spot));
+      Bytes16 low = own[0];
 #pragma unroll
-    for (unsigned i = 1; i < kPerChunk; ++i) {
-      const Bytes16 high = own[i];
-      own[i - 1] = slide(low, high, bytes);
-      low = high;
+      for (int i = 0; i < P::kChunk / P::kVector; ++i) {
+        const Bytes16 high = own[i + 1];
+        own[i] = slide(low, high, bytes);
+        low = high;
+      }
     }
   }
-  return true;
+  return kRealigns<Call, O>;
 }
 
 }  // namespace gpuscan

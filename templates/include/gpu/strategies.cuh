@@ -3,6 +3,7 @@
 #include "../unpack.h"
 #include "block.cuh"
 #include "grid.cuh"
+#include "offsets.cuh"
 
 #define GPUSCAN_TILE_KERNEL __global__ __launch_bounds__(Call::Shape::kThreads, Call::kBlocksPerSm)
 
@@ -12,7 +13,7 @@ namespace gpuscan {
 template <class Call, Pass kPass>
 GPUSCAN_TILE_KERNEL void block_per_tile(const __grid_constant__ Arguments<Call> args, int) {
   const Tile<Call> tile(args, blockIdx.x);
-  const bool only_the_root_is_left = !Call::kScans && Call::kPasses > 1 && kPass == Pass::whole;
+  const bool only_the_root_is_left = Call::kReduce && !Call::kOffsets && Call::kPasses > 1 && kPass == Pass::whole;
   if (!only_the_root_is_left || tile.is_last()) run_tile<Call, kPass>(tile);
 }
 
@@ -56,11 +57,10 @@ GPUSCAN_TILE_KERNEL void add_carry(const __grid_constant__ Arguments<Call> args,
   const auto carry = group_span<Call>(chunk.row, chunk.column, 0).begin;
 #pragma unroll
   for (int k = 0; k < chunk.kLength; ++k) {
-    if (!chunk.exists()) break;
+    if (!chunk.has_work()) break;
     const auto place = chunk.cursors.at(k);
     E::store(place, E::combine(carry, {{place.template read<Output>()}}).value);
   }
-  __syncthreads();
   flush(tile, List<Output>{});
 }
 
@@ -81,7 +81,7 @@ template <class Call> struct Launcher {
   }
 
   void over_tiles(Kernel kernel) { launch(kernel, args.blocks, Call::Shape::kThreads, kSharedBytes<Call>); }
-  void over_gpu(Kernel kernel) { launch(kernel, args.multiprocessors * 8, 256); }
+  void over_gpu(Kernel kernel, int blocks_per_sm) { launch(kernel, args.multiprocessors * blocks_per_sm, 256); }
 
   void over_totals() {
     const Index steps = args.steps.value;
@@ -100,9 +100,9 @@ template <class Call> struct Launcher {
     if (args.tag == 0 && args.scratch_bytes > 0)
       error = cudaMemsetAsync(args.scratch, 0, args.scratch_bytes, stream);
     args.tag = max(args.tag, Word(1));
-    if constexpr (Call::kOffsets) {
+    if constexpr (Call::kOffsets && !Call::kReduce) {
       const View<Call>& view = args.tensors.view;
-      over_gpu(view.length < 16 * view.segments ? mark_segments<Call, 8> : mark_segments<Call, 1>);
+      over_gpu(view.length < 16 * view.segments ? mark_segments<Call, 8> : mark_segments<Call, 1>, 8);
     }
     if constexpr (Call::kPersistent) {
       over_tiles(claim_tiles<Call>);
@@ -115,7 +115,7 @@ template <class Call> struct Launcher {
       }
       over_tiles(block_per_tile<Call, Pass::whole>);
     }
-    if constexpr (Call::kOffsets) over_gpu(finish_segments<Call>);
+    if constexpr (Call::kOffsets) over_gpu(finish_segments<Call>, 2);
   }
 };
 

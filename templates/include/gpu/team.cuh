@@ -17,7 +17,7 @@ template <class Call> struct Team {
   static constexpr int kBits = (kSize > 1) + (kSize > 2) + (kSize > 4) + (kSize > 8) + (kSize > 16);
   static constexpr int kSlotLines = Shape::kPacked > 0 ? Shape::kPacked : Shape::kLines;
   // The tiles of a scan all poll, and would contend for a shared 128-byte line.
-  static constexpr int kSlotAlign = Call::kScans ? 16 : 1;
+  static constexpr int kSlotAlign = !Call::kReduce || Call::kOffsets ? 16 : 1;
   static constexpr int kSlotWords = (kSlotLines * Call::kStateWords + kSlotAlign - 1) / kSlotAlign * kSlotAlign;
   static_assert(kPieces <= Call::kStateWords, "the planner underestimated the state");
 
@@ -114,6 +114,14 @@ template <class Call> struct Team {
       total = sweep_up<Call, kSize>(children[level]);
     }
     return total;
+  }
+
+  // For a tile that needs nothing of those before it.
+  GPUSCAN_INLINE void hand_on(State total) const {
+    State children[kLevels];
+    if constexpr (Call::kSegmented)
+      if (__all_sync(0xffffffffu, total.restarts | is_idle())) return publish(total);
+    climb<true>(total, children, false);
   }
 
   // The line's prefix in front of this tile, and through it.

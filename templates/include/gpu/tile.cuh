@@ -1,6 +1,7 @@
 // A tile is the box of rows x positions x columns that one block works on.
 #pragma once
 #include "../view.h"
+#include "hardware.cuh"
 
 namespace gpuscan {
 
@@ -39,8 +40,20 @@ struct TileDivisor {
 struct Grid {
   Index tiles, blocks, multiprocessors;
   Index prefetch_distance;                             // in tiles
+  bool spares_l2;
   TileDivisor column_tiles, steps, row_tiles;          // steps: tiles along a line
-  Index slots_at, ranges_at, flags_at, scratch_bytes;  // in bytes from the start of the scratch
+  Index slots_at, flags_at, scratch_bytes;             // in bytes from the start of the scratch
+};
+
+// From one kernel of a call to a later one. It carries the call's tag, so it needs no clearing.
+struct Signal {
+  Word* word;
+  Word tag;
+
+  GPUSCAN_INLINE void raise() const { *word = tag << 32; }
+  GPUSCAN_INLINE bool is_raised() const { return *static_cast<volatile Word*>(word) >> 32 == tag; }
+  // How many have arrived since it was raised, this caller included.
+  GPUSCAN_INLINE unsigned arrive() const { return unsigned(atomicAdd(word, Word(1))) + 1; }
 };
 
 // What every kernel of a call receives.
@@ -53,8 +66,14 @@ template <class Call> struct Arguments : Grid {
     return reinterpret_cast<T*>(scratch + at);
   }
   GPUSCAN_INLINE unsigned* claimed_tiles() const { return in_scratch<unsigned>(0); }
-  GPUSCAN_INLINE unsigned* bad_offsets() const { return in_scratch<unsigned>(4); }
-  GPUSCAN_INLINE unsigned* empties_left() const { return in_scratch<unsigned>(8); }
+  GPUSCAN_INLINE Signal bad_offsets() const { return {in_scratch<Word>(8), tag}; }
+  GPUSCAN_INLINE Signal empties_left() const { return {in_scratch<Word>(16), tag}; }
+};
+
+enum class Pass {
+  whole,   // everything
+  totals,  // publish the tile's total and stop
+  local,   // publish it, and scan the tile as if it were the whole line
 };
 
 // A place in a tile. Its position is in memory order, and so mirrored when the scan is reversed.

@@ -1,5 +1,5 @@
-// Moving planes between global and shared memory: by vectors where a tile is aligned, else by
-// single elements. Spots outside the tensor are left as they were.
+// Moving planes between global and shared memory: by vectors where that can be done, else by
+// single elements. Spots outside the tensor may hold anything.
 #pragma once
 #include "realign.cuh"
 
@@ -9,24 +9,26 @@ template <class Call, class Mask, class Walk> GPUSCAN_INLINE bool is_kept(const 
   return *staged<Call, Mask>(walk.spot(move));
 }
 
-template <class Call, class O, int kWidth, class... Masks>
+template <bool kSparesL2 = false, class Call, class O, int kWidth, class... Masks>
 GPUSCAN_INLINE void fetch_by(const Walk<Call, O, kWidth>& walk, List<Masks...>) {
   using Piece = typename Walk<Call, O, kWidth>::Piece;
   constexpr int kMoves = Walk<Call, O, kWidth>::kMoves;
   // Without asynchronous copies, a batch of loads is in flight before the first is stored.
-  constexpr int kBatch = kCopiesAsync<Piece> ? 1 : sizeof(Piece) > 4 ? 4 : 16;
+  constexpr bool kAsync = kCopiesAsync<Piece> && !kSparesL2;
+  constexpr int kBatch = kAsync ? 1 : kSparesL2 ? 8 : sizeof(Piece) > 4 ? 4 : 16;
 #pragma unroll
   for (int first = 0; first < kMoves; first += kBatch) {
     Piece held[kBatch] = {};
 #pragma unroll
     for (int move = first; move < min(first + kBatch, kMoves); ++move) {
       const bool wanted = walk.is_inside(move) && (is_kept<Call, Masks>(walk, move) && ...);
-      if constexpr (kCopiesAsync<Piece>) copy_async(walk.in_shared(move), walk.in_global(move), wanted);
+      if constexpr (kAsync) copy_async(walk.in_shared(move), walk.in_global(move), wanted);
+      else if constexpr (kSparesL2) load_sparing_l2(held[move - first], walk.in_global(move), wanted);
       else if (wanted) held[move - first] = *walk.in_global(move);
     }
 #pragma unroll
     for (int move = first; move < min(first + kBatch, kMoves); ++move)
-      if (!kCopiesAsync<Piece> && walk.is_in_plane(move)) *walk.in_shared(move) = held[move - first];
+      if (!kAsync && walk.is_in_plane(move)) *walk.in_shared(move) = held[move - first];
   }
 }
 
@@ -54,7 +56,7 @@ GPUSCAN_INLINE void move_by_parts(const Window<Call, O>& window, List<Masks...>)
 }
 
 template <class Call, class O> GPUSCAN_INLINE void fetch_plane(const Tile<Call>& tile, Index length) {
-  if constexpr (Plane<Call, O>::kStaged) {
+  if constexpr (O::kStaged) {
     const Window<Call, O> window(tile, length);
     if constexpr (O::kRole == Role::static_mask) {
       const Walk<Call, O, 1> walk{window};
@@ -67,11 +69,16 @@ template <class Call, class O> GPUSCAN_INLINE void fetch_plane(const Tile<Call>&
       else move_by_parts<true>(window, List<>{});
     } else if constexpr (kSkipsDropped<Call, O>) {
       fetch_by(Walk<Call, O, 1>{window}, typename Call::Mask{});
+    } else if constexpr (Plane<Call, O>::kKeepsSkew) {
+      fetch_covering_vectors(window);
     } else if (window.is_aligned()) {
-      fetch_by(Walk<Call, O, Plane<Call, O>::kVector>{window}, List<>{});
+      const Walk<Call, O, Plane<Call, O>::kVector> walk{window};
+      if constexpr (Call::kSparesL2 && O::kRole == Role::inputs && sizeof(*walk.in_shared(0)) == 16)
+        if (tile.args.spares_l2) return fetch_by<true>(walk, List<>{});
+      fetch_by(walk, List<>{});
+    } else if constexpr (kRealigns<Call, O>) {
+      fetch_covering_vectors(window);
     } else {
-      if constexpr (kRealigns<Call, O>)
-        if (fetch_and_realign(window)) return;
       fetch_by(Walk<Call, O, 1>{window}, List<>{});
     }
   }
@@ -82,15 +89,20 @@ GPUSCAN_INLINE void fetch(const Tile<Call>& tile, Index length, List<Os...>) {
   (fetch_plane<Call, Os>(tile, length), ...);
 }
 
+template <class Call, class... Os> GPUSCAN_INLINE void await_planes(const Tile<Call>& tile, List<Os...>) {
+  await_copies();
+  if ((false | ... | realign<Call, Os>(tile))) __syncthreads();
+}
+
 GPUSCAN_CONSTEXPR int power_of_two_below(int n) { return n > 1 ? 2 * power_of_two_below(n / 2) : 1; }
 
 // One warp asks for each cache line.
 template <class Call, class O> GPUSCAN_INLINE void prefetch_plane(const Tile<Call>& tile) {
   using P = Plane<Call, O>;
-  if constexpr (P::kStaged && O::kDense && !O::kFolded && !Call::kStaticMask) {
+  if constexpr (O::kStaged && O::kDense && !O::kFolded && !Call::kStaticMask) {
     // The rows of a thin tile lie together in memory, and those of a wide one apart.
-    constexpr bool kWide = P::kAcross && !P::kPacked && P::kColumns >= 32;
-    constexpr int kLine = min(power_of_two_below(128 / P::kSize), kWide ? P::kColumns : P::kElements);
+    constexpr int kSide = P::kDown ? Call::Shape::kRows : P::kAcross && !P::kPacked ? P::kColumns : 1;
+    constexpr int kLine = min(power_of_two_below(128 / P::kSize), kSide >= 32 ? kSide : P::kElements);
     const Walk<Call, O, kLine, 32> walk{{tile, tile.view().length}};
 #pragma unroll
     for (int move = 0; move < walk.kMoves; ++move)
@@ -117,7 +129,7 @@ template <class Walk> GPUSCAN_INLINE void flush_by(const Walk& walk) {
 }
 
 template <class Call, class O> GPUSCAN_INLINE void flush_plane(const Tile<Call>& tile) {
-  if constexpr (Plane<Call, O>::kStaged) {
+  if constexpr (O::kStaged) {
     const Window<Call, O> window(tile, tile.view().results.value);
     if constexpr (kParts<O> > 1) move_by_parts<false>(window, List<>{});
     else if (window.is_aligned()) flush_by(Walk<Call, O, Plane<Call, O>::kVector>{window});
@@ -126,6 +138,7 @@ template <class Call, class O> GPUSCAN_INLINE void flush_plane(const Tile<Call>&
 }
 
 template <class Call, class... Os> GPUSCAN_INLINE void flush(const Tile<Call>& tile, List<Os...>) {
+  if constexpr ((Os::kStaged || ...)) __syncthreads();
   (flush_plane<Call, Os>(tile), ...);
 }
 

@@ -26,14 +26,15 @@ template <class Call, class O> struct Window {
   GPUSCAN_INLINE auto* data() const { return tile.args.tensors.template pointer<O>(); }
 
   GPUSCAN_INLINE typename Call::Stride position_stride() const {
-    return P::kPacked ? P::kColumns : O::kDense && !P::kAcross ? 1 : strides().position[0];
+    return P::kPacked ? P::kColumns : O::kDense && P::kAlong ? 1 : strides().position[0];
   }
 
   // From the corner; a folded operand's positions are apart from it.
   GPUSCAN_INLINE Index distance(Spot by) const {
     using Stride = typename Call::Stride;
-    const Stride column_stride = O::kDense && P::kAcross ? 1 : strides().column;
-    return Index(by.row) * Stride(strides().row) + Index(by.column) * column_stride +
+    const Stride row_stride = O::kDense && P::kDown ? 1 : strides().row;
+    const Stride column_stride = O::kDense && P::kAcross ? 1 : strides().column[0];
+    return Index(by.row) * row_stride + Index(by.column) * column_stride +
            (O::kFolded ? 0 : Index(by.position) * position_stride());
   }
 
@@ -41,11 +42,20 @@ template <class Call, class O> struct Window {
     return O::kFolded ? tile.view().template position_offset<O>(origin + position) : 0;
   }
 
+  // The bytes by which an unfolded operand's element lies past the start of a vector.
+  GPUSCAN_INLINE unsigned skew(Spot spot) const {
+    return (unsigned(size_t(data())) + unsigned(corner + distance(spot)) * P::kSize) % 16 / P::kSize * P::kSize;
+  }
+
+  GPUSCAN_INLINE typename O::Type* in_plane(Spot spot) const {
+    return staged<Call, O>(spot) + (P::kKeepsSkew ? skew({spot.row, spot.position, 0}) / P::kSize : 0);
+  }
+
   // Whether it can move by vectors.
   GPUSCAN_INLINE bool is_aligned() const {
     const unsigned address = reinterpret_cast<size_t>(data()), ends = positions | unsigned(origin);
     const unsigned extents = P::kPacked ? ends * P::kColumns | unsigned(corner)
-                                        : (P::kAcross ? tile.columns : ends) | unsigned(strides().alignment);
+                                        : (P::kDown ? tile.rows : P::kAcross ? tile.columns : ends) | unsigned(strides().alignment);
     return O::kDense && P::kVector > 1 && (address | extents * P::kSize) % (P::kVector * P::kSize) == 0;
   }
 };
@@ -70,11 +80,13 @@ struct Walk : Window<Call, O> {
     return {own.row + by.row, own.position + by.position, own.column + by.column};
   }
 
-  GPUSCAN_INLINE bool is_in_plane(int) const { return own.row < Shape::kRows; }
+  GPUSCAN_INLINE bool is_in_plane(int) const {
+    return P::kElements >= kWidth * kThreads || threadIdx.x % kThreads * kWidth < P::kElements;
+  }
 
   GPUSCAN_INLINE bool is_inside(int move) const {
     const Spot by = step(move);
-    return (by.row < tile.rows - own.row) & (by.column < tile.columns - own.column) &
+    return is_in_plane(move) & (by.row < tile.rows - own.row) & (by.column < tile.columns - own.column) &
            (Call::kReverse ? by.position >= Shape::kPositions - positions - own.position
                            : by.position < positions - own.position);
   }

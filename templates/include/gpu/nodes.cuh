@@ -1,0 +1,112 @@
+// The nodes of the tree within a tile, kept so that any stretch of a line can be totalled from them.
+#pragma once
+#include "chunk.cuh"
+
+namespace gpuscan {
+
+// Random access to one position of a tile's line, wherever each operand is.
+template <class Call> struct StagedCell {
+  const Tile<Call>& tile;
+  Spot spot;
+
+  template <class O> GPUSCAN_INLINE typename O::Type read() const {
+    if constexpr (O::kStaged) return *Window<Call, O>(tile, tile.view().length).in_plane(spot);
+    else return tile.cell(spot.row, spot.column, tile.start() + spot.position).template read<O>();
+  }
+};
+
+// In shared memory, after the planes. Nodes below a leaf are worked out again when they are needed.
+template <class Call> struct KeptNodes {
+  static constexpr int kLeaf = min(Call::Shape::kChunk, 8), kSlots = 2 * Call::Shape::kChunk / kLeaf;
+  Index first_segment, last_segment;
+  // A line's nodes in the order of their middles, so many for each of its chunks.
+  typename Call::Operator::Value totals[kSlots][Call::Shape::kThreads];
+
+  static GPUSCAN_INLINE KeptNodes& here() { return *reinterpret_cast<KeptNodes*>(gpuscan_shared + kPlaneBytes<Call>); }
+};
+
+// Those of one line.
+template <class Call> struct Nodes {
+  using Shape = typename Call::Shape;
+  using Operator = typename Call::Operator;
+  using Value = typename Operator::Value;
+  static constexpr int kLeaf = KeptNodes<Call>::kLeaf, kSlots = KeptNodes<Call>::kSlots;
+
+  const Tile<Call>& tile;
+  const int row, column;
+  // The thread with its first chunk.
+  const unsigned owner = (row * Shape::kChunksPerLine * Shape::kColumns + column) % Shape::kThreads;
+
+  GPUSCAN_INLINE Value& numbered(unsigned n) const {
+    return KeptNodes<Call>::here().totals[n % kSlots][owner + n / kSlots * Shape::kColumns];
+  }
+
+  GPUSCAN_INLINE Value& kept(unsigned first, unsigned count) const { return numbered((2 * first + count) / kLeaf - 1); }
+  GPUSCAN_INLINE Value& spare() const { return numbered(2 * Shape::kPositions / kLeaf - 1); }
+
+  // Keeps the nodes above one of `count` positions, whose siblings are kStride lanes apart.
+  template <int kLanes, int kStride> GPUSCAN_INLINE void keep_above(Value total, unsigned first, unsigned count, bool is_real) const {
+#pragma unroll
+    for (int distance = 1; distance < kLanes; distance *= 2) {
+      total = Operator::combine(total, from_lane(total, (threadIdx.x ^ distance * kStride) % 32));
+      count *= 2;
+      if (is_real && first % count == 0) kept(first, count) = total;
+    }
+  }
+
+  template <int kCount> GPUSCAN_INLINE Value below_a_leaf(int first) const {
+    if constexpr (kCount == 1)
+      return Elements<Call>::masked(StagedCell<Call>{tile, {row, first, column}}, {tile.start() + first});
+    else
+      return Operator::combine(below_a_leaf<kCount / 2>(first), below_a_leaf<kCount / 2>(first + kCount / 2));
+  }
+};
+
+// In tree order a segment's total joins, from left to right, the largest nodes that fit in it:
+// they grow while its start is less aligned than they are, and then shrink towards its end.
+template <class Call> struct Stretch {
+  using Value = typename Nodes<Call>::Value;
+  static constexpr int kLeaf = Nodes<Call>::kLeaf;
+  const Nodes<Call>& nodes;
+  int begin, end;  // of what is left to take
+  bool is_fresh;   // nothing stands in front
+  Value total;
+
+  GPUSCAN_INLINE Value totalled() {
+    grow<1>();
+    while (end - begin >= kLeaf) {
+      const int fitting = 1 << (31 - __clz(end - begin)), bits = begin | fitting, count = bits & -bits;
+      take(nodes.kept(begin, count), count);
+    }
+    shrink<kLeaf / 2>();
+    return total;
+  }
+
+ private:
+  GPUSCAN_INLINE void take(Value node, int count) {
+    total = is_fresh ? node : Call::Operator::combine(total, node);
+    is_fresh = false;
+    begin += count;
+  }
+
+  template <int kCount> GPUSCAN_INLINE void take_below_a_leaf() {
+    // Saying that the node is aligned turns its elements' addresses into constants.
+    if (end - begin >= kCount) take(nodes.template below_a_leaf<kCount>(begin & -kCount), kCount);
+  }
+
+  template <int kCount> GPUSCAN_INLINE void grow() {
+    if constexpr (kCount < kLeaf) {
+      if ((begin & (2 * kCount - 1)) == kCount) take_below_a_leaf<kCount>();
+      grow<2 * kCount>();
+    }
+  }
+
+  template <int kCount> GPUSCAN_INLINE void shrink() {
+    if constexpr (kCount > 0) {
+      take_below_a_leaf<kCount>();
+      shrink<kCount / 2>();
+    }
+  }
+};
+
+}  // namespace gpuscan
