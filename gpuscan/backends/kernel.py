@@ -25,9 +25,9 @@ from ..operators import Formula
 from . import structs
 from .access import Access, any_access, homes
 from .cuda import footprint, tiling
+from .cuda.arithmetic import arithmetic_of
 from .cuda.cards import Card
-from .cuda.cost import Shape
-from .cuda.tiling import Tiling
+from .cuda.tiles import Shape, Tiling
 from .view import Operand, View
 
 _LONGEST_INLINED = 400  # statements of combine; beyond it, a build would take minutes
@@ -132,7 +132,7 @@ def general_kernel(problem: Problem, view: View, card: Card | None) -> Kernel:
 
     if card:
         needs = footprint.measure(view, accesses(False), problem.field_dtypes, work.reduce)
-        tiles = tiling.general(problem, needs, card)
+        tiles = tiling.general(problem, needs, arithmetic_of(work.formula, view, work.reduce), card)
     batch_rank = max(len(problem.shape) - len(problem.dims) - 1, _FEWEST_GENERAL_BATCH_AXES)
     has_columns = tiles is not None and tiles.shape.columns > 1
     variant = Variant(accesses(has_columns), 1, batch_rank, len(problem.dims), True, tiles)

@@ -10,24 +10,21 @@ import math
 from ..calls.request import Request
 from ..expressions.nodes import INDEX
 from .access import allows
-from .cuda.cost import WARP, Region
-from .cuda.regions import region_of
-from .cuda.tiling import Tiling
+from .cuda import cost
+from .cuda.regions import Region, region_of
+from .cuda.tiles import MOST_SERIAL_STEPS, Tiling
 from .kernel import Kernel, Variant
 from .stages import Stage
 from .view import View, usual
 
 _ALWAYS_FINE_SCRATCH_BYTES = 16 << 20
 
-# A rough model of time, for Hopper and one CPU core.
-_GPU_BYTES_A_MICROSECOND = 3e6
+# Beside the model in cuda/cost.py, for small calls on Hopper and for one CPU core.
 _LAUNCH_MICROSECONDS = 3
 _BLOCK_BYTES_A_MICROSECOND = 12e3  # a call takes at least as long as one tile
 _CPU_ELEMENTS_A_MICROSECOND = 150
 
 # The factor by which each way of differing from the best variant slows a kernel.
-_OTHER_LAYOUT = 3
-_NOT_BY_VECTORS = 1.5
 _EACH_SPARE_AXIS = 1.25
 _LONG_INDICES = 1.25
 _OTHER_STRATEGY = 1.3
@@ -62,26 +59,23 @@ def _obeys(request: Request, tiles: Tiling) -> bool:
     )
 
 
-def _region(stage: Stage, tiles: Tiling) -> Region:
-    accesses = stage.kernel.variant.accesses
-    return region_of(stage.problem, stage.view, accesses, tiles.state_words)
+def _region(stage: Stage) -> Region:
+    return region_of(stage.problem, stage.view, stage.kernel.variant.accesses)
 
 
 def scratch_bytes(stage: Stage) -> int:
-    """For its published totals, at most."""
     tiles = stage.kernel.variant.tiling
     assert tiles is not None
-    counts = tiles.shape.counts(_region(stage, tiles).extent)
-    slots = stage.view.batches * math.prod(counts) * (counts.positions > 1)
-    return slots * tiles.shape.slot_bytes(tiles.state_words, tiles.packed)
+    return cost.scratch_bytes(_region(stage), tiles)
 
 
 def _tiles_cover(stage: Stage, tiles: Tiling, best: Stage) -> bool:
-    view, region = stage.view, _region(stage, tiles)
+    view, region = stage.view, _region(stage)
     counts = tiles.shape.counts(region.extent)
     whole_states = 4 * tiles.state_words * math.prod(stage.problem.shape)
     return (
-        counts.positions <= tiles.team**tiles.levels
+        counts.positions <= (MOST_SERIAL_STEPS if tiles.serial else tiles.team**tiles.levels)
+        and (not tiles.serial or region.segments <= region.extent.positions)
         and view.batches * math.prod(counts) < 2**31
         and (tiles.batched or view.batches == 1)
         and (tiles.long_strides or view.longest_stride < 2**31)
@@ -137,18 +131,11 @@ def microseconds(stage: Stage, best: Stage) -> float:
         spare_axes += own.batch_rank - ideal.batch_rank
         return elements / _CPU_ELEMENTS_A_MICROSECOND * _EACH_SPARE_AXIS**spare_axes
 
-    def slowdown(stage: Stage, tiles: Tiling) -> float:
-        return _region(stage, tiles).slowdown(tiles.shape, WARP * tiles.warps, tiles.packed, tiles.part)
-
-    pairs = list(zip(own.accesses, ideal.accesses))
+    time = max(cost.microseconds(_region(stage), own.tiling), cost.microseconds(_region(best), ideal.tiling))
     has_indices = INDEX in best.problem.formula.fields
-    factor = max(slowdown(stage, own.tiling), slowdown(best, ideal.tiling))
-    factor *= _handicap(own.tiling, ideal.tiling) * _EACH_SPARE_AXIS**spare_axes
-    factor *= _OTHER_LAYOUT ** any(ours.layout != theirs.layout for ours, theirs in pairs)
-    factor *= _NOT_BY_VECTORS ** any(theirs.dense and not ours.dense for ours, theirs in pairs)
+    factor = _handicap(own.tiling, ideal.tiling) * _EACH_SPARE_AXIS**spare_axes
     factor *= _LONG_INDICES ** (has_indices and own.long_lines and not ideal.long_lines)
     moved = zip(best.view.operands, ideal.accesses)
     element_bytes = sum(each.itemsize for each, how in moved if how.layout != "per_line")
-    time = elements * max(element_bytes, 1) / _GPU_BYTES_A_MICROSECOND * factor
     tile_bytes = math.prod(own.tiling.shape) * element_bytes
-    return max(time, _LAUNCH_MICROSECONDS + tile_bytes / _BLOCK_BYTES_A_MICROSECOND)
+    return max(time * factor, _LAUNCH_MICROSECONDS + tile_bytes / _BLOCK_BYTES_A_MICROSECOND)

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...calls.problem import Problem
-from ..access import VECTOR_BYTES, Access, alignment, best_access
+from ..access import POSITIONS, SECTOR_BYTES, VECTOR_BYTES, Access, alignment, best_access
 from ..view import View, last_output_of, lead_of
-from .cost import SECTOR_BYTES, WARP
+from .tiles import WARP
 
 _LONG_SIDE = 512  # elements; along a longer one, padding and short runs cost little
 
@@ -77,11 +77,12 @@ def _without_vector_stores(way: Arrangement) -> Arrangement:
         operand = way.view.operands[n]
         if not (how.dense and _is_plain(way.view, n, how)):
             return how
-        is_wide = how.layout == "across" and way.view.columns.size * operand.itemsize >= SECTOR_BYTES
+        side = how.order[0]
+        is_wide = side != POSITIONS and way.view.sides[side].size * operand.itemsize >= SECTOR_BYTES
         if operand.role == "outputs":
-            return Access("direct") if is_wide else how
-        is_misaligned = alignment(way.view, n, how) % VECTOR_BYTES != 0 and not how.swapped
-        is_narrow = how.layout in ("along", "shared") and operand.role != "inputs"
+            return Access("direct") if is_wide and how.layout == "across" else how
+        is_misaligned = alignment(way.view, n, how) % VECTOR_BYTES != 0
+        is_narrow = side == POSITIONS and operand.role != "inputs" and way.view.length >= WARP
         return how._replace(skewed=is_misaligned and (is_wide or is_narrow))
 
     return way._replace(accesses=tuple([changed(*each) for each in enumerate(way.accesses)]), note=way.note + "s")

@@ -4,95 +4,145 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 from ...calls.problem import Problem
-from ..access import COLUMNS, POSITIONS, ROWS, VECTOR_BYTES, Access, alignment
+from ..access import COLUMNS, POSITIONS, ROWS, SECTOR_BYTES, VECTOR_BYTES, Access, alignment
 from ..view import View, lead_of
-from . import footprint
-from .cost import SECTOR_BYTES, Region, Shape, Traffic
+from .arithmetic import Arithmetic, arithmetic_of
+from .tiles import Shape
 
 _MOST_WEIGHED_BYTES = 8  # of one element's inputs
+_PADDED_CHUNK_BYTES = 64
 
-# Instructions to move an element on its own, and to move a vector.
-_DIRECT_MOVE, _STAGED_MOVE = 3, 7
-_ALIGNED_VECTOR, _SKEWED_VECTOR, _REALIGNED_VECTOR = 4, 24, 40
+# By aligned vectors; by those that cover a misaligned run, which may then be slid into place; or
+# by elements, to and from registers or shared memory.
+Move = Literal["vector", "covering", "slid", "direct", "staged"]
+
+
+class Traffic(NamedTuple):
+    """How one operand moves."""
+
+    itemsize: int
+    share: float  # its elements for each of the call's
+    run_sides: tuple[int, ...]  # those of a tile that follow one another in its memory
+    is_aligned: bool  # every run of memory starts on a sector
+    is_written: bool
+    move: Move
+    packed_move: Move
+    slid_bytes: int  # of the shortest chunk that has room to slide
+
+    def run_bytes(self, shape: Shape, extent: Shape) -> int:
+        run = self.itemsize
+        for side in self.run_sides:
+            run *= min(shape[side], extent[side])
+            if shape[side] < extent[side]:
+                break
+        return run
+
+
+class Region(NamedTuple):
+    batches: int
+    extent: Shape  # of one batch
+    least: Shape  # that a tile can be
+    scans: bool
+    segments: int  # if it reduces by offsets
+    arithmetic: Arithmetic
+    traffic: tuple[Traffic, ...]
+    input_bytes: int  # what one element counts for, when scratch is weighed against the inputs
+    itemsize: int  # of the last input
+    is_aligned: bool  # the last input is
+    can_pack: bool  # positions follow one another in memory with no gap
 
 
 def _run_sides(view: View, n: int, order: Sequence[int]) -> tuple[int, ...]:
-    sides, step = [], 0
+    axes = view.line_axes + view.positions * (POSITIONS in order)
+    sides, step = [], min([axis.strides[n] for axis in axes if axis.strides[n]], default=0)
     for side in order:
         axis = view.sides[side]
         if axis.size != 1 and axis.strides[n]:
-            if sides and axis.strides[n] != step:
+            if axis.strides[n] != step:
                 break
             sides.append(side)
-            step = axis.size * axis.strides[n]
+            is_joined = side == COLUMNS and not view.is_even(n)
+            step = 0 if is_joined else axis.size * axis.strides[n]
     return tuple(sides)
 
 
-def _instructions(problem: Problem, view: View, n: int, how: Access) -> float:
-    operand, vectors = view.operands[n], min(view.operands[n].itemsize / VECTOR_BYTES, 1)
+def _move(view: View, n: int, how: Access, starts_at: int, reduces: bool) -> Move:
+    operand = view.operands[n]
     if not how.is_staged:
-        return _DIRECT_MOVE
-    if how.skewed and how.layout == "across":
-        return _SKEWED_VECTOR * vectors
-    if how.dense and alignment(view, n, how) % VECTOR_BYTES == 0:
-        return _ALIGNED_VECTOR * vectors
-    realigns = how.dense and how.order[0] == POSITIONS and operand.role != "outputs"
-    return min(_REALIGNED_VECTOR * vectors, _STAGED_MOVE) if realigns else _STAGED_MOVE
+        return "direct"
+    if how.skewed and how.order[0] != POSITIONS:
+        return "covering"
+    if how.dense and starts_at % VECTOR_BYTES == 0:
+        return "vector"
+    is_slid = how.dense and how.order[0] == POSITIONS and not how.folded
+    is_narrow = operand.itemsize < 4 or reduces
+    return "slid" if is_slid and is_narrow and operand.role != "outputs" else "staged"
 
 
 def _traffic(problem: Problem, view: View, n: int, how: Access) -> Traffic:
-    order, share = how.order, 1.0
-    if view.operands[n].role == "outputs" and problem.request.reduce:
-        # Lanes take neighbouring columns, then segments, then rows.
-        share = problem.result_length / max(view.length, 1)
-        order = (COLUMNS, ROWS)
+    operand, reduces, order, share = view.operands[n], problem.request.reduce, how.order, 1.0
+    if operand.role == "outputs" and reduces:
+        share, order = problem.result_length / max(view.length, 1), (COLUMNS, ROWS)
+        if view.has("offsets"):
+            order = (COLUMNS, POSITIONS, ROWS) if view.columns.size > 1 else (POSITIONS, ROWS)
     elif how.layout == "shared":
-        share = 1 / view.columns.size
-    elif not view.is_even(n):
-        share = 1 / math.prod(axis.size for axis in view.column_axes if not axis.strides[n])
-    sides = _run_sides(view, n, order)
-    steps = [axis.strides[n] for axis in (*view.line_axes, *view.positions) if axis.strides[n]]
-    is_scattered = bool(sides) and view.sides[sides[0]].strides[n] > min(steps)
-    if view.operands[n].role == "outputs" and problem.request.reduce:
-        is_scattered = bool(sides) and view.sides[sides[0]].strides[n] > min(a.strides[n] for a in view.line_axes)
+        share = 1 / max(view.columns.size, 1)
+    starts_at, sides = alignment(view, n, how), _run_sides(view, n, order)
+    if how.layout == "direct" and operand.role != "outputs" and not view.columns.strides[n]:
+        starts_at, sides = 0, (COLUMNS,)  # neighbouring lanes read the same element
+    move = _move(view, n, how, starts_at, reduces)
+    batches_at = math.gcd(*[axis.strides[n] for axis in (view.rows, *view.batch)]) * operand.itemsize
+    packs = how.layout == "across" and batches_at % VECTOR_BYTES == 0
     return Traffic(
-        itemsize=view.operands[n].itemsize,
+        itemsize=operand.itemsize,
         share=share,
-        run_sides=() if is_scattered and len(view.positions) == 1 else sides,
-        is_aligned=alignment(view, n, how) % SECTOR_BYTES == 0 and not is_scattered,
-        instructions=_instructions(problem, view, n, how),
-        is_staged=how.is_staged,
-        packs=how.layout == "across",
+        run_sides=sides or (POSITIONS,) * (len(view.positions) > 1 or view.length < 2),
+        is_aligned=starts_at % SECTOR_BYTES == 0,
+        is_written=operand.role == "outputs",
+        move=move,
+        packed_move="vector" if packs else move,
+        slid_bytes=VECTOR_BYTES if how.skewed else _PADDED_CHUNK_BYTES,
     )
 
 
-def region_of(problem: Problem, view: View, accesses: Sequence[Access], words: int) -> Region:
+def _least_tile(view: View, accesses: Sequence[Access]) -> Shape:
+    """A skewed plane's runs are whole vectors."""
+    sides = [1, 1, 1 + (view.columns.size > 1)]
+    for operand, how in zip(view.operands, accesses):
+        if how.skewed and (side := how.order[0]) != POSITIONS:
+            sides[side] = max(sides[side], VECTOR_BYTES // operand.itemsize)
+    return Shape(*sides)
+
+
+def region_of(problem: Problem, view: View, accesses: Sequence[Access]) -> Region:
     lead, positions = lead_of(view.operands), view.length + problem.request.include_initial
     pairs, reduces = list(zip(view.operands, accesses)), problem.request.reduce
     across = [n for n, how in enumerate(accesses) if how.layout == "across"]
-    can_pack = not view.has("static_mask") and bool(across) and all(
+    are_runs = [
         accesses[n] == Access("across", dense=True)
         and view.positions[0].strides[n] == view.columns.size
         for n in across
-    )
+    ]
     itemsize = view.operands[lead].itemsize
     whole = [each.itemsize for each, how in pairs[:lead] if how.layout == accesses[lead].layout]
-    skewed = [view.operands[n].itemsize for n in across if accesses[n].skewed]
+    traffic = [
+        _traffic(problem, view, n, how)
+        for n, (each, how) in enumerate(pairs)
+        if how.layout != "per_line" or (reduces and each.role == "outputs")
+    ]
     return Region(
+        batches=max(view.batches, 1),
         extent=Shape(max(view.rows.size, 1), max(positions, 1), max(view.columns.size, 1)),
-        itemsize=itemsize,
+        least=_least_tile(view, accesses),
+        scans=not reduces,
+        segments=problem.segments * reduces,
+        arithmetic=arithmetic_of(problem.formula, view, reduces),
+        traffic=tuple(traffic),
         input_bytes=max(itemsize, min(itemsize + sum(whole), _MOST_WEIGHED_BYTES)),
-        state_words=words,
+        itemsize=itemsize,
         is_aligned=alignment(view, lead, accesses[lead]) % SECTOR_BYTES == 0,
-        can_pack=can_pack,
-        traffic=tuple([
-            _traffic(problem, view, n, how)
-            for n, (each, how) in enumerate(pairs)
-            if how.layout != "per_line" or (reduces and each.role == "outputs")
-        ]),
-        arithmetic=footprint.element_instructions(problem.formula, view, reduces),
-        narrowest_result=min(each.itemsize for each in view.operands if each.role == "outputs"),
-        fewest_columns=VECTOR_BYTES // min(skewed, default=VECTOR_BYTES),
+        can_pack=bool(across) and all(are_runs) and not view.has("static_mask"),
     )

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 
@@ -12,16 +12,18 @@ from ...calls.problem import Problem
 from ...config import Config
 from ...operators import texts
 from ..view import View, usual
-from . import cards, cost, footprint, winners
+from . import cards, cost, footprint, shapes, winners
+from .arithmetic import Arithmetic
 from .arrangements import Arrangement, arrangements
-from .regions import region_of
 from .cards import KB, Card, Settings
-from .cost import WARP, Region, Shape
 from .footprint import Footprint
+from .regions import Region, region_of
+from .tiles import WARP, Shape, Tiling
 
 _SMALLEST_TILE = 32
 _FEWEST_A_THREAD, _MOST_A_THREAD = 4, 64  # elements, where the tile allows
 _MOST_HELD_WORDS = 32  # of direct inputs, by a thread
+_WIDEST_KEPT_WORDS = 6
 _STEPS_OF_A_LONG_LINE = 2**15  # three levels, so one kernel serves every large 1-D tensor
 _STEPS_OF_ANY_LINE = 2**30
 _GENERAL_ROWS, _GENERAL_COLUMNS = (Shape(4, 512, 1), 4), (Shape(1, 128, 32), 8)  # with their warps
@@ -36,24 +38,11 @@ _MOST_DOUBLED_BYTES = 12
 _TALL_POSITIONS = 4096
 _SHORT_LINES_A_TILE = 3
 
-
-class Tiling(NamedTuple):
-    """The template parameters of `scan.cu.j2`; `gpu/tile.cuh` explains them."""
-
-    strategy: str
-    shape: Shape
-    packed: int
-    warps: int
-    team: int
-    levels: int
-    blocks_per_sm: int
-    state_words: int
-    long_strides: bool
-    batched: bool
-    part: int = 0
-    keeps_totals: bool = False
-    spares_l2: bool = False
-    note: str = ''
+# Where the table's tile is far from the speed of a copy, the model tries others.
+_NEAR_A_COPY = 1.12
+_WORTH_A_CHANGE = 0.96
+_OTHER_SIZES = ((2, 1), (2, 2), (1, 0.5), (0.5, 0.5), (0.5, 1), (1, 2))  # factors of size and warps
+_SERIAL_WARPS = (2, 4, 8)
 
 
 def size_class(problem: Problem) -> str:
@@ -90,11 +79,11 @@ def _from_table(
         return block_size * (2 if is_total else 1), table.warps
 
     # Misaligned runs must be long, and a tile that spans all the columns must not be flat.
-    spans_columns = region.can_pack and WARP < columns <= cost.MOST_PACKED_COLUMNS
+    spans_columns = region.can_pack and WARP < columns <= shapes.MOST_PACKED_COLUMNS
     if (spans_columns and positions > _TALL_POSITIONS) or needs.element_bytes > _WIDE_ELEMENT_BYTES:
         block_size *= 2
     # Short lines wait for no other tile, so they can spare bytes for more threads.
-    line_elements = positions * min(columns, cost.MOST_PACKED_COLUMNS)
+    line_elements = positions * min(columns, shapes.MOST_PACKED_COLUMNS)
     if not is_total and region.itemsize >= 4 and _SHORT_LINES_A_TILE * line_elements <= block_size:
         return block_size // 2, 2 * table.warps
     return block_size, table.warps * (2 if columns > WARP else 1)
@@ -132,118 +121,132 @@ def _as_asked(
     return block_size, warps
 
 
-def _completed(
-    problem: Problem,
-    needs: Footprint,
-    card: Card,
-    strategy: str,
-    shape: Shape,
-    packed: int,
-    warps: int,
-    steps: int,
-    **fields: Any,
-) -> Tiling:
-    """For lines of up to `steps` tiles."""
-    levels, words = shape.levels(WARP * warps, steps), needs.state_words
-    if strategy == "three_pass" and problem.request.reduce:
-        strategy = "two_pass"  # there are no results to add a carry to
-    if strategy.endswith("_pass") and (levels == 0 or not problem.formula.fields):
-        strategy = "lookback"  # there are no totals to scan
-    registers = max(
-        footprint.arithmetic_registers(problem.formula), footprint.strategy_registers(strategy)
-    )
-    passes_twice = not problem.request.reduce and shape.chunk(WARP * warps) < shape.positions
-    if passes_twice and footprint.keeps_totals(problem.formula, words):
-        fields["keeps_totals"] = True
-        registers += footprint.kept_registers(words)
-    blocks = needs.resident_blocks(card, shape, packed, warps, levels, registers)
-    team = shape.team(WARP * warps)
-    return Tiling(strategy, shape, packed, warps, team, levels, blocks, words, **fields)
+class _Builder(NamedTuple):
+    """Completes tilings for one arrangement."""
+
+    problem: Problem
+    card: Card
+    strategy: str
+    needs: Footprint
+    arithmetic: Arithmetic
+    long_strides: bool = True
+    batched: bool = True
+    note: str = ""
+
+    def tiling(
+        self, shape: Shape, warps: int, steps: int, packed: int = 0, part: int = 0, serial: bool = False
+    ) -> Tiling:
+        """For lines of up to `steps` tiles."""
+        threads, words, strategy = WARP * warps, self.needs.state_words, self.strategy
+        levels, reduces = 0 if serial else shape.levels(threads, steps), self.problem.request.reduce
+        if strategy == "three_pass" and reduces:
+            strategy = "two_pass"  # there are no results to add a carry to
+        if strategy.endswith("_pass") and (levels == 0 or not self.problem.formula.fields):
+            strategy = "lookback"  # there are no totals to scan
+        passes_twice = not reduces and shape.chunk(threads) < shape.positions
+        keeps = passes_twice and self.arithmetic.has_exponentials and words <= _WIDEST_KEPT_WORDS
+        spares = _SPARE and reduces and self.needs.element_bytes > 0 and not self.needs.node_bytes and size_class(self.problem) != "small"
+        tiles = Tiling(
+            strategy, shape, packed, warps, shape.team(threads), levels, 0, words,
+            self.long_strides, self.batched, serial, part, keeps, spares, _PREFETCH, self.note
+        )  # fmt: skip
+        blocks = self.needs.resident_blocks(self.card, tiles, self.arithmetic)
+        return tiles._replace(blocks_per_sm=blocks)
 
 
-def _tiled(
-    problem: Problem, way: Arrangement, fields: Sequence[torch.dtype], card: Card, tuned: Config
-) -> tuple[float, Tiling]:
-    """The best tiles for one arrangement, after their cost."""
-    view, is_small = way.view, size_class(problem) == "small"
-    needs = footprint.measure(view, way.accesses, fields, problem.request.reduce)
-    region = region_of(problem, view, way.accesses, needs.state_words)
-    table = getattr(cards.row_for(card), size_class(problem))
-    block_size, warps = _from_table(problem, region, needs, table)
-    longest = footprint.longest_chunk(region.arithmetic)
-    if needs.held_words:
-        longest = min(longest, max(_MOST_HELD_WORDS // needs.held_words, _FEWEST_A_THREAD))
-    while longest < _MOST_A_THREAD and block_size > WARP * warps * longest:
-        block_size //= 2
-    block_size, warps = tuned.block_size or block_size, tuned.warps or warps
-    block_size, warps = _as_asked(problem, needs, card, *_tweak(block_size, warps))
+class _Options:
+    """The tilings of one arrangement."""
 
-    extent, threads = region.extent, WARP * warps
-    if extent.rows == extent.columns == 1:
-        shape, part = Shape(1, block_size, 1), 0
-        # One kernel for every length of a size class.
-        steps = cards.SMALL // block_size if is_small else _STEPS_OF_A_LONG_LINE
-    else:
-        options = [
-            each
-            for each in cost.candidates(extent, block_size, threads, is_small)
-            if each.columns >= region.fewest_columns
-            and needs.most_shared_bytes(each, warps) <= card.shared_bytes
-        ]
-        if not options:
-            return math.inf, None
-        shape, steps = _pick(options, lambda shape: region.cost(shape, threads)), 1
-        part = 0 if is_small else region.part(shape)
-    return region.cost(shape, threads), _completed(
-        problem,
-        needs,
-        card,
-        problem.request.strategy or tuned.strategy or table.strategy,
-        shape,
-        0 if is_small else region.packed_columns(shape, threads),
-        warps,
-        max(steps, shape.counts(extent).positions),
-        long_strides=view.longest_stride >= 2**31,
-        batched=view.batches > 1,
-        part=part,
-        spares_l2=problem.request.reduce and not is_small and _SPARE,
-        note=way.note,
-    )
+    def __init__(
+        self, problem: Problem, way: Arrangement, fields: Sequence[torch.dtype], card: Card, tuned: Config
+    ) -> None:
+        self.way, self.card, self.is_small = way, card, size_class(problem) == "small"
+        self.needs = needs = footprint.measure(way.view, way.accesses, fields, problem.request.reduce)
+        self.region = region = region_of(problem, way.view, way.accesses)
+        table = getattr(cards.row_for(card), size_class(problem))
+        strategy = problem.request.strategy or tuned.strategy or table.strategy
+        addressing = way.view.longest_stride >= 2**31, way.view.batches > 1
+        self.builder = _Builder(problem, card, strategy, needs, region.arithmetic, *addressing, way.note)
+
+        self.longest = min(region.arithmetic.longest_chunk(region.scans), _MOST_A_THREAD)
+        if needs.held_words:
+            self.longest = min(self.longest, max(_MOST_HELD_WORDS // needs.held_words, _FEWEST_A_THREAD))
+        block_size, warps = _from_table(problem, region, needs, table)
+        while self.longest < _MOST_A_THREAD and block_size > WARP * warps * self.longest:
+            block_size //= 2
+        self.size = _as_asked(problem, needs, card, tuned.block_size or block_size, tuned.warps or warps)
+
+    def _fitting(self, options: Iterator[Shape], warps: int, serial: bool = False) -> Iterator[Tiling]:
+        region = self.region
+        for shape in options:
+            if self.needs.most_shared_bytes(shape, warps) <= self.card.shared_bytes:
+                steps, packed = shape.counts(region.extent).positions, shapes.packed_columns(region, shape, WARP * warps)
+                yield self.builder.tiling(shape, warps, steps, packed, shapes.part(region, shape), serial)
+
+    def sized(self, block_size: int, warps: int) -> Iterator[Tiling]:
+        extent, threads = self.region.extent, WARP * warps
+        if extent.lines == 1:
+            # One kernel for every length of a size class.
+            steps = cards.SMALL // block_size if self.is_small else _STEPS_OF_A_LONG_LINE
+            shape = Shape(1, block_size, 1)
+            if self.needs.most_shared_bytes(shape, warps) <= self.card.shared_bytes:
+                yield self.builder.tiling(shape, warps, max(steps, shape.counts(extent).positions))
+        elif self.is_small:
+            for shape in shapes.for_small_calls(extent, block_size, threads):
+                yield self.builder.tiling(shape, warps, shape.counts(extent).positions)
+        else:
+            yield from self._fitting(shapes.for_large_calls(self.region, block_size, threads), warps)
+
+    def resized(self) -> Iterator[Tiling]:
+        for more_elements, more_warps in _OTHER_SIZES:
+            block_size, warps = int(self.size[0] * more_elements), int(self.size[1] * more_warps)
+            if 2 <= warps <= 16 and _FEWEST_A_THREAD <= block_size // (WARP * warps) <= self.longest:
+                yield from self.sized(block_size, warps)
+
+    def serial(self) -> Iterator[Tiling]:
+        longest = 1 << self.longest.bit_length() - 1
+        for warps in _SERIAL_WARPS * bool(self.builder.problem.formula.fields):
+            for chunk in {longest, max(longest // 2, 1), max(longest // 4, 1)}:
+                yield from self._fitting(shapes.serial(self.region, chunk, WARP * warps), warps, serial=True)
+
+    def costed(self, tilings: Iterator[Tiling]) -> list[tuple[float, Tiling, _Options]]:
+        return [(cost.cost(self.region, each), each, self) for each in tilings]
 
 
-_SPARE, _ONLY = True, None
-def _tweak(b, w): return b, w
-def _pick(options, key): return min(options, key=key)
+_SPARE, _PREFETCH, _FORCE = True, True, None
 
 
 def choose(
     problem: Problem, view: View, fields: Sequence[torch.dtype], card: Card
 ) -> tuple[Arrangement, Tiling]:
-    """As the call asks, else as tuned, else from the table."""
-    tuned = winners.stored(card.target).get(kind(problem, view), Config())
-    ways = arrangements(problem, view, size_class(problem) == "small")
-    ways = [each for each in ways if _ONLY in (None, each.note)] or ways
-    costed = [(*_tiled(problem, way, fields, card, tuned), way) for way in ways]
-    _, tiles, way = min(costed, key=lambda each: each[0])
-    if tiles is None: raise ValueError
-    return way, tiles
+    """As the call asks, else as tuned, else from the table, unless the model knows better."""
+    asked, tuned = problem.request, winners.stored(card.target).get(kind(problem, view), Config())
+    is_small = size_class(problem) == "small"
+    is_free = not (is_small or asked.strategy or asked.block_size or asked.warps or tuned != Config())
+    ways = arrangements(problem, view, is_small)
+    if _FORCE:
+        note, shape, warps, serial = _FORCE
+        each = _Options(problem, next(w for w in ways if w.note == note), fields, card, tuned)
+        if each.region.extent.lines == 1:
+            return each.way, next(each.sized(math.prod(shape), warps))
+        return each.way, next(each._fitting([Shape(*shape)], warps, serial))
+    first = _Options(problem, ways[0], fields, card, tuned)
+    time, tiles, best = min(first.costed(first.sized(*first.size)), key=lambda each: each[0])
+    if time > _NEAR_A_COPY * cost.copy_microseconds(first.region):
+        others = [_Options(problem, way, fields, card, tuned) for way in ways[1:]]
+        found = [each for way in others for each in way.costed(way.sized(*way.size))]
+        for way in (first, *others) * is_free:
+            found += way.costed(way.resized()) + way.costed(way.serial())
+        found.append((_WORTH_A_CHANGE * time, tiles, best))
+        _, tiles, best = min(found, key=lambda each: each[0])
+    return best.way, tiles
 
 
-def general(problem: Problem, needs: Footprint, card: Card) -> Tiling:
+def general(problem: Problem, needs: Footprint, arithmetic: Arithmetic, card: Card) -> Tiling:
     """For any sizes and strides. It has columns unless lines run along the last dim."""
     shape, warps = _GENERAL_ROWS if len(problem.shape) - 1 in problem.dims else _GENERAL_COLUMNS
     block_size, fitting_warps = _as_asked(problem, needs, card, math.prod(shape), warps)
     if (block_size, fitting_warps) != (math.prod(shape), warps):
         shape, warps = Shape(1, block_size, 1), fitting_warps
-    return _completed(
-        problem,
-        needs,
-        card,
-        problem.request.strategy or "lookback",
-        shape,
-        0,
-        warps,
-        _STEPS_OF_ANY_LINE,
-        long_strides=True,
-        batched=True,
-    )
+    builder = _Builder(problem, card, problem.request.strategy or "lookback", needs, arithmetic)
+    return builder.tiling(shape, warps, _STEPS_OF_ANY_LINE)._replace(spares_l2=False)

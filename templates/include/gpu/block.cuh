@@ -1,9 +1,9 @@
 // One tile, start to finish: fetch, total up the tree, hand prefixes down it, flush.
 #pragma once
+#include "../stack.h"
 #include "chunk.cuh"
 #include "segment_totals.cuh"
 #include "team.cuh"
-#include "transfer.cuh"
 
 namespace gpuscan {
 
@@ -13,7 +13,7 @@ template <class Call> constexpr int kGroups =
     Call::Shape::kChunksPerLine > 1 ? Call::Shape::kLines * Call::Shape::kGroupsPerLine : 0;
 template <class Call> constexpr bool kTotalsSegments = Call::kReduce && Call::kOffsets;
 template <class Call> constexpr int kClaimAt =
-    kPlaneBytes<Call> + ((kTotalsSegments<Call> ? sizeof(KeptNodes<Call>) : kGroups<Call> * sizeof(Span<Call>)) + 3) / 4 * 4;
+    kPlaneBytes<Call> + ((kTotalsSegments<Call> ? KeptNodes<Call>::kBytes : kGroups<Call> * sizeof(Span<Call>)) + 3) / 4 * 4;
 template <class Call> constexpr int kSharedBytes = kClaimAt<Call> + (Call::kPersistent ? 4 : 0);
 
 template <class Call> GPUSCAN_INLINE Span<Call>& group_span(int row, int column, unsigned group) {
@@ -30,17 +30,11 @@ GPUSCAN_INLINE void store_total(const Tile<Call>& tile, int row, int column, Sta
 
 // Chunks that need nothing of each other: they are whole lines, or there is no state.
 template <class Call> GPUSCAN_INLINE void run_chunks_apart(const Tile<Call>& tile) {
-  using Shape = typename Call::Shape;
-  await_planes(tile, typename Call::Operands{});
-#pragma unroll 1
-  for (unsigned n = threadIdx.x; n < tile.rows * Shape::kChunksPerLine * Shape::kColumns; n += Shape::kThreads) {
-    Chunk<Call> chunk(tile, n);
-    if (!chunk.has_work()) continue;
-    if constexpr (!Call::kReduce)
-      chunk.store_inclusive(Elements<Call>::combine({chunk.initial}, chunk.template scan<false>({chunk.initial})));
-    else
-      store_total(tile, chunk.row, chunk.column, chunk.total());
-  }
+  with_own_chunks(tile, [&](Chunk<Call>& chunk, unsigned) {
+    if (!chunk.has_work()) return;
+    if constexpr (Call::kReduce) store_total(tile, chunk.row, chunk.column, chunk.total());
+    else chunk.store_inclusive(Elements<Call>::combine({chunk.initial}, chunk.template scan<false>({chunk.initial})));
+  });
 }
 
 template <class Call, Pass kPass> constexpr bool kScans = !Call::kReduce && kPass != Pass::totals;
@@ -95,25 +89,56 @@ template <class Call, Pass kPass> GPUSCAN_INLINE void run_long_lines(const Tile<
   }
 }
 
+// A tile waits for the slowest load among those before it. Loads that hit L2 are never slow.
+template <class Call> GPUSCAN_INLINE bool prefetches() { return threadIdx.x + 32 >= Call::Shape::kThreads; }
+
+// With lines enough to fill the GPU, each thread takes one from end to end, and waits for no other.
+template <class Call> GPUSCAN_INLINE void run_serially(Tile<Call> tile) {
+  using Shape = typename Call::Shape;
+  const int row = threadIdx.x / Shape::kColumns, column = threadIdx.x % Shape::kColumns;
+  Stack<Call, kSerialBits> stack;
+  stack.start({Elements<Call>::initial(tile.cell(row, column))});
+  [[maybe_unused]] Index segment = 0;
+#pragma unroll 1
+  for (; tile.step < tile.args.steps.value; ++tile.step) {
+    fetch_inputs(tile);
+    if (Tile<Call> next = tile; Call::kPrefetches && prefetches<Call>() && ++next.step < tile.args.steps.value) prefetch_inputs(next);
+    if constexpr (kTotalsSegments<Call>) {
+      const Index first = segment, end = tile.start() + Shape::kPositions;
+      if (tile.is_last()) segment = tile.view().segments;
+      while (segment + 1 < tile.view().segments && tile.args.tensors.offsets()[segment + 1] <= end) ++segment;
+      const Segments<Call> segments{tile, first, segment};
+      total_own_segments(segments, true);
+      const Nodes<Call> nodes{tile, row, column};
+      const Span<Call> span{stack.prefix(), stack.push(tile.step, segments.tile_total(nodes))};
+      if (segments.ends_an_earlier_one()) segments.total_earlier_one(nodes, span);
+    } else {
+      with_own_chunks(tile, [&](Chunk<Call>& chunk, unsigned) {
+        if (!chunk.has_work()) return;
+        if constexpr (Call::kReduce) stack.push(tile.step, chunk.total());
+        else chunk.store_inclusive(stack.push(tile.step, chunk.template scan<false>(stack.prefix())));
+      });
+    }
+    if constexpr (!Call::kReduce) flush(tile, typename Call::Outputs{});
+    if constexpr (kPlaneBytes<Call> > 0) __syncthreads();
+  }
+  if constexpr (Call::kReduce && !Call::kOffsets) store_total(tile, row, column, stack.total());
+}
+
 template <class Call, Pass kPass> GPUSCAN_INLINE void run_tile(const Tile<Call>& tile) {
   GPUSCAN_ASSUME(threadIdx.x < Call::Shape::kThreads);
-  const Arguments<Call>& args = tile.args;
-  const Index length = tile.view().length;
-  fetch(tile, length, typename Call::Mask{});
-  fetch(tile, length, typename Call::Inputs{});
-  fetch(tile, length, typename Call::Resets{});
-  // A tile waits for the slowest load among those before it. Loads that hit L2 are never slow.
-  if (!Call::kReduce && threadIdx.x + 32 >= Call::Shape::kThreads && args.prefetch_distance > 0 &&
-      tile.number + args.prefetch_distance < args.tiles) {
-    const Tile<Call> ahead(args, tile.number + args.prefetch_distance);
-    prefetch(ahead, typename Call::Mask{});
-    prefetch(ahead, typename Call::Inputs{});
-    prefetch(ahead, typename Call::Resets{});
+  if constexpr (Call::kSerial) {
+    run_serially(tile);
+  } else {
+    const Arguments<Call>& args = tile.args;
+    fetch_inputs(tile);
+    if (!Call::kReduce && prefetches<Call>() && args.prefetch_distance > 0 && tile.number + args.prefetch_distance < args.tiles)
+      prefetch_inputs(Tile<Call>(args, tile.number + args.prefetch_distance));
+    if constexpr (kTotalsSegments<Call>) total_segments<Call, kPass>(tile);
+    else if constexpr (Call::Shape::kChunksPerLine == 1 || Call::kElementwise) run_chunks_apart(tile);
+    else run_long_lines<Call, kPass>(tile);
+    if constexpr (kScans<Call, kPass>) flush(tile, typename Call::Outputs{});
   }
-  if constexpr (kTotalsSegments<Call>) total_segments<Call, kPass>(tile);
-  else if constexpr (Call::Shape::kChunksPerLine == 1 || Call::kElementwise) run_chunks_apart(tile);
-  else run_long_lines<Call, kPass>(tile);
-  if constexpr (kScans<Call, kPass>) flush(tile, typename Call::Outputs{});
 }
 
 }  // namespace gpuscan

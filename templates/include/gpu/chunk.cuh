@@ -1,6 +1,7 @@
 // Tree order within one thread, over its chunk.
 #pragma once
 #include "cursor.cuh"
+#include "transfer.cuh"
 #include "warp.cuh"
 
 namespace gpuscan {
@@ -36,7 +37,7 @@ template <class Call> struct Chunk {
                 max(min(length - 1 - start, kLength), -1)),
         initial(E::initial(cursors.at(0))) {
     if constexpr (Call::kOffsets && !Call::kReduce) {
-      const unsigned* flags = tile.args.template in_scratch<unsigned>(tile.args.flags_at);
+      const unsigned* flags = tile.args.template in_scratch<unsigned>(tile.args.marks_at);
 #pragma unroll
       for (int word = 0; word * 32 < kLength; ++word)
         at_offset[word] = flags[start / 32 + word] >> start % 32;
@@ -110,5 +111,27 @@ template <class Call> struct Chunk {
     if (!Call::kExclusive) E::store(cursors.at(k), prefix.value, position(k));
   }
 };
+
+// A thread has one chunk, or several if they are short lines.
+template <class Call> constexpr bool kHasOneChunk = Call::Shape::kLines <= Call::Shape::kThreads;
+
+template <class Call, class Visit> GPUSCAN_INLINE void for_own_chunks(const Tile<Call>& tile, Visit visit) {
+  if constexpr (kHasOneChunk<Call>) {
+    visit(threadIdx.x);
+  } else {
+#pragma unroll 1
+    for (unsigned n = threadIdx.x; n < tile.rows * Call::Shape::kColumns; n += Call::Shape::kThreads) visit(n);
+  }
+}
+
+// Once the planes have arrived. A lone chunk is set up while they are on their way.
+template <class Call, class Visit> GPUSCAN_INLINE void with_own_chunks(const Tile<Call>& tile, Visit visit) {
+  if constexpr (!kHasOneChunk<Call>) await_planes(tile, typename Call::Operands{});
+  for_own_chunks(tile, [&](unsigned n) {
+    Chunk<Call> chunk(tile, n);
+    if constexpr (kHasOneChunk<Call>) await_planes(tile, typename Call::Operands{});
+    visit(chunk, n);
+  });
+}
 
 }  // namespace gpuscan

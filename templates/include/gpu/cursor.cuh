@@ -28,7 +28,7 @@ template <class Call, class O, Layout = O::kLayout, Reach = O::kReach> struct Cu
   GPUSCAN_INLINE Cursor(const Tile<Call>& tile, Spot spot) : first(staged<Call, O>(spot)) {
     const Window<Call, O> window(tile, tile.view().length);
     if constexpr (P::kKeepsSkew) {
-      skew = window.skew({spot.row, spot.position, 0});
+      skew = window.skew(P::start_of_run(spot));
       skew_step = window.position_stride() * P::kSize;
     }
     if constexpr (O::kShift != 0) {

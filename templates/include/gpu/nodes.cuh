@@ -17,28 +17,29 @@ template <class Call> struct StagedCell {
 
 // In shared memory, after the planes. Nodes below a leaf are worked out again when they are needed.
 template <class Call> struct KeptNodes {
-  static constexpr int kLeaf = min(Call::Shape::kChunk, 8), kSlots = 2 * Call::Shape::kChunk / kLeaf;
-  Index first_segment, last_segment;
-  // A line's nodes in the order of their middles, so many for each of its chunks.
-  typename Call::Operator::Value totals[kSlots][Call::Shape::kThreads];
+  using Shape = typename Call::Shape;
+  static constexpr bool kHasWholeLines = Shape::kChunksPerLine == 1 && !Call::kSerial;
+  static constexpr int kLeaf = kHasWholeLines ? min(2 * Shape::kChunk, 8) : min(Shape::kChunk, 8);
+  static constexpr int kSlots = Shape::kChunk / kLeaf * 2, kChunks = Shape::kLines * Shape::kChunksPerLine;
+  static constexpr int kBytes = kSlots * kChunks * sizeof(typename Call::Operator::Value);
 
-  static GPUSCAN_INLINE KeptNodes& here() { return *reinterpret_cast<KeptNodes*>(gpuscan_shared + kPlaneBytes<Call>); }
+  static GPUSCAN_INLINE auto& at(unsigned slot, unsigned chunk) {
+    return reinterpret_cast<typename Call::Operator::Value*>(gpuscan_shared + kPlaneBytes<Call>)[slot * kChunks + chunk];
+  }
 };
 
-// Those of one line.
+// Those of one line, numbered in the order of their middles; each of its chunks has so many slots.
 template <class Call> struct Nodes {
   using Shape = typename Call::Shape;
   using Operator = typename Call::Operator;
   using Value = typename Operator::Value;
-  static constexpr int kLeaf = KeptNodes<Call>::kLeaf, kSlots = KeptNodes<Call>::kSlots;
+  static constexpr int kLeaf = KeptNodes<Call>::kLeaf, kSlots = max(KeptNodes<Call>::kSlots, 1);
 
   const Tile<Call>& tile;
   const int row, column;
-  // The thread with its first chunk.
-  const unsigned owner = (row * Shape::kChunksPerLine * Shape::kColumns + column) % Shape::kThreads;
 
   GPUSCAN_INLINE Value& numbered(unsigned n) const {
-    return KeptNodes<Call>::here().totals[n % kSlots][owner + n / kSlots * Shape::kColumns];
+    return KeptNodes<Call>::at(n % kSlots, (row * Shape::kChunksPerLine + n / kSlots) * Shape::kColumns + column);
   }
 
   GPUSCAN_INLINE Value& kept(unsigned first, unsigned count) const { return numbered((2 * first + count) / kLeaf - 1); }
@@ -74,7 +75,7 @@ template <class Call> struct Stretch {
 
   GPUSCAN_INLINE Value totalled() {
     grow<1>();
-    while (end - begin >= kLeaf) {
+    while (kLeaf <= Call::Shape::kPositions && end - begin >= kLeaf) {
       const int fitting = 1 << (31 - __clz(end - begin)), bits = begin | fitting, count = bits & -bits;
       take(nodes.kept(begin, count), count);
     }
@@ -95,7 +96,7 @@ template <class Call> struct Stretch {
   }
 
   template <int kCount> GPUSCAN_INLINE void grow() {
-    if constexpr (kCount < kLeaf) {
+    if constexpr (kCount < kLeaf && kCount < Call::Shape::kPositions) {
       if ((begin & (2 * kCount - 1)) == kCount) take_below_a_leaf<kCount>();
       grow<2 * kCount>();
     }

@@ -14,7 +14,7 @@ template <class Call, int kEach>
 __global__ void mark_segments(const __grid_constant__ Arguments<Call> args, int) {
   const Index length = args.tensors.view.length, segments = args.tensors.view.segments;
   const auto* offsets = args.tensors.offsets();
-  auto* flags = args.template in_scratch<unsigned>(args.flags_at);
+  auto* flags = args.template in_scratch<unsigned>(args.marks_at);
   for (Index first = grid_thread() * kEach; first < segments; first += grid_threads() * kEach) {
     Index bounds[kEach + 1];
 #pragma unroll
@@ -32,6 +32,37 @@ __global__ void mark_segments(const __grid_constant__ Arguments<Call> args, int)
       }
     }
     if (bits) atomicOr(flags + word, bits);
+  }
+}
+
+// The last of `count` segments that begins at or before a position. kLanes lanes search together.
+template <int kLanes, class Offset>
+GPUSCAN_INLINE Index segment_at(Index position, const Offset* offsets, Index first, Index count) {
+  while (count > 1) {
+    const Index step = (count + max(kLanes, 2) - 1) / max(kLanes, 2), probe = kLanes > 1 ? threadIdx.x % 32 * step : step;
+    const bool is_before = probe == 0 || (probe < count && offsets[first + probe] <= position);
+    const Index passed = (kLanes > 1 ? __popc(__ballot_sync(0xffffffffu, is_before)) - 1 : is_before) * step;
+    first += passed;
+    count = min(step, count - passed);
+  }
+  return first;
+}
+
+// A segment's number, in halves, so that a later call cannot take either word for a tagged total.
+struct alignas(16) SegmentMark {
+  Word low, high;
+
+  GPUSCAN_INLINE Index number() const { return high << 32 | low; }
+};
+
+// For a reduction: the segment in which each step of tiles begins. A warp takes a step.
+template <class Call> __global__ void mark_steps(const __grid_constant__ Arguments<Call> args, int) {
+  const Index steps = args.steps.value, segments = args.tensors.view.segments;
+  for (Index step = grid_thread() / 32; step <= steps; step += grid_threads() / 32) {
+    const Word found = step == 0       ? 0
+                       : step == steps ? segments
+                                       : segment_at<32>(step * Call::Shape::kPositions, args.tensors.offsets(), 0, segments);
+    if (threadIdx.x % 32 == 0) args.template in_scratch<SegmentMark>(args.marks_at)[step] = {unsigned(found), found >> 32};
   }
 }
 

@@ -17,10 +17,10 @@ template <class Call, class O> struct Plane {
   static constexpr int kIn16Bytes = 16 % kSize == 0 ? 16 / kSize : 1;
   static constexpr int kVector = min(kIn16Bytes, kDown ? Shape::kRows : kAcross && !kPacked ? kColumns : kChunk);
 
-  // The columns of each position lie as far into a vector as they do in global memory.
-  static constexpr bool kKeepsSkew = O::kSkewed && kAcross;
+  // The columns of each position, or its rows, lie as far into a vector as they do in global memory.
+  static constexpr bool kKeepsSkew = O::kSkewed && !kAlong;
   // From one position of a chunk to the next.
-  static constexpr int kWidth = kDown ? Shape::kRows : kAcross ? kColumns + kKeepsSkew * kIn16Bytes : 1;
+  static constexpr int kWidth = (kDown ? Shape::kRows : kAcross ? kColumns : 1) + kKeepsSkew * kIn16Bytes;
   // Padding after each run of chunks spreads a warp's chunks over the banks.
   static constexpr int kRun = kChunk * kWidth, kLanes = kAcross ? Shape::kColumns : 1;
   static constexpr bool kPadded = (kChunk >= (kSize < 16 ? 8 : 4) && kRun * kSize >= 64 && kLanes * kSize < 128) ||
@@ -36,6 +36,8 @@ template <class Call, class O> struct Plane {
     const int run = kAcross ? position / kChunk : position / kChunk * kColumns + column;
     return spot.row * (kDown ? 1 : kRowPitch) + run * kPitch + position % kChunk * kWidth + (kAcross ? column : 0);
   }
+
+  static GPUSCAN_CONSTEXPR Spot start_of_run(Spot in) { return {kDown ? 0 : in.row, in.position, kDown ? in.column : 0}; }
 
   // The n-th element in the order of global memory.
   static GPUSCAN_CONSTEXPR Spot spot(unsigned n) {

@@ -8,7 +8,7 @@ namespace gpuscan {
 // Wider elements can be copied asynchronously one by one, which is quick enough beside a store.
 template <class Call, class O, class P = Plane<Call, O>>
 constexpr bool kRealigns = O::kRole < Role::outputs && !kSkipsDropped<Call, O> && P::kAlong && O::kDense && !O::kFolded &&
-                           !O::kSwapped && P::kPadded && P::kVector > 1 && (P::kSize < 4 || Call::kReduce);
+                           P::kPadded && P::kVector > 1 && (P::kSize < 4 || Call::kReduce);
 
 using Bytes16 = Vector<unsigned, 4>;
 
@@ -26,39 +26,31 @@ GPUSCAN_INLINE Bytes16 slide(Bytes16 low, Bytes16 high, unsigned bytes) {
   return low;
 }
 
-// Where the n-th chunk of a plane begins, if its chunks are runs of memory.
-template <class Call, class O> GPUSCAN_INLINE Spot start_of_chunk(unsigned n) {
-  using Shape = typename Call::Shape;
-  constexpr int kColumns = Plane<Call, O>::kColumns;
-  return {Shape::kRows > 1 ? int(n / kColumns / Shape::kChunksPerLine) : 0,
-          int(n / kColumns % Shape::kChunksPerLine * Shape::kChunk), int(n % kColumns)};
-}
-
 // It reads nothing past a run's end. In front it may read the rest of a vector, which is safe
 // because allocations begin on one.
 template <class Call, class O> GPUSCAN_INLINE void fetch_covering_vectors(const Window<Call, O>& window) {
   using P = Plane<Call, O>;
   using Shape = typename Call::Shape;
-  constexpr unsigned kLength = P::kAcross ? P::kColumns : P::kChunk, kPerRun = kLength / P::kIn16Bytes + 1;
-  constexpr unsigned kRunsARow = P::kElements / Shape::kRows / kLength;
+  constexpr unsigned kLength = P::kDown ? Shape::kRows : P::kAcross ? P::kColumns : P::kChunk;
+  constexpr unsigned kPerRun = kLength / P::kIn16Bytes + 1;
   const Tile<Call>& tile = window.tile;
-  const int begin = Call::kReverse ? Shape::kPositions - window.positions : 0, end = begin + window.positions;
   if (window.positions == 0) return;
-  const unsigned runs = P::kAcross ? (tile.rows - 1) * kRunsARow + end : tile.rows * kRunsARow;
+  const int begin = Call::kReverse ? Shape::kPositions - window.positions : 0, end = begin + window.positions;
+  const bool ends_with_the_line = P::kAcross && Shape::kRows == 1;
+  const unsigned runs = ends_with_the_line ? end : P::kElements / kLength;
 #pragma unroll 4
   for (unsigned n = threadIdx.x; n < runs * kPerRun; n += Shape::kThreads) {
-    const unsigned run = n / kPerRun, vector = n % kPerRun;
-    const Spot spot = P::kAcross ? Spot{Shape::kRows > 1 ? int(run / kRunsARow) : 0, int(run % kRunsARow), 0}
-                                 : start_of_chunk<Call, O>(run);
+    const unsigned vector = n % kPerRun;
+    Spot spot = P::spot(n / kPerRun * kLength);
+    if (Shape::kRows == 1) spot.row = 0;
     const size_t address = size_t(window.data() + window.corner + window.distance(spot));
-    // In bytes from the start of the run: where the vector begins, and which of them the tensor has.
+    // In bytes from the start of the run: where the vector begins, and where the tensor's part ends.
     const int from = 16 * vector - address % 16;
-    const int low = P::kAcross ? 0 : (begin - spot.position) * P::kSize;
-    const int high = (P::kAcross ? tile.columns : min(end - spot.position, P::kChunk)) * P::kSize;
-    const bool is_inside = P::kAcross ? unsigned(spot.position - begin) < unsigned(window.positions)
-                                      : (P::kColumns == 1 || spot.column < tile.columns) && (!Call::kReverse || from + 16 > low);
+    const int high = (P::kDown ? tile.rows : P::kAcross ? tile.columns : min(end - spot.position, P::kChunk)) * P::kSize;
+    const bool has_begun = !Call::kReverse || (P::kAlong ? from + 16 > (begin - spot.position) * P::kSize : spot.position >= begin);
+    const bool wanted = tile.holds(spot.row, spot.column) & has_begun & (ends_with_the_line || spot.position < end) & (from < high);
     copy_async(reinterpret_cast<Bytes16*>(staged<Call, O>(spot)) + vector, reinterpret_cast<const Bytes16*>(address + from),
-               is_inside & (from < high), min(high - from, 16));
+               wanted, min(high - from, 16));
   }
 }
 
@@ -68,9 +60,10 @@ template <class Call, class O> GPUSCAN_INLINE bool realign(const Tile<Call>& til
     using P = Plane<Call, O>;
     const Window<Call, O> window(tile, tile.view().length);
     if (window.is_aligned()) return false;
+    constexpr int kPerLine = Call::Shape::kChunksPerLine;
 #pragma unroll 1
     for (unsigned chunk = threadIdx.x; chunk < P::kElements / P::kChunk; chunk += Call::Shape::kThreads) {
-      const Spot spot = start_of_chunk<Call, O>(chunk);
+      const Spot spot = {int(chunk / P::kColumns / kPerLine), int(chunk / P::kColumns % kPerLine * P::kChunk), int(chunk % P::kColumns)};
       const unsigned bytes = window.skew(spot);
       if (bytes == 0 || (!Call::kReverse && spot.position >= window.positions)) continue;
       auto* own = reinterpret_cast<Bytes16*>(staged<Call, O>(spot));

@@ -3,7 +3,6 @@
 #include "../unpack.h"
 #include "block.cuh"
 #include "grid.cuh"
-#include "offsets.cuh"
 
 #define GPUSCAN_TILE_KERNEL __global__ __launch_bounds__(Call::Shape::kThreads, Call::kBlocksPerSm)
 
@@ -103,6 +102,8 @@ template <class Call> struct Launcher {
     if constexpr (Call::kOffsets && !Call::kReduce) {
       const View<Call>& view = args.tensors.view;
       over_gpu(view.length < 16 * view.segments ? mark_segments<Call, 8> : mark_segments<Call, 1>, 8);
+    } else if constexpr (Call::kOffsets && Call::kLevels > 0) {
+      launch(mark_steps<Call>, min(args.steps.value / 8 + 1, args.multiprocessors * 8), 256);
     }
     if constexpr (Call::kPersistent) {
       over_tiles(claim_tiles<Call>);

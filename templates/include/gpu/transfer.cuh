@@ -89,8 +89,15 @@ GPUSCAN_INLINE void fetch(const Tile<Call>& tile, Index length, List<Os...>) {
   (fetch_plane<Call, Os>(tile, length), ...);
 }
 
+// A static mask comes first, since it says which of the inputs to read.
+template <class Call> GPUSCAN_INLINE void fetch_inputs(const Tile<Call>& tile) {
+  fetch(tile, tile.view().length, typename Call::Mask{});
+  fetch(tile, tile.view().length, typename Call::Inputs{});
+  fetch(tile, tile.view().length, typename Call::Resets{});
+}
+
 template <class Call, class... Os> GPUSCAN_INLINE void await_planes(const Tile<Call>& tile, List<Os...>) {
-  await_copies();
+  if constexpr (kPlaneBytes<Call> > 0) await_copies();
   if ((false | ... | realign<Call, Os>(tile))) __syncthreads();
 }
 
@@ -101,8 +108,8 @@ template <class Call, class O> GPUSCAN_INLINE void prefetch_plane(const Tile<Cal
   using P = Plane<Call, O>;
   if constexpr (O::kStaged && O::kDense && !O::kFolded && !Call::kStaticMask) {
     // The rows of a thin tile lie together in memory, and those of a wide one apart.
-    constexpr int kSide = P::kDown ? Call::Shape::kRows : P::kAcross && !P::kPacked ? P::kColumns : 1;
-    constexpr int kLine = min(power_of_two_below(128 / P::kSize), kSide >= 32 ? kSide : P::kElements);
+    constexpr int kSide = P::kDown ? Call::Shape::kRows : P::kAlong ? Call::Shape::kPositions : P::kPacked ? 1 : P::kColumns;
+    constexpr int kLine = min(power_of_two_below(128 / P::kSize), kSide >= 32 && (!P::kAlong || Call::kSerial) ? kSide : P::kElements);
     const Walk<Call, O, kLine, 32> walk{{tile, tile.view().length}};
 #pragma unroll
     for (int move = 0; move < walk.kMoves; ++move)
@@ -112,6 +119,12 @@ template <class Call, class O> GPUSCAN_INLINE void prefetch_plane(const Tile<Cal
 
 template <class Call, class... Os> GPUSCAN_INLINE void prefetch(const Tile<Call>& tile, List<Os...>) {
   (prefetch_plane<Call, Os>(tile), ...);
+}
+
+template <class Call> GPUSCAN_INLINE void prefetch_inputs(const Tile<Call>& tile) {
+  prefetch(tile, typename Call::Mask{});
+  prefetch(tile, typename Call::Inputs{});
+  prefetch(tile, typename Call::Resets{});
 }
 
 template <class Walk> GPUSCAN_INLINE void flush_by(const Walk& walk) {

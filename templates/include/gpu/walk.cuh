@@ -48,7 +48,7 @@ template <class Call, class O> struct Window {
   }
 
   GPUSCAN_INLINE typename O::Type* in_plane(Spot spot) const {
-    return staged<Call, O>(spot) + (P::kKeepsSkew ? skew({spot.row, spot.position, 0}) / P::kSize : 0);
+    return staged<Call, O>(spot) + (P::kKeepsSkew ? skew(P::start_of_run(spot)) / P::kSize : 0);
   }
 
   // Whether it can move by vectors.
