@@ -16,8 +16,12 @@ from gpuscan.timing import microseconds
 os.environ |= {"TORCHINDUCTOR_AUTOTUNE_LOCAL_CACHE": "0", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
 
 
-def cub():
-    return gpuscan.jit.load(Path(__file__).with_name("cub.cu.j2"))
+def cuda_peers(case: Case) -> dict:
+    """Their functions, by the peer's name."""
+    files = {"CUB": "cub.cu.j2"} if case.cub else {}
+    files |= {"two kernels": "two_kernels.cu.j2"} if case.cub in ("sum", "sum64") else {}
+    modules = {name: gpuscan.jit.load(Path(__file__).with_name(files[name])) for name in files}
+    return {name: getattr(module, case.cub) for name, module in modules.items()}
 
 
 def compiled(case: Case):
@@ -34,8 +38,7 @@ def _compile_peer(number: int) -> None:
 def _build(case: Case) -> None:
     with torch.autograd.set_multithreading_enabled(False):  # or one thread makes all gradients
         case.ours(*case.make())
-    if case.cub:
-        cub()
+    cuda_peers(case)
 
 
 def build_in_parallel(cases: list[Case], compile: bool) -> None:
@@ -81,6 +84,14 @@ def _time(work) -> float:
     return microseconds(work, 1 if time.perf_counter() - start > 0.02 else 31)
 
 
+def _time_in_cuda(case: Case, name: str, function, x: torch.Tensor, like: torch.Tensor) -> float:
+    y = torch.empty_like(like, dtype=torch.float64 if case.cub == "sum64" else x.dtype)
+    room = torch.empty(function(x, 0, x, y, len(x)), dtype=torch.uint8, device="cuda")
+    time = _time(lambda: function(room, len(room), x, y, len(x)))
+    _check(case, name, y.float(), (x,))
+    return time
+
+
 def measure(case: Case, compile: bool) -> dict:
     torch.manual_seed(0)
     inputs = case.make()
@@ -102,11 +113,7 @@ def measure(case: Case, compile: bool) -> dict:
     if case.compile and compile:
         peer = compiled(case)
         times["compiled"] = _time(lambda: peer(*inputs))
-    if case.cub:
-        function, (x,) = getattr(cub(), case.cub), inputs
-        y = torch.empty_like(results[0], dtype=torch.float64 if case.cub == "sum64" else x.dtype)
-        room = torch.empty(function(x, 0, x, y, len(x)), dtype=torch.uint8, device="cuda")
-        times["CUB"] = _time(lambda: function(room, len(room), x, y, len(x)))
-        _check(case, "CUB", y.float(), inputs)
+    for name, function in cuda_peers(case).items():
+        times[name] = _time_in_cuda(case, name, function, *inputs, results[0])
     share = times["copy"] / times["gpuscan"]
     return {"name": case.name, "share": share, "target": case.target, "microseconds": times}

@@ -13,38 +13,41 @@ from .tiles import WARP, Shape, Tiling
 
 _MULTIPROCESSORS = 132
 _BYTES_A_MICROSECOND = 3e6
-_OVERLAP = 3.0  # the three limits add as this power
+_OVERLAP = 2.9  # the three limits add as this power
 
 # Each run of memory costs as much as this many more bytes.
-_SHORT_RUN_BYTES = 10.0  # if it is less than a cache line
-_MISALIGNED_READ_BYTES = 30.0
-_MISALIGNED_WRITE_BYTES = 40.0
-_SCATTERED_BYTES = 60.0  # if it is one element, far from the next
-_SERIAL_ROW_BYTES = 20.0
-_POLLED_WORD_BYTES = 8.0
+_SHORT_RUN_BYTES = 8.5  # if it is less than a cache line
+_MISALIGNED_READ_BYTES = 12
+_MISALIGNED_WRITE_BYTES = 45
+_SCATTERED_BYTES = 53  # if it is one element, far from the next
+_SERIAL_ROW_BYTES = 20
+_POLLED_WORD_BYTES = 6.2
 
 # Instructions, in units of an operator's own.
-_INSTRUCTIONS_A_MICROSECOND = 20e6
-_VECTOR = 4.0
-_COVERING_VECTOR = 24.0
-_SLID_VECTOR = 40.0
-_DIRECT_ELEMENT = 3.0
-_STAGED_ELEMENT = 7.0
-_A_THREAD = 60.0
-_A_CHUNK = 20.0
-_A_SEGMENT = 150.0
-_A_SHUFFLE = 2.0  # times those of a combine
-_A_TEAM_SHUFFLE = 2.0
+_INSTRUCTIONS_A_MICROSECOND = 3.8e7
+_VECTOR = 9.6
+_COVERING_VECTOR = 95
+_SLID_VECTOR = 120
+_DIRECT_ELEMENT = 3
+_STAGED_ELEMENT = 20
+_A_THREAD = 160
+_A_CHUNK = 2.5
+_A_SEGMENT = 220
+_A_SHUFFLE = 0.81  # times those of a combine
+_A_TEAM_SHUFFLE = 0.92
 
 # The microseconds for which a tile holds its place.
-_LOAD_TIME = 2.0
-_INSTRUCTION_TIME = 0.001  # for each of a thread's
-_TEAM_INSTRUCTION_TIME = 0.002
-_WAITING_TIME = 1.0
-_WAITING_TIME_A_LEVEL = 0.1
-_SERIAL_LOAD_TIME = 2.0
-_TAIL_A_LEVEL = 0.5
-_TAIL = 0.5
+_LOAD_TIME = 0.33
+_INSTRUCTION_TIME = 0.00027  # for each of a thread's
+_TEAM_INSTRUCTION_TIME = 0.00013
+_WAITING_TIME = 0.65
+_WAITING_TIME_A_LEVEL = 0.51
+_SERIAL_LOAD_TIME = 1
+_OWN_MEMORY = 0.092
+_OWN_ISSUE = 0.64
+_DIRECT_LOAD_TIME = 0.32
+_TAIL_A_LEVEL = 1.7
+_TAIL = 4.2
 _FIXED = 2.0
 
 _MOST_SCRATCH = 0.04  # of the inputs
@@ -111,15 +114,18 @@ def microseconds(region: Region, tiles: Tiling) -> float:
     if region.segments:
         each += worked * _A_SEGMENT * max(region.segments / region.extent.positions + 2 * (counts.positions > 1) / shape.positions, joins / chunk)
 
+    memory, issue = memory / _BYTES_A_MICROSECOND, elements * each / _INSTRUCTIONS_A_MICROSECOND
     lifetime = _SERIAL_LOAD_TIME if tiles.serial else _LOAD_TIME
     lifetime += _INSTRUCTION_TIME * each / worked * size / threads + _TEAM_INSTRUCTION_TIME * teams
+    if any(t.move == "direct" and not t.is_written for t in region.traffic):
+        lifetime += _DIRECT_LOAD_TIME * size / threads / chunk
     lifetime += looks_back * (_WAITING_TIME + _WAITING_TIME_A_LEVEL * levels)
+    lifetime += (_OWN_MEMORY * memory + _OWN_ISSUE * issue) * _MULTIPROCESSORS / max(count, _MULTIPROCESSORS)
     waves = count / (_MULTIPROCESSORS * tiles.blocks_per_sm)
     if tiles.serial:
         waves = math.ceil(waves / counts.positions) * counts.positions
 
-    limits = (memory / _BYTES_A_MICROSECOND, elements * each / _INSTRUCTIONS_A_MICROSECOND, waves * lifetime)
-    busy = sum(limit**_OVERLAP for limit in limits) ** (1 / _OVERLAP)
+    busy = sum(limit**_OVERLAP for limit in (memory, issue, waves * lifetime)) ** (1 / _OVERLAP)
     return busy + _FIXED + _TAIL * lifetime + _TAIL_A_LEVEL * levels
 
 
