@@ -12,7 +12,7 @@ from .view import Operand, View
 ROWS, POSITIONS, COLUMNS = range(3)  # the sides of a tile
 VECTOR_BYTES, SECTOR_BYTES = 16, 32
 
-Layout = Literal["along", "across", "down", "shared", "direct", "per_line"]
+Layout = Literal["along", "across", "down", "flat", "shared", "direct", "per_line"]
 _FASTEST_SIDES = {"down": ROWS, "across": COLUMNS, "direct": COLUMNS}
 
 
@@ -82,6 +82,12 @@ def any_access(problem: Problem, view: View, n: int, across: bool, folded: bool)
     return Access("across" if across else "along", False, folded)
 
 
+def is_flat(problem: Problem, view: View, n: int) -> bool:
+    """Whether the operand's rows follow one another with no gap."""
+    follow = view.rows.strides[n] == view.length and view.columns.size == 1
+    return follow and view.operands[n].reach == "own" and not problem.request.include_initial
+
+
 def allows(problem: Problem, view: View, n: int, access: Access) -> bool:
     """Whether what `access` assumes is true of operand n."""
     layout, columns = access.layout, view.columns
@@ -91,6 +97,7 @@ def allows(problem: Problem, view: View, n: int, access: Access) -> bool:
         (not access.dense or _is_dense(view, n, layout))
         and (access.folded or len(view.runs(n)) == 1)
         and (layout == "direct" or view.is_even(n))
+        and (layout != "flat" or is_flat(problem, view, n))
         and (layout != "shared" or (columns.size > 1 and columns.strides[n] == 0))
     )
 
@@ -99,7 +106,7 @@ def alignment(view: View, n: int, access: Access) -> int:
     """Each run of the operand's memory starts at a multiple of this many bytes from its first."""
     first, *later = view.runs(n)
     steps = [side.strides[n] for side in view.sides]
-    starts = [steps[side] for side in access.order[1:]]
+    starts = [steps[side] for side in access.order[1:] if access.layout != "flat"]
     starts += [axis.strides[n] for axis in view.batch] + [run.strides[0] for run in later]
     if later and access.order[0] == POSITIONS:
         starts.append(first.size)

@@ -12,7 +12,7 @@ from ..expressions.nodes import INDEX
 from .access import allows
 from .cuda import cost
 from .cuda.regions import Region, region_of
-from .cuda.tiles import MOST_SERIAL_STEPS, Tiling
+from .cuda.tiles import Tiling
 from .kernel import Kernel, Variant
 from .stages import Stage
 from .view import View, usual
@@ -74,8 +74,7 @@ def _tiles_cover(stage: Stage, tiles: Tiling, best: Stage) -> bool:
     counts = tiles.shape.counts(region.extent)
     whole_states = 4 * tiles.state_words * math.prod(stage.problem.shape)
     return (
-        counts.positions <= (MOST_SERIAL_STEPS if tiles.serial else tiles.team**tiles.levels)
-        and (not tiles.serial or region.segments <= region.extent.positions)
+        counts.positions <= tiles.team**tiles.levels
         and view.batches * math.prod(counts) < 2**31
         and (tiles.batched or view.batches == 1)
         and (tiles.long_strides or view.longest_stride < 2**31)

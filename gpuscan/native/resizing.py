@@ -48,6 +48,7 @@ def can_resize(launch: Launch, outputs: Sequence[Tensor]) -> bool:
         and problem.request.static_mask is None
         and not any(port.shape or port.reach in ("segment", "last") for port in ports)
         and not (tiles and tiles.packed)
+        and not any(each.layout == "flat" for each in launch.stage.kernel.variant.accesses)
         and not (outputs and has_own_length)
         and all(each.is_contiguous() for each in outputs)
     )

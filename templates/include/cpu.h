@@ -1,6 +1,7 @@
-// The CPU kernel: each line in sequence.
+// Tree order in sequence. After m elements a stack holds one finished subtree for each set bit
+// of m, with the prefix through it; a new element merges with the subtrees of its own size.
 #pragma once
-#include "stack.h"
+#include "elements.h"
 #include "unpack.h"
 
 namespace gpuscan {
@@ -25,7 +26,9 @@ struct DefaultArithmetic {
 template <class Call> void run_columns(const Tensors<Call>& tensors, LineIndex first, int columns) {
   using E = Elements<Call>;
   using State = typename E::State;
-  Stack<Call, 64> stacks[kColumnsAtOnce<Call>];
+  struct Subtree {
+    State total, prefix;
+  } stack[65][kColumnsAtOnce<Call>];  // stack[0] holds the initial value
   const Index length = tensors.view.length, segments = tensors.view.segments;
   const Index results = tensors.view.results.value;
   auto cell = [&](int column, Index position) {
@@ -36,13 +39,14 @@ template <class Call> void run_columns(const Tensors<Call>& tensors, LineIndex f
     return Call::kReverse ? length - tensors.offsets()[segments - j] : tensors.offsets()[j];
   };
 
-  for (int c = 0; c < columns; ++c) stacks[c].start({E::initial(cell(c, 0))});
+  for (int c = 0; c < columns; ++c) stack[0][c].prefix = {E::initial(cell(c, 0))};
+  int top = 0;
   Index segment = 0;
   for (Index m = 0;; ++m) {
     bool at_offset = false;
     for (; Call::kOffsets && segment < segments && boundary(segment + 1) <= m; ++segment) {
       for (int c = 0; Call::kReduce && c < columns; ++c)
-        E::store(cell(c, segment), (at_offset ? stacks[c].levels[0].prefix : stacks[c].prefix()).value);
+        E::store(cell(c, segment), stack[at_offset ? 0 : top][c].prefix.value);
       at_offset = true;
     }
     if (m == length) break;
@@ -50,18 +54,28 @@ template <class Call> void run_columns(const Tensors<Call>& tensors, LineIndex f
     const Index position = in_memory(m, length);
     const bool closes = m + 1 == length || (Call::kOffsets && boundary(segment + 1) == m + 1);
     const Position at = E::position(position, m == 0 || at_offset, closes);
+    const int next = top + 1 - __builtin_ctzll(m + 1);
     for (int c = 0; c < columns; ++c) {
-      const auto initial = stacks[c].levels[0].prefix.value;
-      const State element = E::load(cell(c, position), at, m == 0, at_offset, initial);
-      const auto exclusive = E::before(stacks[c].prefix(), element, initial);
-      const auto inclusive = stacks[c].push(m, element).value;
-      if (!Call::kReduce) E::store(cell(c, in_memory(m, results)), Call::kExclusive ? exclusive : inclusive, at);
+      const auto initial = stack[0][c].prefix.value;
+      State total = E::load(cell(c, position), at, m == 0, at_offset, initial);
+      const auto exclusive = E::before(stack[top][c].prefix, total, initial);
+      for (int level = top; level >= next; --level) total = E::combine(stack[level][c].total, total);
+      stack[next][c] = {total, E::combine(stack[next - 1][c].prefix, total)};
+      if (!Call::kReduce)
+        E::store(cell(c, in_memory(m, results)),
+                 Call::kExclusive ? exclusive : stack[next][c].prefix.value, at);
     }
+    top = next;
   }
 
   for (int c = 0; c < columns; ++c) {
-    if (Call::kReduce && !Call::kOffsets) E::store(cell(c, 0), E::combine(E::identity(), stacks[c].total()).value);
-    else if (!Call::kReduce && results > length) E::store(cell(c, in_memory(length, results)), stacks[c].prefix().value);
+    if (Call::kReduce && !Call::kOffsets) {
+      State total = E::identity();  // the padding
+      for (int level = top; level > 0; --level) total = E::combine(stack[level][c].total, total);
+      E::store(cell(c, 0), E::combine(stack[0][c].prefix, total).value);
+    } else if (!Call::kReduce && results > length) {
+      E::store(cell(c, in_memory(length, results)), stack[top][c].prefix.value);
+    }
   }
 }
 

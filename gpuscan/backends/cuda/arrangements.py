@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...calls.problem import Problem
-from ..access import POSITIONS, SECTOR_BYTES, VECTOR_BYTES, Access, alignment, best_access
+from ..access import POSITIONS, SECTOR_BYTES, VECTOR_BYTES, Access, alignment, best_access, is_flat
 from ..view import View, last_output_of, lead_of
 from .tiles import WARP
 
+_LONGEST_FLAT = 128
 _LONG_SIDE = 512  # elements; along a longer one, padding and short runs cost little
 
 
@@ -60,8 +61,21 @@ def _widened(problem: Problem, view: View) -> Iterator[Arrangement]:
 
 def _turned(problem: Problem, view: View) -> Iterator[Arrangement]:
     """With rows as columns, a warp takes the same positions of many lines, and stops when they do."""
-    if view.columns.size == 1 and view.rows.size >= WARP and view.length.bit_count() > 1:
+    if view.columns.size == 1 and view.rows.size >= WARP and view.length < _LONG_SIDE and view.length.bit_count() > 1:
         yield _accessed(problem, view.with_sides([view.rows]))
+
+
+def _flattened(problem: Problem, view: View) -> Iterator[Arrangement]:
+    """Short rows that are no whole number of vectors move as one piece."""
+    usual = _accessed(problem, view)
+
+    def gains(n: int, how: Access) -> bool:
+        is_ragged = view.length * view.operands[n].itemsize % VECTOR_BYTES != 0
+        return how == Access("along", dense=True) and is_ragged and is_flat(problem, view, n) and _is_plain(view, n, how)
+
+    accesses = tuple([how._replace(layout="flat") if gains(n, how) else how for n, how in enumerate(usual.accesses)])
+    if view.length <= _LONGEST_FLAT and accesses != usual.accesses:
+        yield Arrangement(view, accesses)
 
 
 def _direct(problem: Problem, view: View) -> Iterator[Arrangement]:
@@ -75,15 +89,16 @@ def _without_vector_stores(way: Arrangement) -> Arrangement:
 
     def changed(n: int, how: Access) -> Access:
         operand = way.view.operands[n]
-        if not (how.dense and _is_plain(way.view, n, how)):
+        if not (how.dense and _is_plain(way.view, n, how)) or how.layout == "flat":
             return how
         side = how.order[0]
         is_wide = side != POSITIONS and way.view.sides[side].size * operand.itemsize >= SECTOR_BYTES
         if operand.role == "outputs":
             return Access("direct") if is_wide and how.layout == "across" else how
         is_misaligned = alignment(way.view, n, how) % VECTOR_BYTES != 0
+        is_packed = how.layout == "across" and math.gcd(*[a.strides[n] for a in (way.view.rows, *way.view.batch)]) * operand.itemsize % VECTOR_BYTES != 0
         is_narrow = side == POSITIONS and operand.role != "inputs" and way.view.length >= WARP
-        return how._replace(skewed=is_misaligned and (is_wide or is_narrow))
+        return how._replace(skewed=is_misaligned and (is_wide or is_narrow or is_packed))
 
     return way._replace(accesses=tuple([changed(*each) for each in enumerate(way.accesses)]), note=way.note + "s")
 
@@ -93,7 +108,7 @@ def arrangements(problem: Problem, view: View, is_small: bool) -> list[Arrangeme
     ways = [_accessed(problem, view)]
     if is_small or view.has("static_mask") or problem.request.strategy == "three_pass":
         return ways
-    for kind in (_crossed, _widened, _turned, _direct):
+    for kind in (_crossed, _widened, _turned, _flattened, _direct):
         ways += [each._replace(note=kind.__name__[1] + str(n or "")) for n, each in enumerate(kind(problem, view))]
     ways += [other for way in ways if (other := _without_vector_stores(way)).accesses != way.accesses]
     return [

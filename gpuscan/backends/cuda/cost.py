@@ -16,38 +16,41 @@ _BYTES_A_MICROSECOND = 3e6
 _OVERLAP = 2.9  # the three limits add as this power
 
 # Each run of memory costs as much as this many more bytes.
-_SHORT_RUN_BYTES = 8.5  # if it is less than a cache line
-_MISALIGNED_READ_BYTES = 12
-_MISALIGNED_WRITE_BYTES = 45
-_SCATTERED_BYTES = 53  # if it is one element, far from the next
-_SERIAL_ROW_BYTES = 20
-_POLLED_WORD_BYTES = 6.2
+_SHORT_RUN_BYTES = 8  # if it is less than a cache line
+_MISALIGNED_READ_BYTES = 15
+_MISALIGNED_WRITE_BYTES = 44
+_SCATTERED_BYTES = 54  # if it is one element, far from the next
+_POLLED_WORD_BYTES = 4.1
 
 # Instructions, in units of an operator's own.
-_INSTRUCTIONS_A_MICROSECOND = 3.8e7
-_VECTOR = 9.6
-_COVERING_VECTOR = 95
-_SLID_VECTOR = 120
-_DIRECT_ELEMENT = 3
-_STAGED_ELEMENT = 20
-_A_THREAD = 160
-_A_CHUNK = 2.5
-_A_SEGMENT = 220
-_A_SHUFFLE = 0.81  # times those of a combine
-_A_TEAM_SHUFFLE = 0.92
+_INSTRUCTIONS_A_MICROSECOND = 4.3e7
+_VECTOR = 15
+_COVERING_VECTOR = 99
+_SLID_VECTOR = 130
+_DIRECT_ELEMENT = 0.69
+_STAGED_ELEMENT = 23
+_A_THREAD = 240
+_A_CHUNK = 10
+_A_SEGMENT = 66
+_A_SHUFFLE = 0.89  # times those of a combine
+_A_TEAM_SHUFFLE = 0.86
 
 # The microseconds for which a tile holds its place.
-_LOAD_TIME = 0.33
-_INSTRUCTION_TIME = 0.00027  # for each of a thread's
-_TEAM_INSTRUCTION_TIME = 0.00013
-_WAITING_TIME = 0.65
-_WAITING_TIME_A_LEVEL = 0.51
-_SERIAL_LOAD_TIME = 1
-_OWN_MEMORY = 0.092
-_OWN_ISSUE = 0.64
-_DIRECT_LOAD_TIME = 0.32
-_TAIL_A_LEVEL = 1.7
-_TAIL = 4.2
+_LOAD_TIME = 0.28
+_INSTRUCTION_TIME = 0.00034  # for each of a thread's
+_TEAM_INSTRUCTION_TIME = 0.00015
+_WAITING_TIME = 1.8
+_WAITING_TIME_A_LEVEL = 0.45
+_OWN_MEMORY = 0.041
+_OWN_ISSUE = 0.83
+_DIRECT_LOAD_TIME = 0.37
+_CLOSING_TIME = 1.9
+_FLAT_ELEMENT = 3
+_MISALIGNED_DIRECT_SHARE = 0.21
+_A_DIRECT_SEGMENT = 130
+_EACH_DOUBLING_OF_ROWS = 0.011
+_TAIL_A_LEVEL = 1.3
+_TAIL = 3.7
 _FIXED = 2.0
 
 _MOST_SCRATCH = 0.04  # of the inputs
@@ -61,8 +64,8 @@ def _bytes(each: Traffic, region: Region, tiles: Tiling) -> float:
         extra = _SCATTERED_BYTES
     elif not each.is_aligned:
         extra += _MISALIGNED_WRITE_BYTES if each.is_written else _MISALIGNED_READ_BYTES
-    if tiles.serial and each.run_sides[:1] == (1,):
-        extra += _SERIAL_ROW_BYTES
+    if each.move == "direct" and each.is_written and not each.is_aligned and region.scans:
+        extra += _MISALIGNED_DIRECT_SHARE * run
     return each.itemsize * each.share * (1 + extra / run)
 
 
@@ -70,8 +73,12 @@ def _moves(each: Traffic, tiles: Tiling) -> float:
     """Instructions for an element."""
     how = each.packed_move if tiles.packed else each.move
     vectors = {"vector": _VECTOR, "covering": _COVERING_VECTOR, "slid": _SLID_VECTOR}
-    if how == "slid" and tiles.shape.chunk(WARP * tiles.warps) * each.itemsize < each.slid_bytes:
+    chunk = tiles.shape.chunk(WARP * tiles.warps)
+    runs = {"slid": chunk, "covering": chunk if tiles.packed else tiles.shape[each.fastest_side]}
+    if how in runs and runs[how] * each.itemsize < each.covered_bytes:
         how = "staged"
+    if how == "flat":
+        return _FLAT_ELEMENT
     if how in vectors:
         return each.share * vectors[how] * min(each.itemsize / 16, 1)
     return each.share * (_DIRECT_ELEMENT if how == "direct" else _STAGED_ELEMENT)
@@ -94,8 +101,8 @@ def microseconds(region: Region, tiles: Tiling) -> float:
     count, elements = region.batches * math.prod(counts), region.batches * math.prod(region.extent)
     padding = count * size / elements
     worked = _worked(region.extent, tiles, padding)
-    levels = 0 if tiles.serial else shape.levels(threads, counts.positions)
     joins = chunk < shape.positions and region.arithmetic.combine > 0
+    levels = shape.levels(threads, counts.positions) * joins
     looks_back = levels > 0 and joins and (region.scans or region.segments > 0)
 
     memory = elements * sum(_bytes(each, region, tiles) for each in region.traffic)
@@ -112,20 +119,21 @@ def microseconds(region: Region, tiles: Tiling) -> float:
         teams = shuffle * (math.log2(shape.positions // chunk // group) + looks_back * levels * math.log2(tiles.team))
         each += padding * _A_TEAM_SHUFFLE * teams * shape.lines * tiles.team / size
     if region.segments:
-        each += worked * _A_SEGMENT * max(region.segments / region.extent.positions + 2 * (counts.positions > 1) / shape.positions, joins / chunk)
+        each += worked * (_A_SEGMENT + _A_DIRECT_SEGMENT * (region.traffic[0].move == 'direct')) * max(region.segments / region.extent.positions + 2 * (counts.positions > 1) / shape.positions, joins / chunk)
 
     memory, issue = memory / _BYTES_A_MICROSECOND, elements * each / _INSTRUCTIONS_A_MICROSECOND
-    lifetime = _SERIAL_LOAD_TIME if tiles.serial else _LOAD_TIME
+    lifetime = _LOAD_TIME
     lifetime += _INSTRUCTION_TIME * each / worked * size / threads + _TEAM_INSTRUCTION_TIME * teams
     if any(t.move == "direct" and not t.is_written for t in region.traffic):
         lifetime += _DIRECT_LOAD_TIME * size / threads / chunk
+    lifetime += (levels > 0 and joins and not looks_back) * _CLOSING_TIME / tiles.team
     lifetime += looks_back * (_WAITING_TIME + _WAITING_TIME_A_LEVEL * levels)
     lifetime += (_OWN_MEMORY * memory + _OWN_ISSUE * issue) * _MULTIPROCESSORS / max(count, _MULTIPROCESSORS)
     waves = count / (_MULTIPROCESSORS * tiles.blocks_per_sm)
-    if tiles.serial:
-        waves = math.ceil(waves / counts.positions) * counts.positions
 
     busy = sum(limit**_OVERLAP for limit in (memory, issue, waves * lifetime)) ** (1 / _OVERLAP)
+    if counts.positions > 1:
+        busy *= 1 + _EACH_DOUBLING_OF_ROWS * math.log2(shape.rows)
     return busy + _FIXED + _TAIL * lifetime + _TAIL_A_LEVEL * levels
 
 
@@ -137,7 +145,7 @@ def copy_microseconds(region: Region) -> float:
 def scratch_bytes(region: Region, tiles: Tiling) -> int:
     """For its published totals, at most."""
     counts = tiles.shape.counts(region.extent)
-    return region.batches * math.prod(counts) * (counts.positions > 1 and not tiles.serial) * tiles.slot_bytes
+    return region.batches * math.prod(counts) * (counts.positions > 1) * tiles.slot_bytes
 
 
 def cost(region: Region, tiles: Tiling) -> float:

@@ -26,7 +26,7 @@ _BASE_REGISTERS = 32
 _REGISTERS_A_WORD = 8  # of the state, or of one element's operands if they are wider
 _LEVELS_IN_BASE = 3
 _REGISTERS_A_WORD_A_LEVEL = 2
-_LOOP_REGISTERS = 8  # where a block takes several tiles
+_PERSISTENT_REGISTERS = 8
 _SHORT_COMBINE, _LONG_COMBINE_REGISTERS = 3, 8
 _DERIVATIVE_REGISTERS = 16
 _ADDRESS_REGISTERS = 16  # where a plane is folded, or moves in an unusual order
@@ -34,7 +34,7 @@ _DIRECT_REGISTERS = 4  # for each such operand, beside the elements that it hold
 _SKEW_REGISTERS = 8
 _KEPT_TOTALS = 7
 _LONG_FLAG_REGISTERS = 40  # where a chunk's offset flags need more than one word
-_FEWEST_TO_SPARE_L2 = 56
+_FEWEST_TO_STREAM = 56
 
 _REGISTER_FILE = 65536
 _MOST_REGISTERS = 255
@@ -53,7 +53,8 @@ class Footprint(NamedTuple):
 
     def _other_bytes(self, shape: Shape, warps: int) -> int:
         size = math.prod(shape)
-        runs = [WARP * warps if side == POSITIONS else size // shape[side] for side in self.skewed_sides]
+        chunks = size // shape.chunk(WARP * warps)
+        runs = [chunks if side == POSITIONS else size // shape[side] for side in self.skewed_sides]
         return sum(runs) * VECTOR_BYTES + int(size * self.node_bytes) + _DRIVER_BYTES
 
     def most_shared_bytes(self, shape: Shape, warps: int) -> int:
@@ -67,14 +68,14 @@ class Footprint(NamedTuple):
         extra = max(
             _DERIVATIVE_REGISTERS * arithmetic.has_guards,
             _LONG_COMBINE_REGISTERS * (arithmetic.bare_combine > _SHORT_COMBINE),
-            _LOOP_REGISTERS * (tiles.strategy == "persistent"),
+            _PERSISTENT_REGISTERS * (tiles.strategy == "persistent"),
         )
         registers = _BASE_REGISTERS + extra + self.operand_registers + self.held_words * chunk
         registers += _REGISTERS_A_WORD * max(words, self.element_bytes // 4)
         registers += _REGISTERS_A_WORD_A_LEVEL * words * max(tiles.levels - _LEVELS_IN_BASE, 0)
-        registers += _KEPT_TOTALS * words * tiles.keeps_totals + 2 * _LOOP_REGISTERS * tiles.serial
+        registers += _KEPT_TOTALS * words * tiles.keeps_totals
         registers += _LONG_FLAG_REGISTERS * (self.has_flags and chunk > 32)
-        return min(max(registers, _FEWEST_TO_SPARE_L2 * tiles.spares_l2), _MOST_REGISTERS)
+        return min(max(registers, _FEWEST_TO_STREAM * tiles.streams), _MOST_REGISTERS)
 
     def resident_blocks(self, card: Card, tiles: Tiling, arithmetic: Arithmetic) -> int:
         """How many blocks the compiler is asked to fit on a multiprocessor."""

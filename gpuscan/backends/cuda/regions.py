@@ -17,7 +17,7 @@ _PADDED_CHUNK_BYTES = 64
 
 # By aligned vectors; by those that cover a misaligned run, which may then be slid into place; or
 # by elements, to and from registers or shared memory.
-Move = Literal["vector", "covering", "slid", "direct", "staged"]
+Move = Literal["vector", "covering", "slid", "flat", "direct", "staged"]
 
 
 class Traffic(NamedTuple):
@@ -30,7 +30,8 @@ class Traffic(NamedTuple):
     is_written: bool
     move: Move
     packed_move: Move
-    slid_bytes: int  # of the shortest chunk that has room to slide
+    fastest_side: int
+    covered_bytes: int  # of the shortest run that has room for the vectors that cover it
 
     def run_bytes(self, shape: Shape, extent: Shape) -> int:
         run = self.itemsize
@@ -44,7 +45,6 @@ class Traffic(NamedTuple):
 class Region(NamedTuple):
     batches: int
     extent: Shape  # of one batch
-    least: Shape  # that a tile can be
     scans: bool
     segments: int  # if it reduces by offsets
     arithmetic: Arithmetic
@@ -52,6 +52,7 @@ class Region(NamedTuple):
     input_bytes: int  # what one element counts for, when scratch is weighed against the inputs
     itemsize: int  # of the last input
     is_aligned: bool  # the last input is
+    is_flat: bool  # so a tile must hold whole lines
     can_pack: bool  # positions follow one another in memory with no gap
 
 
@@ -76,8 +77,8 @@ def _move(view: View, n: int, how: Access, starts_at: int, reduces: bool) -> Mov
     if how.skewed and how.order[0] != POSITIONS:
         return "covering"
     if how.dense and starts_at % VECTOR_BYTES == 0:
-        return "vector"
-    is_slid = how.dense and how.order[0] == POSITIONS and not how.folded
+        return "flat" if how.layout == "flat" else "vector"
+    is_slid = how.dense and how.layout in ("along", "shared") and not how.folded
     is_narrow = operand.itemsize < 4 or reduces
     return "slid" if is_slid and is_narrow and operand.role != "outputs" else "staged"
 
@@ -88,6 +89,8 @@ def _traffic(problem: Problem, view: View, n: int, how: Access) -> Traffic:
         share, order = problem.result_length / max(view.length, 1), (COLUMNS, ROWS)
         if view.has("offsets"):
             order = (COLUMNS, POSITIONS, ROWS) if view.columns.size > 1 else (POSITIONS, ROWS)
+    elif how.layout == "per_line":
+        share, order = 1 / max(view.length, 1), (COLUMNS, ROWS)
     elif how.layout == "shared":
         share = 1 / max(view.columns.size, 1)
     starts_at, sides = alignment(view, n, how), _run_sides(view, n, order)
@@ -95,26 +98,18 @@ def _traffic(problem: Problem, view: View, n: int, how: Access) -> Traffic:
         starts_at, sides = 0, (COLUMNS,)  # neighbouring lanes read the same element
     move = _move(view, n, how, starts_at, reduces)
     batches_at = math.gcd(*[axis.strides[n] for axis in (view.rows, *view.batch)]) * operand.itemsize
-    packs = how.layout == "across" and batches_at % VECTOR_BYTES == 0
+    packs = how.layout == "across" and not how.skewed and batches_at % VECTOR_BYTES == 0
     return Traffic(
         itemsize=operand.itemsize,
         share=share,
-        run_sides=sides or (POSITIONS,) * (len(view.positions) > 1 or view.length < 2),
+        run_sides=sides or (POSITIONS,) * (how.folded or view.length < 2),
         is_aligned=starts_at % SECTOR_BYTES == 0,
         is_written=operand.role == "outputs",
         move=move,
         packed_move="vector" if packs else move,
-        slid_bytes=VECTOR_BYTES if how.skewed else _PADDED_CHUNK_BYTES,
+        fastest_side=how.order[0],
+        covered_bytes=VECTOR_BYTES if how.skewed else _PADDED_CHUNK_BYTES,
     )
-
-
-def _least_tile(view: View, accesses: Sequence[Access]) -> Shape:
-    """A skewed plane's runs are whole vectors."""
-    sides = [1, 1, 1 + (view.columns.size > 1)]
-    for operand, how in zip(view.operands, accesses):
-        if how.skewed and (side := how.order[0]) != POSITIONS:
-            sides[side] = max(sides[side], VECTOR_BYTES // operand.itemsize)
-    return Shape(*sides)
 
 
 def region_of(problem: Problem, view: View, accesses: Sequence[Access]) -> Region:
@@ -122,7 +117,7 @@ def region_of(problem: Problem, view: View, accesses: Sequence[Access]) -> Regio
     pairs, reduces = list(zip(view.operands, accesses)), problem.request.reduce
     across = [n for n, how in enumerate(accesses) if how.layout == "across"]
     are_runs = [
-        accesses[n] == Access("across", dense=True)
+        accesses[n]._replace(skewed=False) == Access("across", dense=True)
         and view.positions[0].strides[n] == view.columns.size
         for n in across
     ]
@@ -131,12 +126,11 @@ def region_of(problem: Problem, view: View, accesses: Sequence[Access]) -> Regio
     traffic = [
         _traffic(problem, view, n, how)
         for n, (each, how) in enumerate(pairs)
-        if how.layout != "per_line" or (reduces and each.role == "outputs")
+        if how.layout != "per_line" or (any(a.strides[n] for a in view.line_axes) and each.reach == "own")
     ]
     return Region(
         batches=max(view.batches, 1),
         extent=Shape(max(view.rows.size, 1), max(positions, 1), max(view.columns.size, 1)),
-        least=_least_tile(view, accesses),
         scans=not reduces,
         segments=problem.segments * reduces,
         arithmetic=arithmetic_of(problem.formula, view, reduces),
@@ -144,5 +138,6 @@ def region_of(problem: Problem, view: View, accesses: Sequence[Access]) -> Regio
         input_bytes=max(itemsize, min(itemsize + sum(whole), _MOST_WEIGHED_BYTES)),
         itemsize=itemsize,
         is_aligned=alignment(view, lead, accesses[lead]) % SECTOR_BYTES == 0,
+        is_flat=any(how.layout == "flat" for how in accesses),
         can_pack=bool(across) and all(are_runs) and not view.has("static_mask"),
     )

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..access import SECTOR_BYTES, VECTOR_BYTES
+from ..access import COLUMNS, VECTOR_BYTES
 from .regions import Region
-from .tiles import MOST_SERIAL_STEPS, WARP, Shape
+from .tiles import WARP, Shape
 
 MOST_PACKED_COLUMNS = 128
 _TOLERATED_PADDING = 1.1
 _SHORTEST_PART = 8
-_FEWEST_SERIAL_LINES = 2**14
 
 
 def _covering(size: int) -> int:
@@ -24,11 +23,11 @@ def _powers_of_two(least: int, most: int) -> list[int]:
 
 
 def _widths(region: Region, most: int) -> list[int]:
-    whole = max(_covering(region.extent.columns), region.least.columns)
-    narrowest = min(whole, most, max(SECTOR_BYTES // 2 // region.itemsize, 2))
-    if region.least.rows > 1 or any(each.run_sides[:1] != (2,) for each in region.traffic):
-        narrowest = 1
-    return _powers_of_two(max(narrowest, region.least.columns), min(whole, most))
+    """Where every operand lies across the columns, a tile spans at least a vector of them."""
+    widest = min(_covering(region.extent.columns), most)
+    lie_across = all(each.fastest_side == COLUMNS for each in region.traffic)
+    narrowest = max(VECTOR_BYTES // region.itemsize * lie_across, 2)
+    return _powers_of_two(min(narrowest, widest), widest)
 
 
 def for_small_calls(extent: Shape, block_size: int, threads: int) -> Iterator[Shape]:
@@ -48,17 +47,8 @@ def for_large_calls(region: Region, block_size: int, threads: int) -> Iterator[S
         for positions in _powers_of_two(1, longest):
             shape = Shape(room // positions, positions, columns)
             can_join = shape.team(threads) > 1 and shape.rows < 2 * extent.rows
-            if shape.rows >= region.least.rows and (positions >= extent.positions or can_join):
+            if positions >= extent.positions or (can_join and not region.is_flat):
                 yield shape
-
-
-def serial(region: Region, chunk: int, threads: int) -> Iterator[Shape]:
-    """A thread for each line."""
-    rows, positions, columns = region.extent
-    has_lines = region.batches * rows * columns >= _FEWEST_SERIAL_LINES
-    if has_lines and chunk < positions <= chunk * MOST_SERIAL_STEPS:
-        shapes = [Shape(threads // width, chunk, width) for width in _widths(region, threads)]
-        yield from (each for each in shapes if region.least.rows <= each.rows < 2 * rows)
 
 
 def packed_columns(region: Region, shape: Shape, threads: int) -> int:

@@ -6,7 +6,6 @@ import math
 from typing import NamedTuple
 
 WARP = 32
-MOST_SERIAL_STEPS = 2**10
 _SLOT_WORD_BYTES = 8  # 4 of a total, beside 4 of the call's tag
 _CACHE_LINE_BYTES = 128
 
@@ -50,11 +49,9 @@ class Tiling(NamedTuple):
     state_words: int
     long_strides: bool
     batched: bool
-    serial: bool
     part: int
     keeps_totals: bool
-    spares_l2: bool
-    prefetches: bool = True
+    streams: bool
     note: str = ""
 
     @property

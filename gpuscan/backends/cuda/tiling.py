@@ -23,7 +23,6 @@ from .tiles import WARP, Shape, Tiling
 _SMALLEST_TILE = 32
 _FEWEST_A_THREAD, _MOST_A_THREAD = 4, 64  # elements, where the tile allows
 _MOST_HELD_WORDS = 32  # of direct inputs, by a thread
-_WIDEST_KEPT_WORDS = 6
 _STEPS_OF_A_LONG_LINE = 2**15  # three levels, so one kernel serves every large 1-D tensor
 _STEPS_OF_ANY_LINE = 2**30
 _GENERAL_ROWS, _GENERAL_COLUMNS = (Shape(4, 512, 1), 4), (Shape(1, 128, 32), 8)  # with their warps
@@ -42,7 +41,6 @@ _SHORT_LINES_A_TILE = 3
 _NEAR_A_COPY = 1.12
 _WORTH_A_CHANGE = 0.96
 _OTHER_SIZES = ((2, 1), (2, 2), (1, 0.5), (0.5, 0.5), (0.5, 1), (1, 2))  # factors of size and warps
-_SERIAL_WARPS = (2, 4, 8)
 
 
 def size_class(problem: Problem) -> str:
@@ -76,7 +74,8 @@ def _from_table(
         if columns > 1 and positions > WARP and needs.element_bytes <= _NARROW_ELEMENT_BYTES:
             return 2 * block_size, table.warps
     if region.is_aligned:
-        return block_size * (2 if is_total else 1), table.warps
+        is_doubled = is_total and needs.element_bytes in (4, 8)
+        return block_size * (2 if is_doubled else 1), table.warps
 
     # Misaligned runs must be long, and a tile that spans all the columns must not be flat.
     spans_columns = region.can_pack and WARP < columns <= shapes.MOST_PACKED_COLUMNS
@@ -132,23 +131,24 @@ class _Builder(NamedTuple):
     long_strides: bool = True
     batched: bool = True
     note: str = ""
+    streams: bool = False
 
     def tiling(
-        self, shape: Shape, warps: int, steps: int, packed: int = 0, part: int = 0, serial: bool = False
+        self, shape: Shape, warps: int, steps: int, packed: int = 0, part: int = 0
     ) -> Tiling:
         """For lines of up to `steps` tiles."""
         threads, words, strategy = WARP * warps, self.needs.state_words, self.strategy
-        levels, reduces = 0 if serial else shape.levels(threads, steps), self.problem.request.reduce
+        levels, reduces = shape.levels(threads, steps), self.problem.request.reduce
         if strategy == "three_pass" and reduces:
             strategy = "two_pass"  # there are no results to add a carry to
         if strategy.endswith("_pass") and (levels == 0 or not self.problem.formula.fields):
             strategy = "lookback"  # there are no totals to scan
         passes_twice = not reduces and shape.chunk(threads) < shape.positions
-        keeps = passes_twice and self.arithmetic.has_exponentials and words <= _WIDEST_KEPT_WORDS
-        spares = _SPARE and reduces and self.needs.element_bytes > 0 and not self.needs.node_bytes and size_class(self.problem) != "small"
+        keeps = passes_twice and self.arithmetic.has_exponentials and len(self.problem.formula.fields) <= 2 and not self.arithmetic.has_guards
+        spares = _SPARE and reduces and self.streams and not self.needs.node_bytes and size_class(self.problem) != "small"
         tiles = Tiling(
             strategy, shape, packed, warps, shape.team(threads), levels, 0, words,
-            self.long_strides, self.batched, serial, part, keeps, spares, _PREFETCH, self.note
+            self.long_strides, self.batched, part, keeps, spares, self.note
         )  # fmt: skip
         blocks = self.needs.resident_blocks(self.card, tiles, self.arithmetic)
         return tiles._replace(blocks_per_sm=blocks)
@@ -166,7 +166,7 @@ class _Options:
         table = getattr(cards.row_for(card), size_class(problem))
         strategy = problem.request.strategy or tuned.strategy or table.strategy
         addressing = way.view.longest_stride >= 2**31, way.view.batches > 1
-        self.builder = _Builder(problem, card, strategy, needs, region.arithmetic, *addressing, way.note)
+        self.builder = _Builder(problem, card, strategy, needs, region.arithmetic, *addressing, way.note, any(each.move in ('vector', 'flat') or each.packed_move == 'vector' for each in region.traffic))
 
         self.longest = min(region.arithmetic.longest_chunk(region.scans), _MOST_A_THREAD)
         if needs.held_words:
@@ -176,12 +176,12 @@ class _Options:
             block_size //= 2
         self.size = _as_asked(problem, needs, card, tuned.block_size or block_size, tuned.warps or warps)
 
-    def _fitting(self, options: Iterator[Shape], warps: int, serial: bool = False) -> Iterator[Tiling]:
+    def _fitting(self, options: Iterator[Shape], warps: int) -> Iterator[Tiling]:
         region = self.region
         for shape in options:
             if self.needs.most_shared_bytes(shape, warps) <= self.card.shared_bytes:
                 steps, packed = shape.counts(region.extent).positions, shapes.packed_columns(region, shape, WARP * warps)
-                yield self.builder.tiling(shape, warps, steps, packed, shapes.part(region, shape), serial)
+                yield self.builder.tiling(shape, warps, steps, packed, shapes.part(region, shape))
 
     def sized(self, block_size: int, warps: int) -> Iterator[Tiling]:
         extent, threads = self.region.extent, WARP * warps
@@ -200,20 +200,14 @@ class _Options:
     def resized(self) -> Iterator[Tiling]:
         for more_elements, more_warps in _OTHER_SIZES:
             block_size, warps = int(self.size[0] * more_elements), int(self.size[1] * more_warps)
-            if 2 <= warps <= 16 and _FEWEST_A_THREAD <= block_size // (WARP * warps) <= self.longest:
+            if 4 <= warps <= 16 and _FEWEST_A_THREAD <= block_size // (WARP * warps) <= self.longest:
                 yield from self.sized(block_size, warps)
-
-    def serial(self) -> Iterator[Tiling]:
-        longest = 1 << self.longest.bit_length() - 1
-        for warps in _SERIAL_WARPS * bool(self.builder.problem.formula.fields):
-            for chunk in {longest, max(longest // 2, 1), max(longest // 4, 1)}:
-                yield from self._fitting(shapes.serial(self.region, chunk, WARP * warps), warps, serial=True)
 
     def costed(self, tilings: Iterator[Tiling]) -> list[tuple[float, Tiling, _Options]]:
         return [(cost.cost(self.region, each), each, self) for each in tilings]
 
 
-_SPARE, _PREFETCH, _FORCE = True, True, None
+_SPARE, _FORCE = True, None
 
 
 def choose(
@@ -225,18 +219,19 @@ def choose(
     is_free = not (is_small or asked.strategy or asked.block_size or asked.warps or tuned != Config())
     ways = arrangements(problem, view, is_small)
     if _FORCE:
-        note, shape, warps, serial = _FORCE
+        note, shape, warps = _FORCE
         each = _Options(problem, next(w for w in ways if w.note == note), fields, card, tuned)
         if each.region.extent.lines == 1:
             return each.way, next(each.sized(math.prod(shape), warps))
-        return each.way, next(each._fitting([Shape(*shape)], warps, serial))
+        return each.way, next(each._fitting([Shape(*shape)], warps))
     first = _Options(problem, ways[0], fields, card, tuned)
     time, tiles, best = min(first.costed(first.sized(*first.size)), key=lambda each: each[0])
-    if time > _NEAR_A_COPY * cost.copy_microseconds(first.region):
+    is_usual = first.region.extent.columns == 1 and first.region.is_aligned and not tiles.part
+    if not (is_usual and len(ways) == 1) and time > _NEAR_A_COPY * cost.copy_microseconds(first.region):
         others = [_Options(problem, way, fields, card, tuned) for way in ways[1:]]
         found = [each for way in others for each in way.costed(way.sized(*way.size))]
         for way in (first, *others) * is_free:
-            found += way.costed(way.resized()) + way.costed(way.serial())
+            found += way.costed(way.resized())
         found.append((_WORTH_A_CHANGE * time, tiles, best))
         _, tiles, best = min(found, key=lambda each: each[0])
     return best.way, tiles
@@ -249,4 +244,4 @@ def general(problem: Problem, needs: Footprint, arithmetic: Arithmetic, card: Ca
     if (block_size, fitting_warps) != (math.prod(shape), warps):
         shape, warps = Shape(1, block_size, 1), fitting_warps
     builder = _Builder(problem, card, problem.request.strategy or "lookback", needs, arithmetic)
-    return builder.tiling(shape, warps, _STEPS_OF_ANY_LINE)._replace(spares_l2=False)
+    return builder.tiling(shape, warps, _STEPS_OF_ANY_LINE)._replace(streams=False)

@@ -1,6 +1,5 @@
 // One tile, start to finish: fetch, total up the tree, hand prefixes down it, flush.
 #pragma once
-#include "../stack.h"
 #include "chunk.cuh"
 #include "segment_totals.cuh"
 #include "team.cuh"
@@ -89,56 +88,25 @@ template <class Call, Pass kPass> GPUSCAN_INLINE void run_long_lines(const Tile<
   }
 }
 
-// A tile waits for the slowest load among those before it. Loads that hit L2 are never slow.
-template <class Call> GPUSCAN_INLINE bool prefetches() { return threadIdx.x + 32 >= Call::Shape::kThreads; }
-
-// With lines enough to fill the GPU, each thread takes one from end to end, and waits for no other.
-template <class Call> GPUSCAN_INLINE void run_serially(Tile<Call> tile) {
-  using Shape = typename Call::Shape;
-  const int row = threadIdx.x / Shape::kColumns, column = threadIdx.x % Shape::kColumns;
-  Stack<Call, kSerialBits> stack;
-  stack.start({Elements<Call>::initial(tile.cell(row, column))});
-  [[maybe_unused]] Index segment = 0;
-#pragma unroll 1
-  for (; tile.step < tile.args.steps.value; ++tile.step) {
-    fetch_inputs(tile);
-    if (Tile<Call> next = tile; Call::kPrefetches && prefetches<Call>() && ++next.step < tile.args.steps.value) prefetch_inputs(next);
-    if constexpr (kTotalsSegments<Call>) {
-      const Index first = segment, end = tile.start() + Shape::kPositions;
-      if (tile.is_last()) segment = tile.view().segments;
-      while (segment + 1 < tile.view().segments && tile.args.tensors.offsets()[segment + 1] <= end) ++segment;
-      const Segments<Call> segments{tile, first, segment};
-      total_own_segments(segments, true);
-      const Nodes<Call> nodes{tile, row, column};
-      const Span<Call> span{stack.prefix(), stack.push(tile.step, segments.tile_total(nodes))};
-      if (segments.ends_an_earlier_one()) segments.total_earlier_one(nodes, span);
-    } else {
-      with_own_chunks(tile, [&](Chunk<Call>& chunk, unsigned) {
-        if (!chunk.has_work()) return;
-        if constexpr (Call::kReduce) stack.push(tile.step, chunk.total());
-        else chunk.store_inclusive(stack.push(tile.step, chunk.template scan<false>(stack.prefix())));
-      });
-    }
-    if constexpr (!Call::kReduce) flush(tile, typename Call::Outputs{});
-    if constexpr (kPlaneBytes<Call> > 0) __syncthreads();
-  }
-  if constexpr (Call::kReduce && !Call::kOffsets) store_total(tile, row, column, stack.total());
-}
-
 template <class Call, Pass kPass> GPUSCAN_INLINE void run_tile(const Tile<Call>& tile) {
   GPUSCAN_ASSUME(threadIdx.x < Call::Shape::kThreads);
-  if constexpr (Call::kSerial) {
-    run_serially(tile);
-  } else {
-    const Arguments<Call>& args = tile.args;
-    fetch_inputs(tile);
-    if (!Call::kReduce && prefetches<Call>() && args.prefetch_distance > 0 && tile.number + args.prefetch_distance < args.tiles)
-      prefetch_inputs(Tile<Call>(args, tile.number + args.prefetch_distance));
-    if constexpr (kTotalsSegments<Call>) total_segments<Call, kPass>(tile);
-    else if constexpr (Call::Shape::kChunksPerLine == 1 || Call::kElementwise) run_chunks_apart(tile);
-    else run_long_lines<Call, kPass>(tile);
-    if constexpr (kScans<Call, kPass>) flush(tile, typename Call::Outputs{});
+  const Arguments<Call>& args = tile.args;
+  const Index length = tile.view().length;
+  fetch(tile, length, typename Call::Mask{});
+  fetch(tile, length, typename Call::Inputs{});
+  fetch(tile, length, typename Call::Resets{});
+  // A tile waits for the slowest load among those before it. Loads that hit L2 are never slow.
+  if (!Call::kReduce && threadIdx.x + 32 >= Call::Shape::kThreads && args.prefetch_distance > 0 &&
+      tile.number + args.prefetch_distance < args.tiles) {
+    const Tile<Call> ahead(args, tile.number + args.prefetch_distance);
+    prefetch(ahead, typename Call::Mask{});
+    prefetch(ahead, typename Call::Inputs{});
+    prefetch(ahead, typename Call::Resets{});
   }
+  if constexpr (kTotalsSegments<Call>) total_segments<Call, kPass>(tile);
+  else if constexpr (Call::Shape::kChunksPerLine == 1 || Call::kElementwise) run_chunks_apart(tile);
+  else run_long_lines<Call, kPass>(tile);
+  if constexpr (kScans<Call, kPass>) flush(tile, typename Call::Outputs{});
 }
 
 }  // namespace gpuscan

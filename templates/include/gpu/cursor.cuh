@@ -29,7 +29,7 @@ template <class Call, class O, Layout = O::kLayout, Reach = O::kReach> struct Cu
     const Window<Call, O> window(tile, tile.view().length);
     if constexpr (P::kKeepsSkew) {
       skew = window.skew(P::start_of_run(spot));
-      skew_step = window.position_stride() * P::kSize;
+      skew_step = P::kPacked ? 0 : window.position_stride() * P::kSize;
     }
     if constexpr (O::kShift != 0) {
       const int edge = spot.position + (O::kShift > 0 ? P::kChunk - 1 : 0);
@@ -61,6 +61,29 @@ template <class Call, class O, Layout = O::kLayout, Reach = O::kReach> struct Cu
   }
 };
 
+// How many of a chunk's elements the tensor has.
+template <class Call> GPUSCAN_INLINE int elements_inside(const Tile<Call>& tile, Spot spot, Index length) {
+  const int before = Call::kReverse ? Call::Shape::kPositions - Call::Shape::kChunk - spot.position : spot.position;
+  return tile.holds(spot.row, spot.column) ? tile.positions_of(length) - before : 0;
+}
+
+// In a flat plane, where the next row begins as soon as this one ends.
+template <class Call, class O> struct Cursor<Call, O, Layout::flat, Reach::own> {
+  using T = typename O::Type;
+  T* const first;
+  const int inside;
+
+  GPUSCAN_INLINE Cursor(const Tile<Call>& tile, Spot spot)
+      : first(Window<Call, O>(tile, tile.view().length).in_plane(spot)), inside(elements_inside(tile, spot, tile.view().length)) {}
+
+  // In a scan another thread may be writing there.
+  GPUSCAN_INLINE T read(int k) const { return Call::kReduce || k < inside ? first[in_memory<Call>(k)] : T{}; }
+
+  GPUSCAN_INLINE void write(int k, T value) const {
+    if (k < inside) first[in_memory<Call>(k)] = value;
+  }
+};
+
 // In global memory. An input's loads all start at once, before the planes have arrived.
 template <class Call, class O> struct Cursor<Call, O, Layout::direct, Reach::own> {
   using T = typename O::Type;
@@ -68,7 +91,7 @@ template <class Call, class O> struct Cursor<Call, O, Layout::direct, Reach::own
   static constexpr bool kReads = O::kRole != Role::outputs;
   T* first;
   typename Call::Stride stride;
-  int inside;  // how many of the chunk's elements the tensor has
+  int inside;
   T held[kReads ? kChunk : 1];
 
   GPUSCAN_INLINE Cursor(const Tile<Call>& tile, Spot spot) {
@@ -76,8 +99,7 @@ template <class Call, class O> struct Cursor<Call, O, Layout::direct, Reach::own
     const int position = spot.position + in_memory<Call>(0);
     first = opaque(tile.cell(spot.row, spot.column, tile.origin(length) + position).template address<O>());
     stride = tile.view().strides[O::kIndex].position[0] * (Call::kReverse ? -1 : 1);
-    const int before = Call::kReverse ? Call::Shape::kPositions - 1 - position : position;
-    inside = tile.holds(spot.row, spot.column) ? tile.positions_of(length) - before : 0;
+    inside = elements_inside(tile, spot, length);
     if constexpr (kReads) inside >= kChunk ? load<false>() : load<true>();
   }
 

@@ -29,12 +29,11 @@ template <class Call> Grid grid_of(const typename Call::Geometry& geometry, cons
   const Index steps = covering(positions, Shape::kPositions);
   const Index row_tiles = covering(view.rows.value, Shape::kRows);
   const Index column_tiles = covering(view.columns.value, Shape::kColumns);
-  const bool has_levels_enough = (steps - 1) >> (Call::kSerial ? kSerialBits : min(Call::kLevels * Team<Call>::kBits, 62)) == 0;
-  const Index blocks_a_line = Call::kSerial ? 1 : steps;
-  if (double(view.batches) * row_tiles * blocks_a_line * column_tiles > kMostTiles || !has_levels_enough) return {};
+  const bool has_levels_enough = (steps - 1) >> min(Call::kLevels * Team<Call>::kBits, 62) == 0;
+  if (double(view.batches) * row_tiles * steps * column_tiles > kMostTiles || !has_levels_enough) return {};
 
   Grid grid{};
-  grid.tiles = view.batches * row_tiles * blocks_a_line * column_tiles;
+  grid.tiles = view.batches * row_tiles * steps * column_tiles;
   grid.multiprocessors = geometry.multiprocessors;
   grid.blocks = Call::kPersistent ? min(grid.tiles, grid.multiprocessors * Call::kBlocksPerSm) : grid.tiles;
   constexpr Index kTileBytes = Index(Shape::kLines) * Shape::kPositions *
@@ -47,11 +46,11 @@ template <class Call> Grid grid_of(const typename Call::Geometry& geometry, cons
   grid.row_tiles = tile_divisor(row_tiles);
 
   // Counters, a slot for each tile, and what the kernel in front finds in the offsets.
-  const bool publishes = !Call::kElementwise && (blocks_a_line > 1 || Call::kPasses > 1);
+  const bool publishes = !Call::kElementwise && (steps > 1 || Call::kPasses > 1);
   grid.slots_at = Call::kOffsets || Call::kPersistent ? kCacheLine : 0;
   const Index slot_bytes = publishes ? grid.tiles * Team<Call>::kSlotWords * sizeof(Word) : 0;
   grid.marks_at = grid.slots_at + covering(slot_bytes, kCacheLine) * kCacheLine;
-  const Index mark_bytes = Call::kReduce ? (blocks_a_line + 1) * sizeof(SegmentMark) : (steps * Shape::kPositions / 32 + 1) * sizeof(unsigned);
+  const Index mark_bytes = Call::kReduce ? (steps + 1) * sizeof(SegmentMark) : (steps * Shape::kPositions / 32 + 1) * sizeof(unsigned);
   grid.scratch_bytes = grid.marks_at + (Call::kOffsets ? mark_bytes : 0);
   return grid;
 }

@@ -75,14 +75,17 @@ template <class T> GPUSCAN_INLINE void copy_async(T* to, const T* from, bool wan
 #endif
 }
 
-// What it brings into L2 is the first to leave. `cp.async` can be told the same, but ptxas 13
-// turns that into an illegal instruction in some kernels.
-template <class T> GPUSCAN_INLINE void load_sparing_l2(T& to, const T* from, bool wanted) {
+// If it spares L2, what it brings there is the first to leave. `cp.async` can be told the same, but
+// ptxas 13 turns that into an illegal instruction in some kernels.
+template <class T> GPUSCAN_INLINE void load_streaming(T& to, const T* from, bool wanted, [[maybe_unused]] bool spares_l2) {
   static_assert(sizeof(T) == 16);
-#ifdef __CUDA_ARCH__
+#if __CUDA_ARCH__ >= 800
+  Word first, normal;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0; createpolicy.fractional.L2::evict_normal.b64 %1;" : "=l"(first), "=l"(normal));
   unsigned at[4];
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4];}"
-               : "=r"(at[0]), "=r"(at[1]), "=r"(at[2]), "=r"(at[3]) : "l"(from), "r"(int(wanted)));
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.L2::cache_hint.v4.b32 {%0, %1, %2, %3}, [%4], %6;}"
+               : "=r"(at[0]), "=r"(at[1]), "=r"(at[2]), "=r"(at[3])
+               : "l"(from), "r"(int(wanted)), "l"(spares_l2 ? first : normal));
   memcpy(&to, at, sizeof to);
 #else
   if (wanted) to = *from;

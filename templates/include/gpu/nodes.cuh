@@ -18,8 +18,7 @@ template <class Call> struct StagedCell {
 // In shared memory, after the planes. Nodes below a leaf are worked out again when they are needed.
 template <class Call> struct KeptNodes {
   using Shape = typename Call::Shape;
-  static constexpr bool kHasWholeLines = Shape::kChunksPerLine == 1 && !Call::kSerial;
-  static constexpr int kLeaf = kHasWholeLines ? min(2 * Shape::kChunk, 8) : min(Shape::kChunk, 8);
+  static constexpr int kLeaf = min(Shape::kChunk * (Shape::kChunksPerLine == 1 ? 2 : 1), 8);
   static constexpr int kSlots = Shape::kChunk / kLeaf * 2, kChunks = Shape::kLines * Shape::kChunksPerLine;
   static constexpr int kBytes = kSlots * kChunks * sizeof(typename Call::Operator::Value);
 

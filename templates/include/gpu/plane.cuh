@@ -10,22 +10,27 @@ template <class Call, class O> struct Plane {
   using Shape = typename Call::Shape;
   static constexpr int kSize = sizeof(T), kChunk = Shape::kChunk;
   static constexpr bool kAcross = O::kLayout == Layout::across, kDown = O::kLayout == Layout::down;
-  static constexpr bool kAlong = O::kStaged && !kAcross && !kDown;
+  static constexpr bool kFlat = O::kLayout == Layout::flat, kAlong = O::kStaged && !kAcross && !kDown && !kFlat;
   static constexpr bool kPacked = kAcross && Shape::kPacked > 0;
   static constexpr int kColumns = kPacked ? Shape::kPacked : O::kLayout == Layout::shared ? 1 : Shape::kColumns;
   static constexpr int kElements = Shape::kRows * Shape::kPositions * kColumns;
   static constexpr int kIn16Bytes = 16 % kSize == 0 ? 16 / kSize : 1;
-  static constexpr int kVector = min(kIn16Bytes, kDown ? Shape::kRows : kAcross && !kPacked ? kColumns : kChunk);
+  // A run is so many elements that are neighbours both here and in global memory.
+  static constexpr int kRun = kFlat ? kElements : kDown ? Shape::kRows : kPacked ? kChunk * kColumns : kAcross ? kColumns : kChunk;
+  static constexpr int kVector = min(kIn16Bytes, kRun & -kRun);
+  // There is room for the aligned vectors that cover each run, wherever in a vector it starts.
+  static constexpr bool kHasSlack = O::kSkewed && kVector == kIn16Bytes;
+  // Such runs are then read where they fall, unless they are chunks, which are read by vectors.
+  static constexpr bool kKeepsSkew = kHasSlack && !kAlong;
+  static constexpr bool kRunsAreChunks = kAlong || kPacked;
 
-  // The columns of each position, or its rows, lie as far into a vector as they do in global memory.
-  static constexpr bool kKeepsSkew = O::kSkewed && !kAlong;
   // From one position of a chunk to the next.
-  static constexpr int kWidth = (kDown ? Shape::kRows : kAcross ? kColumns : 1) + kKeepsSkew * kIn16Bytes;
-  // Padding after each run of chunks spreads a warp's chunks over the banks.
-  static constexpr int kRun = kChunk * kWidth, kLanes = kAcross ? Shape::kColumns : 1;
-  static constexpr bool kPadded = (kChunk >= (kSize < 16 ? 8 : 4) && kRun * kSize >= 64 && kLanes * kSize < 128) ||
-                                  (kDown && kRun >= 4 * kIn16Bytes) || (kAlong && O::kSkewed && kChunk >= kIn16Bytes);
-  static constexpr int kPitch = kRun + (kPadded ? max(kLanes, kIn16Bytes) : 0);
+  static constexpr int kWidth = (kDown ? Shape::kRows : kAcross ? kColumns : 1) + (kHasSlack && !kRunsAreChunks) * kIn16Bytes;
+  // Padding after each chunk, or set of them side by side, spreads a warp's chunks over the banks.
+  static constexpr int kUnpadded = kChunk * kWidth, kLanes = kAcross ? Shape::kColumns : 1;
+  static constexpr bool kPadded = (!kFlat && kChunk >= (kSize < 16 ? 8 : 4) && kUnpadded * kSize >= 64 && kLanes * kSize < 128) ||
+                                  (kDown && kUnpadded >= 4 * kIn16Bytes) || (kHasSlack && kRunsAreChunks);
+  static constexpr int kPitch = kUnpadded + (kPadded ? max(kLanes, kIn16Bytes) : 0);
   // So does padding after each row, where a warp moves a little of many rows.
   static constexpr int kRow = kElements / Shape::kRows / (kChunk * (kAcross ? kColumns : 1)) * kPitch;
   static constexpr int kRowPitch = kRow + (O::kSwapped && kRow >= 16 * kVector ? kVector : 0);
@@ -37,12 +42,14 @@ template <class Call, class O> struct Plane {
     return spot.row * (kDown ? 1 : kRowPitch) + run * kPitch + position % kChunk * kWidth + (kAcross ? column : 0);
   }
 
-  static GPUSCAN_CONSTEXPR Spot start_of_run(Spot in) { return {kDown ? 0 : in.row, in.position, kDown ? in.column : 0}; }
+  static GPUSCAN_CONSTEXPR Spot start_of_run(Spot in) {
+    return {kDown ? 0 : in.row, kRunsAreChunks ? in.position & -kChunk : in.position, kAcross ? 0 : in.column};
+  }
 
   // The n-th element in the order of global memory.
   static GPUSCAN_CONSTEXPR Spot spot(unsigned n) {
     enum { row, position, column };
-    constexpr int kFirst = kDown ? row : kAcross ? column : position, kUsual = kAlong ? column : position;
+    constexpr int kFirst = kDown ? row : kAcross ? column : position, kUsual = kFirst == position ? column : position;
     constexpr int kSecond = O::kSwapped ? 3 - kFirst - kUsual : kUsual, kThird = 3 - kFirst - kSecond;
     constexpr unsigned kSides[] = {Shape::kRows, Shape::kPositions, kColumns};
     int at[3] = {};

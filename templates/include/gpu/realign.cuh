@@ -31,24 +31,24 @@ GPUSCAN_INLINE Bytes16 slide(Bytes16 low, Bytes16 high, unsigned bytes) {
 template <class Call, class O> GPUSCAN_INLINE void fetch_covering_vectors(const Window<Call, O>& window) {
   using P = Plane<Call, O>;
   using Shape = typename Call::Shape;
-  constexpr unsigned kLength = P::kDown ? Shape::kRows : P::kAcross ? P::kColumns : P::kChunk;
-  constexpr unsigned kPerRun = kLength / P::kIn16Bytes + 1;
+  constexpr unsigned kPerRun = P::kRun / P::kIn16Bytes + 1;
+  constexpr int kPositionBytes = P::kWidth * P::kSize;
   const Tile<Call>& tile = window.tile;
   if (window.positions == 0) return;
   const int begin = Call::kReverse ? Shape::kPositions - window.positions : 0, end = begin + window.positions;
-  const bool ends_with_the_line = P::kAcross && Shape::kRows == 1;
-  const unsigned runs = ends_with_the_line ? end : P::kElements / kLength;
+  constexpr bool kRunsArePositions = P::kAcross && !P::kPacked && Shape::kRows == 1;
+  const unsigned runs = kRunsArePositions ? end : P::kElements / P::kRun;
 #pragma unroll 4
   for (unsigned n = threadIdx.x; n < runs * kPerRun; n += Shape::kThreads) {
     const unsigned vector = n % kPerRun;
-    Spot spot = P::spot(n / kPerRun * kLength);
+    Spot spot = P::spot(n / kPerRun * P::kRun);
     if (Shape::kRows == 1) spot.row = 0;
     const size_t address = size_t(window.data() + window.corner + window.distance(spot));
     // In bytes from the start of the run: where the vector begins, and where the tensor's part ends.
     const int from = 16 * vector - address % 16;
-    const int high = (P::kDown ? tile.rows : P::kAcross ? tile.columns : min(end - spot.position, P::kChunk)) * P::kSize;
-    const bool has_begun = !Call::kReverse || (P::kAlong ? from + 16 > (begin - spot.position) * P::kSize : spot.position >= begin);
-    const bool wanted = tile.holds(spot.row, spot.column) & has_begun & (ends_with_the_line || spot.position < end) & (from < high);
+    const int high = P::kRunsAreChunks ? min(end - spot.position, P::kChunk) * kPositionBytes : (P::kDown ? tile.rows : tile.columns) * P::kSize;
+    const bool has_begun = !Call::kReverse || (P::kRunsAreChunks ? from + 16 > (begin - spot.position) * kPositionBytes : spot.position >= begin);
+    const bool wanted = tile.holds(spot.row, spot.column) & has_begun & (kRunsArePositions || spot.position < end) & (from < high);
     copy_async(reinterpret_cast<Bytes16*>(staged<Call, O>(spot)) + vector, reinterpret_cast<const Bytes16*>(address + from),
                wanted, min(high - from, 16));
   }

@@ -11,7 +11,7 @@ namespace gpuscan {
 template <class Call> struct Segments {
   using Shape = typename Call::Shape;
   static constexpr int kPositions = Shape::kPositions;
-  static constexpr bool kHasSteps = Call::kLevels > 0 || Call::kSerial;
+  static constexpr bool kHasSteps = Call::kLevels > 0;
   const Tile<Call>& tile;
   const Index first, last;
   const int positions = tile.positions_of(tile.view().length);
@@ -45,7 +45,7 @@ template <class Call> struct Segments {
   // Each chunk of a line takes a share of the jobs.
   static GPUSCAN_INLINE int first_share() { return threadIdx.x / Shape::kColumns % Shape::kChunksPerLine - kHasSteps; }
 
-  // The segments that begin in the tile. The total so far of one that runs on is left in the spare slot.
+  // The segments that begin in the tile. The total so far of one that runs on is left for `exchange`.
   GPUSCAN_INLINE void total_own(Job next, bool stores) const {
     if (are_crowded() && threadIdx.x == 0) tile.args.empties_left().raise();
 #pragma unroll 1
@@ -66,18 +66,19 @@ template <class Call> struct Segments {
     }
   }
 
-  GPUSCAN_INLINE StateOf<Call> tile_total(const Nodes<Call>& nodes) const {
+  // Publishes the tile's total, and ends the segment that began in an earlier tile.
+  template <Pass kPass> GPUSCAN_INLINE void exchange(const Team<Call>& team) const {
+    const Nodes<Call> nodes{tile, team.row(), team.column()};
     const bool ends_afresh = !tile.is_last() && restarts(bound(last));
-    return {ends_afresh ? nodes.spare() : nodes.kept(0, kPositions), ends_afresh};
-  }
+    const StateOf<Call> total{ends_afresh ? nodes.spare() : nodes.kept(0, kPositions), ends_afresh};
+    if (kPass == Pass::totals) return team.publish(total);
+    if (first >= last || tile.step == 0 || bound(first) >= 0) return team.hand_on(total);
 
-  GPUSCAN_INLINE bool ends_an_earlier_one() const { return first < last && tile.step > 0 && bound(first) < 0; }
-
-  GPUSCAN_INLINE void total_earlier_one(const Nodes<Call>& nodes, Span<Call> span) const {
-    if (!tile.holds(nodes.row, nodes.column)) return;
+    const Span<Call> span = team.look_back(total);
+    if (team.member != 0 || !tile.holds(nodes.row, nodes.column)) return;
     const int end = within_tile(bound(first + 1));
-    const auto total = end == kPositions ? span.end.value : Stretch<Call>{nodes, 0, end, false, span.begin.value}.totalled();
-    Elements<Call>::store(tile.cell(nodes.row, nodes.column, first), total);
+    const auto value = end == kPositions ? span.end.value : Stretch<Call>{nodes, 0, end, false, span.begin.value}.totalled();
+    Elements<Call>::store(tile.cell(nodes.row, nodes.column, first), value);
   }
 };
 
@@ -101,36 +102,23 @@ template <class Call> GPUSCAN_INLINE void keep_nodes_above_groups(const Team<Cal
   nodes.template keep_above<Shape::kGroupsPerLine, 1>(nodes.kept(first, kCount), first, kCount, team.member < Shape::kGroupsPerLine);
 }
 
-// All but the segment that began earlier.
-template <class Call> GPUSCAN_INLINE void total_own_segments(const Segments<Call>& segments, bool stores) {
+template <class Call, Pass kPass> GPUSCAN_INLINE void total_segments(const Tile<Call>& tile) {
   using Shape = typename Call::Shape;
-  const Tile<Call>& tile = segments.tile;
+  const SegmentMark* marks = tile.args.template in_scratch<SegmentMark>(tile.args.marks_at) + tile.step;
+  const Segments<Call> segments{tile, Call::kLevels > 0 ? marks[0].number() : 0,
+                                Call::kLevels > 0 ? marks[1].number() : tile.view().segments};
   const auto first_job = segments.job(segments.first_share());  // its loads travel with the planes
+  const Team<Call> team(tile);
   with_own_chunks(tile, [&](Chunk<Call>& chunk, unsigned n) { keep_nodes(chunk, n, tile); });
   if constexpr (Shape::kChunksPerLine > 1) __syncthreads();
   if constexpr (Shape::kGroupsPerLine > 1) {
-    if (const Team<Call> team(tile); team.exists()) keep_nodes_above_groups(team);
+    if (team.exists()) keep_nodes_above_groups(team);
     __syncthreads();
   }
-  segments.total_own(first_job, stores);
-}
-
-template <class Call, Pass kPass> GPUSCAN_INLINE void total_segments(const Tile<Call>& tile) {
-  if constexpr (Call::kLevels == 0) {
-    total_own_segments(Segments<Call>{tile, 0, tile.view().segments}, true);
-  } else {
-    const SegmentMark* marks = tile.args.template in_scratch<SegmentMark>(tile.args.marks_at) + tile.step;
-    const Segments<Call> segments{tile, marks[0].number(), marks[1].number()};
-    total_own_segments(segments, kPass == Pass::whole);
+  segments.total_own(first_job, kPass == Pass::whole);
+  if constexpr (Call::kLevels > 0) {
     __syncthreads();
-    const Team<Call> team(tile);
-    if (!team.exists()) return;
-    const Nodes<Call> nodes{tile, team.row(), team.column()};
-    const auto total = segments.tile_total(nodes);
-    if (kPass == Pass::totals) return team.publish(total);
-    if (!segments.ends_an_earlier_one()) return team.hand_on(total);
-    const Span<Call> span = team.look_back(total);
-    if (team.member == 0) segments.total_earlier_one(nodes, span);
+    if (team.exists()) segments.template exchange<kPass>(team);
   }
 }
 

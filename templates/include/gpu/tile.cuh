@@ -36,8 +36,6 @@ struct TileDivisor {
   }
 };
 
-constexpr int kSerialBits = 10;  // a block that takes whole lines takes at most 2^10 steps
-
 // grid.cuh works it out.
 struct Grid {
   Index tiles, blocks, multiprocessors;
@@ -102,7 +100,7 @@ template <class Call> struct Tile {
 
   GPUSCAN_INLINE const View<Call>& view() const { return args.tensors.view; }
   GPUSCAN_INLINE Index start() const { return Index(step) * Shape::kPositions; }
-  GPUSCAN_INLINE bool is_last() const { return (Call::kLevels == 0 && !Call::kSerial) || step + 1 == args.steps.value; }
+  GPUSCAN_INLINE bool is_last() const { return Call::kLevels == 0 || step + 1 == args.steps.value; }
   GPUSCAN_INLINE bool holds(int row, int column) const { return row < rows && column < columns; }
 
   GPUSCAN_INLINE int positions_of(Index length) const {

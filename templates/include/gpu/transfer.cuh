@@ -9,13 +9,13 @@ template <class Call, class Mask, class Walk> GPUSCAN_INLINE bool is_kept(const 
   return *staged<Call, Mask>(walk.spot(move));
 }
 
-template <bool kSparesL2 = false, class Call, class O, int kWidth, class... Masks>
+template <class Call, class O, int kWidth, class... Masks>
 GPUSCAN_INLINE void fetch_by(const Walk<Call, O, kWidth>& walk, List<Masks...>) {
   using Piece = typename Walk<Call, O, kWidth>::Piece;
   constexpr int kMoves = Walk<Call, O, kWidth>::kMoves;
   // Without asynchronous copies, a batch of loads is in flight before the first is stored.
-  constexpr bool kAsync = kCopiesAsync<Piece> && !kSparesL2;
-  constexpr int kBatch = kAsync ? 1 : kSparesL2 ? 8 : sizeof(Piece) > 4 ? 4 : 16;
+  constexpr bool kStreams = Call::kStreams && sizeof(Piece) == 16, kAsync = kCopiesAsync<Piece> && !kStreams;
+  constexpr int kBatch = kAsync ? 1 : kStreams ? 8 : sizeof(Piece) > 4 ? 4 : 16;
 #pragma unroll
   for (int first = 0; first < kMoves; first += kBatch) {
     Piece held[kBatch] = {};
@@ -23,7 +23,7 @@ GPUSCAN_INLINE void fetch_by(const Walk<Call, O, kWidth>& walk, List<Masks...>) 
     for (int move = first; move < min(first + kBatch, kMoves); ++move) {
       const bool wanted = walk.is_inside(move) && (is_kept<Call, Masks>(walk, move) && ...);
       if constexpr (kAsync) copy_async(walk.in_shared(move), walk.in_global(move), wanted);
-      else if constexpr (kSparesL2) load_sparing_l2(held[move - first], walk.in_global(move), wanted);
+      else if constexpr (kStreams) load_streaming(held[move - first], walk.in_global(move), wanted, walk.tile.args.spares_l2);
       else if (wanted) held[move - first] = *walk.in_global(move);
     }
 #pragma unroll
@@ -72,10 +72,7 @@ template <class Call, class O> GPUSCAN_INLINE void fetch_plane(const Tile<Call>&
     } else if constexpr (Plane<Call, O>::kKeepsSkew) {
       fetch_covering_vectors(window);
     } else if (window.is_aligned()) {
-      const Walk<Call, O, Plane<Call, O>::kVector> walk{window};
-      if constexpr (Call::kSparesL2 && O::kRole == Role::inputs && sizeof(*walk.in_shared(0)) == 16)
-        if (tile.args.spares_l2) return fetch_by<true>(walk, List<>{});
-      fetch_by(walk, List<>{});
+      fetch_by(Walk<Call, O, Plane<Call, O>::kVector>{window}, List<>{});
     } else if constexpr (kRealigns<Call, O>) {
       fetch_covering_vectors(window);
     } else {
@@ -87,13 +84,6 @@ template <class Call, class O> GPUSCAN_INLINE void fetch_plane(const Tile<Call>&
 template <class Call, class... Os>
 GPUSCAN_INLINE void fetch(const Tile<Call>& tile, Index length, List<Os...>) {
   (fetch_plane<Call, Os>(tile, length), ...);
-}
-
-// A static mask comes first, since it says which of the inputs to read.
-template <class Call> GPUSCAN_INLINE void fetch_inputs(const Tile<Call>& tile) {
-  fetch(tile, tile.view().length, typename Call::Mask{});
-  fetch(tile, tile.view().length, typename Call::Inputs{});
-  fetch(tile, tile.view().length, typename Call::Resets{});
 }
 
 template <class Call, class... Os> GPUSCAN_INLINE void await_planes(const Tile<Call>& tile, List<Os...>) {
@@ -108,8 +98,8 @@ template <class Call, class O> GPUSCAN_INLINE void prefetch_plane(const Tile<Cal
   using P = Plane<Call, O>;
   if constexpr (O::kStaged && O::kDense && !O::kFolded && !Call::kStaticMask) {
     // The rows of a thin tile lie together in memory, and those of a wide one apart.
-    constexpr int kSide = P::kDown ? Call::Shape::kRows : P::kAlong ? Call::Shape::kPositions : P::kPacked ? 1 : P::kColumns;
-    constexpr int kLine = min(power_of_two_below(128 / P::kSize), kSide >= 32 && (!P::kAlong || Call::kSerial) ? kSide : P::kElements);
+    constexpr int kSide = P::kDown ? Call::Shape::kRows : P::kAcross && !P::kPacked ? P::kColumns : 1;
+    constexpr int kLine = min(power_of_two_below(128 / P::kSize), kSide >= 32 ? kSide : P::kElements);
     const Walk<Call, O, kLine, 32> walk{{tile, tile.view().length}};
 #pragma unroll
     for (int move = 0; move < walk.kMoves; ++move)
@@ -119,12 +109,6 @@ template <class Call, class O> GPUSCAN_INLINE void prefetch_plane(const Tile<Cal
 
 template <class Call, class... Os> GPUSCAN_INLINE void prefetch(const Tile<Call>& tile, List<Os...>) {
   (prefetch_plane<Call, Os>(tile), ...);
-}
-
-template <class Call> GPUSCAN_INLINE void prefetch_inputs(const Tile<Call>& tile) {
-  prefetch(tile, typename Call::Mask{});
-  prefetch(tile, typename Call::Inputs{});
-  prefetch(tile, typename Call::Resets{});
 }
 
 template <class Walk> GPUSCAN_INLINE void flush_by(const Walk& walk) {

@@ -14,13 +14,13 @@ template <class Call, class O> struct Window {
   const Tile<Call>& tile;
   const int positions;  // of the tile's, those that the line has
   const Index origin;
-  const Index corner;   // the offset of the tile's first spot; if folded, of its first line
+  const Index corner;   // the offset of the tile's first spot; if folded or flat, of its first line
 
   GPUSCAN_INLINE Window(const Tile<Call>& tile, Index length)
       : tile(tile),
         positions(tile.positions_of(length)),
         origin(tile.origin(length)),
-        corner(tile.view().template line_offset<O>(tile.first) + (O::kFolded ? 0 : origin * position_stride())) {}
+        corner(tile.view().template line_offset<O>(tile.first) + (O::kFolded || P::kFlat ? 0 : origin * position_stride())) {}
 
   GPUSCAN_INLINE const auto& strides() const { return tile.view().strides[O::kIndex]; }
   GPUSCAN_INLINE auto* data() const { return tile.args.tensors.template pointer<O>(); }
@@ -48,20 +48,22 @@ template <class Call, class O> struct Window {
   }
 
   GPUSCAN_INLINE typename O::Type* in_plane(Spot spot) const {
+    if (P::kFlat) return staged<Call, O>({}) + spot.row * positions + int(origin) + spot.position;
     return staged<Call, O>(spot) + (P::kKeepsSkew ? skew(P::start_of_run(spot)) / P::kSize : 0);
   }
 
   // Whether it can move by vectors.
   GPUSCAN_INLINE bool is_aligned() const {
     const unsigned address = reinterpret_cast<size_t>(data()), ends = positions | unsigned(origin);
-    const unsigned extents = P::kPacked ? ends * P::kColumns | unsigned(corner)
-                                        : (P::kDown ? tile.rows : P::kAcross ? tile.columns : ends) | unsigned(strides().alignment);
+    const unsigned extents = P::kFlat     ? positions * tile.rows | unsigned(corner)
+                             : P::kPacked ? ends * P::kColumns | unsigned(corner)
+                                          : (P::kDown ? tile.rows : P::kAcross ? tile.columns : ends) | unsigned(strides().alignment);
     return O::kDense && P::kVector > 1 && (address | extents * P::kSize) % (P::kVector * P::kSize) == 0;
   }
 };
 
 template <class Call, class O, int kWidth, int kThreads = Call::Shape::kThreads,
-          bool kPacked = Plane<Call, O>::kPacked>
+          bool kIsOneRun = Plane<Call, O>::kPacked || Plane<Call, O>::kFlat>
 struct Walk : Window<Call, O> {
   using Base = Window<Call, O>;
   using Base::corner, Base::data, Base::distance, Base::folded_offset, Base::positions, Base::tile;
@@ -106,7 +108,7 @@ struct Walk : Window<Call, O> {
   }
 };
 
-// A packed plane is one run of memory, so any number of columns moves by vectors.
+// A packed or flat plane is all of a piece in memory, so it moves by vectors whatever its sides.
 template <class Call, class O, int kWidth, int kThreads>
 struct Walk<Call, O, kWidth, kThreads, true> : Window<Call, O> {
   using P = Plane<Call, O>;
@@ -117,8 +119,8 @@ struct Walk<Call, O, kWidth, kThreads, true> : Window<Call, O> {
   GPUSCAN_INLINE bool is_in_plane(int move) const { return element(move) < P::kElements; }
 
   GPUSCAN_INLINE bool is_inside(int move) const {
-    const unsigned count = this->positions * P::kColumns;
-    return element(move) - (Call::kReverse ? P::kElements - count : 0) < count;
+    const unsigned count = this->positions * (P::kFlat ? this->tile.rows : P::kColumns);
+    return element(move) - (Call::kReverse && P::kPacked ? P::kElements - count : 0) < count;
   }
 
   GPUSCAN_INLINE Piece* in_global(int move) const {
@@ -127,7 +129,7 @@ struct Walk<Call, O, kWidth, kThreads, true> : Window<Call, O> {
 
   GPUSCAN_INLINE Piece* in_shared(int move) const {
     const unsigned n = element(move);
-    return reinterpret_cast<Piece*>(staged<Call, O>({}) + n + n / P::kRun * (P::kPitch - P::kRun));
+    return reinterpret_cast<Piece*>(staged<Call, O>({}) + n + n / P::kUnpadded * (P::kPitch - P::kUnpadded));
   }
 };
 
