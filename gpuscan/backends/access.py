@@ -10,7 +10,7 @@ from ..calls.problem import Problem
 from .view import Operand, View
 
 ROWS, POSITIONS, COLUMNS = range(3)  # the sides of a tile
-VECTOR_BYTES, SECTOR_BYTES = 16, 32
+VECTOR_BYTES, SECTOR_BYTES, CACHE_LINE_BYTES = 16, 32, 128
 
 Layout = Literal["along", "across", "down", "flat", "shared", "direct", "per_line"]
 _FASTEST_SIDES = {"down": ROWS, "across": COLUMNS, "direct": COLUMNS}

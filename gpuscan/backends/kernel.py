@@ -24,8 +24,8 @@ from ..jit.source import Source, Target, digest_of
 from ..operators import Formula
 from . import structs
 from .access import Access, any_access, homes
-from .cuda import footprint, tiling
-from .cuda.arithmetic import arithmetic_of
+from .cuda import tiling
+from .cuda.arrangements import Arrangement, arranged
 from .cuda.cards import Card
 from .cuda.tiles import Shape, Tiling
 from .view import Operand, View
@@ -110,7 +110,9 @@ def best_kernel(problem: Problem, view: View, card: Card | None) -> tuple[View, 
     """The quickest on a GPU, or with None on the CPU, after the view as that kernel takes it."""
     work, long_lines, places = _work(problem, view), view.length >= 2**31, range(len(view.operands))
     if card:
-        (view, accesses, _), tiles = tiling.choose(problem, view, _fields(work, long_lines), card)
+        (view, accesses), tiles = tiling.choose(
+            problem, arranged(problem, view), _fields(work, long_lines), card
+        )
     else:
         folds = [len(view.runs(n)) > 1 for n in places]
         accesses, tiles = (
@@ -131,8 +133,7 @@ def general_kernel(problem: Problem, view: View, card: Card | None) -> Kernel:
         return tuple([any_access(problem, view, n, across, is_folded) for n in places])
 
     if card:
-        needs = footprint.measure(view, accesses(False), problem.field_dtypes, work.reduce)
-        tiles = tiling.general(problem, needs, arithmetic_of(work.formula, view, work.reduce), card)
+        tiles = tiling.general(problem, Arrangement(view, accesses(False)), card)
     batch_rank = max(len(problem.shape) - len(problem.dims) - 1, _FEWEST_GENERAL_BATCH_AXES)
     has_columns = tiles is not None and tiles.shape.columns > 1
     variant = Variant(accesses(has_columns), 1, batch_rank, len(problem.dims), True, tiles)

@@ -16,7 +16,7 @@ from ..calls.problem import Problem, describe
 from ..calls.request import Operands, Results, changed, flat, mapped, roles_of
 from ..expressions.nodes import INDEX
 from ..operators import Formula, rewrites
-from .cuda import tiling
+from .cuda import sizes
 from .cuda.cards import Card
 from .kernel import Kernel, best_kernel
 from .view import View, arrange
@@ -73,7 +73,7 @@ def _reads_against_memory(problem: Problem, view: View) -> bool:
         and steps[0] > 1
         and 1 in steps
         and _group(view) >= _SMALLEST_GROUP
-        and tiling.size_class(problem) != "small"
+        and sizes.size_class(problem) != "small"
     )
 
 
@@ -94,8 +94,8 @@ def _regrouped(direct: Stage, operands: Operands, outputs: Results, card: Card) 
         sides = [(whole.shape[dim], whole.stride(dim)) for dim in kept]
         sides += [(axis.size, axis.strides[n]) for axis in reversed(slower)]
         sides += [(fastest.size // group, group * fastest.strides[n]), (group, fastest.strides[n])]
-        sizes, strides = zip(*sides)
-        return torch.empty_strided(sizes, strides, dtype=tensor.dtype, device="meta")
+        shape, strides = zip(*sides)
+        return torch.empty_strided(shape, strides, dtype=tensor.dtype, device="meta")
 
     def totalling(formula: Formula, dims: tuple[int, ...], operands: Operands) -> Problem:
         request = changed(problem.request, operator=formula.to_text(), dims=dims, keepdim=False)

@@ -107,7 +107,10 @@ def _fitted(best: Stage, arranged: View, kernel: Kernel) -> Stage | None:
 
 def fitted(best: Stage, kernel: Kernel) -> Stage | None:
     """The stage with another kernel for the same work, if that can run it."""
-    stages = [_fitted(best, each, kernel) for each in (best.view, usual(best.problem, best.view))]
+    plain = usual(best.problem, best.view)
+    if plain == best.view:
+        return _fitted(best, plain, kernel)
+    stages = [_fitted(best, each, kernel) for each in (best.view, plain)]
     return min(filter(None, stages), key=lambda each: microseconds(each, best), default=None)
 
 
@@ -130,7 +133,10 @@ def microseconds(stage: Stage, best: Stage) -> float:
         spare_axes += own.batch_rank - ideal.batch_rank
         return elements / _CPU_ELEMENTS_A_MICROSECOND * _EACH_SPARE_AXIS**spare_axes
 
-    time = max(cost.microseconds(_region(stage), own.tiling), cost.microseconds(_region(best), ideal.tiling))
+    time = max(
+        cost.microseconds(_region(stage), own.tiling),
+        cost.microseconds(_region(best), ideal.tiling),
+    )
     has_indices = INDEX in best.problem.formula.fields
     factor = _handicap(own.tiling, ideal.tiling) * _EACH_SPARE_AXIS**spare_axes
     factor *= _LONG_INDICES ** (has_indices and own.long_lines and not ideal.long_lines)

@@ -87,9 +87,14 @@ class View(NamedTuple):
     def has(self, role: str) -> bool:
         return any(each.role == role for each in self.operands)
 
+    def batch_alignment(self, operand: int) -> int:
+        """Each of its rows and batches starts at a multiple of this many bytes from the first."""
+        steps = [axis.strides[operand] for axis in (self.rows, *self.batch)]
+        return math.gcd(*steps) * self.operands[operand].itemsize
+
     def is_even(self, operand: int) -> bool:
         """Whether one stride takes the operand through all the columns."""
-        return len(_merged([Axis(a.size, (a.strides[operand],)) for a in self.column_axes])) == 1
+        return len(_merged([Axis(a.size, (a.strides[operand],)) for a in self.joined])) <= 1
 
     def with_sides(self, columns: Sequence[Axis], rows: Axis | None = None) -> View:
         """Of the line axes, these are the columns and the rows. The rest are the batch."""

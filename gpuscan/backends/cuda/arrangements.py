@@ -1,9 +1,9 @@
-"""The ways to lay a call's axes on a tile and to move its operands. `tiling.py` picks the quickest."""
+"""The ways to lay a call's axes on a tile and to move its operands. `tiling.py` picks one."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ...calls.problem import Problem
@@ -13,106 +13,108 @@ from .tiles import WARP
 
 _LONGEST_FLAT = 128
 _LONG_SIDE = 512  # elements; along a longer one, padding and short runs cost little
+_NARROWEST_SCANNED_DIRECTLY = 4  # bytes; narrower elements would fill the registers too soon
 
 
 class Arrangement(NamedTuple):
     view: View
     accesses: tuple[Access, ...]
-    note: str = ""
+
+    def changed(self, change: Callable[[int, Access], Access]) -> Arrangement:
+        return self._replace(accesses=tuple([change(*each) for each in enumerate(self.accesses)]))
 
 
-def _accessed(problem: Problem, view: View, in_any_order: bool = False) -> Arrangement:
+def arranged(problem: Problem, view: View, in_any_order: bool = False) -> Arrangement:
     places = range(len(view.operands))
     return Arrangement(view, tuple([best_access(problem, view, n, in_any_order) for n in places]))
 
 
-def _is_plain(view: View, n: int, access: Access) -> bool:
+def _is_simple(view: View, n: int) -> bool:
     """One instruction moves an element, and one stride steps along a line."""
-    return VECTOR_BYTES % view.operands[n].itemsize == 0 and not access.folded
-
-
-def _can_be_direct(view: View, n: int) -> bool:
-    is_one_move = VECTOR_BYTES % view.operands[n].itemsize == 0
-    return is_one_move and view.operands[n].reach == "own" and len(view.runs(n)) == 1
+    return VECTOR_BYTES % view.operands[n].itemsize == 0 and len(view.runs(n)) == 1
 
 
 def _crossed(problem: Problem, view: View) -> Iterator[Arrangement]:
     """Where input and output lie in different orders, a tile spans the nearest axes of both."""
-    lines, output = view.line_axes, last_output_of(view.operands)
-    by_output = sorted(lines, key=lambda axis: axis.strides[output] or math.inf)
-    if len(lines) < 2 or by_output[:2] == lines[:2]:
-        return
-    pairs = [(by_output[0], lines[0]), (lines[0], by_output[0])]
-    if by_output[0] == lines[0]:
-        pairs = [(lines[0], lines[1]), (lines[0], by_output[1])]
-    for columns, rows in pairs:
-        yield _accessed(problem, view.with_sides([columns], rows), in_any_order=True)
+    by_input, output = view.line_axes, last_output_of(view.operands)
+    by_output = sorted(by_input, key=lambda axis: axis.strides[output] or math.inf)
+    if by_output[:2] != by_input[:2]:
+        pairs = [(by_output[0], by_input[0]), (by_input[0], by_output[0])]
+        if by_output[0] == by_input[0]:
+            pairs = [(by_input[0], by_input[1]), (by_input[0], by_output[1])]
+        for columns, rows in pairs:
+            yield arranged(problem, view.with_sides([columns], rows), in_any_order=True)
 
 
 def _widened(problem: Problem, view: View) -> Iterator[Arrangement]:
     """Few columns take in the axes that follow them in the input, whatever other operands do."""
     lead, lines = lead_of(view.operands), view.line_axes
     if 1 < view.columns.size < _LONG_SIDE and view.columns == lines[0]:
-        for count in range(len(lines), 1, -1):
-            if (wide := view.with_sides(lines[:count])).is_even(lead):
-                yield _accessed(problem, wide)
-                return
+        wider = [view.with_sides(lines[:count]) for count in range(len(lines), 1, -1)]
+        yield from [arranged(problem, each) for each in wider if each.is_even(lead)][:1]
 
 
 def _turned(problem: Problem, view: View) -> Iterator[Arrangement]:
-    """With rows as columns, a warp takes the same positions of many lines, and stops when they do."""
-    if view.columns.size == 1 and view.rows.size >= WARP and view.length < _LONG_SIDE and view.length.bit_count() > 1:
-        yield _accessed(problem, view.with_sides([view.rows]))
+    """With rows as columns, a warp takes the same part of many lines, and stops as they end."""
+    is_short_and_ragged = view.length < _LONG_SIDE and view.length.bit_count() > 1
+    if view.columns.size == 1 and view.rows.size >= WARP and is_short_and_ragged:
+        yield arranged(problem, view.with_sides([view.rows]))
 
 
-def _flattened(problem: Problem, view: View) -> Iterator[Arrangement]:
+def _flattened(problem: Problem, way: Arrangement) -> Arrangement:
     """Short rows that are no whole number of vectors move as one piece."""
-    usual = _accessed(problem, view)
+    view = way.view
 
-    def gains(n: int, how: Access) -> bool:
+    def change(n: int, how: Access) -> Access:
         is_ragged = view.length * view.operands[n].itemsize % VECTOR_BYTES != 0
-        return how == Access("along", dense=True) and is_ragged and is_flat(problem, view, n) and _is_plain(view, n, how)
+        can_be = how == Access("along", dense=True) and is_flat(problem, view, n)
+        return how._replace(layout="flat") if is_ragged and can_be and _is_simple(view, n) else how
 
-    accesses = tuple([how._replace(layout="flat") if gains(n, how) else how for n, how in enumerate(usual.accesses)])
-    if view.length <= _LONGEST_FLAT and accesses != usual.accesses:
-        yield Arrangement(view, accesses)
+    return way.changed(change) if view.length <= _LONGEST_FLAT else way
 
 
 def _direct(problem: Problem, view: View) -> Iterator[Arrangement]:
-    if view.columns.size > 1:
-        flat = view.with_sides(view.line_axes)
-        yield Arrangement(flat, tuple([Access("direct") if how.is_staged else how for how in _accessed(problem, flat).accesses]))
+    """Nothing is staged, so all lines can be columns, and no tile has room to spare."""
+    is_narrow = view.operands[lead_of(view.operands)].itemsize < _NARROWEST_SCANNED_DIRECTLY
+    if view.columns.size > 1 and (problem.request.reduce or not is_narrow):
+        way = arranged(problem, view.with_sides(view.line_axes))
+        yield way.changed(lambda _, how: Access("direct") if how.is_staged else how)
 
 
-def _without_vector_stores(way: Arrangement) -> Arrangement:
+def _skewed(way: Arrangement) -> Arrangement:
     """Misaligned operands arrive by whole vectors, and columns of results leave from registers."""
+    view = way.view
 
-    def changed(n: int, how: Access) -> Access:
-        operand = way.view.operands[n]
-        if not (how.dense and _is_plain(way.view, n, how)) or how.layout == "flat":
+    def change(n: int, how: Access) -> Access:
+        operand, side = view.operands[n], how.order[0]
+        if not (how.dense and _is_simple(view, n)) or how.layout == "flat":
             return how
-        side = how.order[0]
-        is_wide = side != POSITIONS and way.view.sides[side].size * operand.itemsize >= SECTOR_BYTES
+        is_wide = view.sides[side].size * operand.itemsize >= SECTOR_BYTES
         if operand.role == "outputs":
             return Access("direct") if is_wide and how.layout == "across" else how
-        is_misaligned = alignment(way.view, n, how) % VECTOR_BYTES != 0
-        is_packed = how.layout == "across" and math.gcd(*[a.strides[n] for a in (way.view.rows, *way.view.batch)]) * operand.itemsize % VECTOR_BYTES != 0
-        is_narrow = side == POSITIONS and operand.role != "inputs" and way.view.length >= WARP
-        return how._replace(skewed=is_misaligned and (is_wide or is_narrow or is_packed))
+        if side == POSITIONS:  # an input's chunks are long enough to have the room anyway
+            gains = operand.role != "inputs" and view.length >= WARP
+        else:  # few columns are packed, and then all that matters is where each batch starts
+            gains = is_wide or view.batch_alignment(n) % VECTOR_BYTES != 0
+        return how._replace(skewed=gains and alignment(view, n, how) % VECTOR_BYTES != 0)
 
-    return way._replace(accesses=tuple([changed(*each) for each in enumerate(way.accesses)]), note=way.note + "s")
+    return way.changed(change)
 
 
-def arrangements(problem: Problem, view: View, is_small: bool) -> list[Arrangement]:
-    """The usual one comes first. A small call has no other, as a build costs more than it saves."""
-    ways = [_accessed(problem, view)]
-    if is_small or view.has("static_mask") or problem.request.strategy == "three_pass":
-        return ways
-    for kind in (_crossed, _widened, _turned, _flattened, _direct):
-        ways += [each._replace(note=kind.__name__[1] + str(n or "")) for n, each in enumerate(kind(problem, view))]
-    ways += [other for way in ways if (other := _without_vector_stores(way)).accesses != way.accesses]
+def _is_possible(way: Arrangement) -> bool:
+    direct = [n for n, how in enumerate(way.accesses) if how.layout == "direct"]
+    return all(_is_simple(way.view, n) and way.view.operands[n].reach == "own" for n in direct)
+
+
+def other_arrangements(problem: Problem, usual: Arrangement) -> list[Arrangement]:
+    view = usual.view
+    if view.has("static_mask") or problem.request.strategy == "three_pass":
+        return []
+    flat = _flattened(problem, usual)
+    ways = [usual, flat] if flat != usual else [usual, *_turned(problem, view)]
+    for kind in (_crossed, _widened, _direct):
+        ways += kind(problem, view)
+    ways += [_skewed(each) for each in ways]
     return [
-        way
-        for way in ways
-        if all(how.layout != "direct" or _can_be_direct(way.view, n) for n, how in enumerate(way.accesses))
+        each for n, each in enumerate(ways) if n and each not in ways[:n] and _is_possible(each)
     ]

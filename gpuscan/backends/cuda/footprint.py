@@ -104,7 +104,9 @@ def measure(
     view: View, accesses: Sequence[Access], fields: Sequence[torch.dtype], reduces: bool
 ) -> Footprint:
     places = enumerate(zip(view.operands, accesses, homes(view.operands, accesses)))
-    planes = [(how, each.itemsize) for n, (each, how, home) in places if home == n and how.is_staged]
+    planes = [
+        (how, each.itemsize) for n, (each, how, home) in places if home == n and how.is_staged
+    ]
     direct = [each for each, how in zip(view.operands, accesses) if how.layout == "direct"]
     skewed = [how.order[0] for how, _ in planes if how.skewed]
     is_unusual = any(how.folded or how.swapped or how.layout == "down" for how in accesses)

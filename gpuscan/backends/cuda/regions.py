@@ -26,6 +26,7 @@ class Traffic(NamedTuple):
     itemsize: int
     share: float  # its elements for each of the call's
     run_sides: tuple[int, ...]  # those of a tile that follow one another in its memory
+    longest_run: float  # in elements
     is_aligned: bool  # every run of memory starts on a sector
     is_written: bool
     move: Move
@@ -33,13 +34,13 @@ class Traffic(NamedTuple):
     fastest_side: int
     covered_bytes: int  # of the shortest run that has room for the vectors that cover it
 
-    def run_bytes(self, shape: Shape, extent: Shape) -> int:
+    def run_bytes(self, shape: Shape, extent: Shape) -> float:
         run = self.itemsize
         for side in self.run_sides:
             run *= min(shape[side], extent[side])
             if shape[side] < extent[side]:
                 break
-        return run
+        return min(run, self.longest_run * self.itemsize)
 
 
 class Region(NamedTuple):
@@ -49,11 +50,17 @@ class Region(NamedTuple):
     segments: int  # if it reduces by offsets
     arithmetic: Arithmetic
     traffic: tuple[Traffic, ...]
+    lead: Traffic | None  # the last input's
     input_bytes: int  # what one element counts for, when scratch is weighed against the inputs
     itemsize: int  # of the last input
     is_aligned: bool  # the last input is
+    reads_directly: bool  # some operand goes straight into registers
     is_flat: bool  # so a tile must hold whole lines
     can_pack: bool  # positions follow one another in memory with no gap
+
+    @property
+    def elements(self) -> int:
+        return self.batches * math.prod(self.extent)
 
 
 def _run_sides(view: View, n: int, order: Sequence[int]) -> tuple[int, ...]:
@@ -97,12 +104,16 @@ def _traffic(problem: Problem, view: View, n: int, how: Access) -> Traffic:
     if how.layout == "direct" and operand.role != "outputs" and not view.columns.strides[n]:
         starts_at, sides = 0, (COLUMNS,)  # neighbouring lanes read the same element
     move = _move(view, n, how, starts_at, reduces)
-    batches_at = math.gcd(*[axis.strides[n] for axis in (view.rows, *view.batch)]) * operand.itemsize
-    packs = how.layout == "across" and not how.skewed and batches_at % VECTOR_BYTES == 0
+    packs = (
+        how.layout == "across" and not how.skewed and view.batch_alignment(n) % VECTOR_BYTES == 0
+    )
     return Traffic(
         itemsize=operand.itemsize,
         share=share,
         run_sides=sides or (POSITIONS,) * (how.folded or view.length < 2),
+        longest_run=math.inf
+        if view.is_even(n) or not view.columns.strides[n]
+        else view.column_axes[0].size,
         is_aligned=starts_at % SECTOR_BYTES == 0,
         is_written=operand.role == "outputs",
         move=move,
@@ -123,21 +134,26 @@ def region_of(problem: Problem, view: View, accesses: Sequence[Access]) -> Regio
     ]
     itemsize = view.operands[lead].itemsize
     whole = [each.itemsize for each, how in pairs[:lead] if how.layout == accesses[lead].layout]
-    traffic = [
-        _traffic(problem, view, n, how)
+    traffic = {
+        n: _traffic(problem, view, n, how)
         for n, (each, how) in enumerate(pairs)
-        if how.layout != "per_line" or (any(a.strides[n] for a in view.line_axes) and each.reach == "own")
-    ]
+        if how.layout != "per_line"
+        or (each.reach == "own" and any(a.strides[n] for a in view.axes))
+    }
     return Region(
         batches=max(view.batches, 1),
         extent=Shape(max(view.rows.size, 1), max(positions, 1), max(view.columns.size, 1)),
         scans=not reduces,
         segments=problem.segments * reduces,
         arithmetic=arithmetic_of(problem.formula, view, reduces),
-        traffic=tuple(traffic),
+        traffic=tuple(traffic.values()),
+        lead=traffic.get(lead),
         input_bytes=max(itemsize, min(itemsize + sum(whole), _MOST_WEIGHED_BYTES)),
         itemsize=itemsize,
         is_aligned=alignment(view, lead, accesses[lead]) % SECTOR_BYTES == 0,
+        reads_directly=any(
+            each.move == "direct" and not each.is_written for each in traffic.values()
+        ),
         is_flat=any(how.layout == "flat" for how in accesses),
         can_pack=bool(across) and all(are_runs) and not view.has("static_mask"),
     )

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..access import COLUMNS, VECTOR_BYTES
+from ..access import COLUMNS, ROWS, VECTOR_BYTES
 from .regions import Region
 from .tiles import WARP, Shape
 
 MOST_PACKED_COLUMNS = 128
 _TOLERATED_PADDING = 1.1
 _SHORTEST_PART = 8
+_MOST_ROWS_THAT_GO_ON = 4
 
 
 def _covering(size: int) -> int:
@@ -27,28 +28,58 @@ def _widths(region: Region, most: int) -> list[int]:
     widest = min(_covering(region.extent.columns), most)
     lie_across = all(each.fastest_side == COLUMNS for each in region.traffic)
     narrowest = max(VECTOR_BYTES // region.itemsize * lie_across, 2)
+    narrowest = max(
+        narrowest,
+        min(widest, most // _covering(region.extent.rows) // _covering(region.extent.positions)),
+    )
     return _powers_of_two(min(narrowest, widest), widest)
 
 
-def for_small_calls(extent: Shape, block_size: int, threads: int) -> Iterator[Shape]:
+def _can_run(region: Region, shape: Shape, threads: int) -> bool:
+    can_join = shape.team(threads) > 1 and not region.is_flat
+    return shape.positions >= region.extent.positions or can_join
+
+
+def _for_small_calls(region: Region, block_size: int, threads: int) -> Iterator[Shape]:
     """Few, because there a build costs more than it saves."""
-    columns = 1 if extent.columns == 1 else min(threads // 4, WARP)
+    columns = 1 if region.extent.columns == 1 else min(threads // 4, WARP)
     for positions in (min(WARP, block_size // columns), block_size // columns):
-        shape = Shape(block_size // (positions * columns), positions, columns)
-        if positions >= extent.positions or shape.team(threads) > 1:
-            yield shape
+        yield Shape(block_size // (positions * columns), positions, columns)
 
 
-def for_large_calls(region: Region, block_size: int, threads: int) -> Iterator[Shape]:
-    extent = region.extent
+def _for_large_calls(region: Region, block_size: int) -> Iterator[Shape]:
+    """Either whole lines, or as much of them as fits beside a few rows."""
+    rows, positions, _ = region.extent
+    rows_matter = any(ROWS in each.run_sides[:1] for each in region.traffic)
+    most_rows = min(_covering(rows), block_size if rows_matter else _MOST_ROWS_THAT_GO_ON)
     for columns in _widths(region, block_size):
         room = block_size // columns
-        longest = min(room, max(_covering(extent.positions), room // _covering(extent.rows)))
-        for positions in _powers_of_two(1, longest):
-            shape = Shape(room // positions, positions, columns)
-            can_join = shape.team(threads) > 1 and shape.rows < 2 * extent.rows
-            if positions >= extent.positions or (can_join and not region.is_flat):
-                yield shape
+        longest = min(room, max(_covering(positions), room // _covering(rows)))
+        for length in _powers_of_two(min(max(room // most_rows, 1), longest), longest):
+            yield Shape(room // length, length, columns)
+
+
+def candidates(region: Region, block_size: int, threads: int, is_small: bool) -> list[Shape]:
+    if region.extent.lines == 1:
+        return [Shape(1, block_size, 1)]
+    options = (
+        _for_small_calls(region, block_size, threads)
+        if is_small
+        else _for_large_calls(region, block_size)
+    )
+    return [each for each in options if _can_run(region, each, threads)]
+
+
+def scaled(region: Region, shape: Shape, factor: float, threads: int) -> list[Shape]:
+    """With one side longer or shorter, and no more than twice what it has to cover."""
+    options = {
+        shape._replace(**{side: length})
+        for side, old, whole in zip(Shape._fields, shape, region.extent)
+        if 1 <= (length := int(old * factor)) < max(2 * whole, old + 1)
+    }
+    return [
+        each for each in sorted(options) if each.columns > 1 and _can_run(region, each, threads)
+    ]
 
 
 def packed_columns(region: Region, shape: Shape, threads: int) -> int:

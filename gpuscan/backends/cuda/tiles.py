@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from ..access import CACHE_LINE_BYTES
+
 WARP = 32
 _SLOT_WORD_BYTES = 8  # 4 of a total, beside 4 of the call's tag
-_CACHE_LINE_BYTES = 128
 
 
 class Shape(NamedTuple):
@@ -52,10 +53,9 @@ class Tiling(NamedTuple):
     part: int
     keeps_totals: bool
     streams: bool
-    note: str = ""
 
     @property
     def slot_bytes(self) -> int:
         """The most scratch in which a tile publishes its totals: whole cache lines."""
         size = (self.packed or self.shape.lines) * self.state_words * _SLOT_WORD_BYTES
-        return -(-size // _CACHE_LINE_BYTES) * _CACHE_LINE_BYTES
+        return -(-size // CACHE_LINE_BYTES) * CACHE_LINE_BYTES

@@ -19,7 +19,7 @@ inline TileDivisor tile_divisor(unsigned value) {
 }
 
 template <class... Os> constexpr int element_bytes(List<Os...>) {
-  return (sizeof(typename Os::Type) + ...);
+  return (0 + ... + sizeof(typename Os::Type));
 }
 
 // It has no tiles if this kernel cannot run the geometry.
@@ -39,8 +39,9 @@ template <class Call> Grid grid_of(const typename Call::Geometry& geometry, cons
   constexpr Index kTileBytes = Index(Shape::kLines) * Shape::kPositions *
                                (element_bytes(typename Call::Inputs{}) + element_bytes(typename Call::Outputs{}));
   grid.prefetch_distance = geometry.l2_bytes / kPrefetchedShareOfL2 / kTileBytes;
+  constexpr int kReadBytes = element_bytes(typename Call::Inputs{}) + element_bytes(typename Call::Mask{});
   const double lines = double(view.batches) * view.rows.value * view.columns.value;
-  grid.spares_l2 = lines * view.length * element_bytes(typename Call::Inputs{}) <= kMostL2sSpared * geometry.l2_bytes;
+  grid.spares_l2 = lines * view.length * kReadBytes <= kMostL2sSpared * geometry.l2_bytes;
   grid.column_tiles = tile_divisor(column_tiles);
   grid.steps = tile_divisor(steps);
   grid.row_tiles = tile_divisor(row_tiles);

@@ -26,31 +26,69 @@ GPUSCAN_INLINE Bytes16 slide(Bytes16 low, Bytes16 high, unsigned bytes) {
   return low;
 }
 
-// It reads nothing past a run's end. In front it may read the rest of a vector, which is safe
-// because allocations begin on one.
-template <class Call, class O> GPUSCAN_INLINE void fetch_covering_vectors(const Window<Call, O>& window) {
+// One of the aligned vectors that cover a plane's runs. In front of a run it may hold bytes that
+// are not the tensor's, which is safe because allocations begin on a vector.
+template <class Call, class O> struct Covering {
   using P = Plane<Call, O>;
   using Shape = typename Call::Shape;
-  constexpr unsigned kPerRun = P::kRun / P::kIn16Bytes + 1;
-  constexpr int kPositionBytes = P::kWidth * P::kSize;
-  const Tile<Call>& tile = window.tile;
-  if (window.positions == 0) return;
-  const int begin = Call::kReverse ? Shape::kPositions - window.positions : 0, end = begin + window.positions;
-  constexpr bool kRunsArePositions = P::kAcross && !P::kPacked && Shape::kRows == 1;
-  const unsigned runs = kRunsArePositions ? end : P::kElements / P::kRun;
-#pragma unroll 4
-  for (unsigned n = threadIdx.x; n < runs * kPerRun; n += Shape::kThreads) {
-    const unsigned vector = n % kPerRun;
+  static constexpr unsigned kPerRun = P::kRun / P::kIn16Bytes + 1;
+  static constexpr bool kRunsArePositions = P::kAcross && !P::kPacked && Shape::kRows == 1;
+  Bytes16* in_shared;
+  const Bytes16* in_global;
+  int bytes;  // of it, up to the end of what the tile has; more than 16 if that lies further on
+  bool is_wanted;
+
+  static GPUSCAN_INLINE unsigned count(const Window<Call, O>& window) {
+    if (window.positions == 0) return 0;
+    return (kRunsArePositions && !Call::kReverse ? window.positions : P::kElements / P::kRun) * kPerRun;
+  }
+
+  GPUSCAN_INLINE Covering(const Window<Call, O>& window, unsigned n) {
+    constexpr int kPositionBytes = P::kWidth * P::kSize;
+    const Tile<Call>& tile = window.tile;
     Spot spot = P::spot(n / kPerRun * P::kRun);
     if (Shape::kRows == 1) spot.row = 0;
-    const size_t address = size_t(window.data() + window.corner + window.distance(spot));
-    // In bytes from the start of the run: where the vector begins, and where the tensor's part ends.
-    const int from = 16 * vector - address % 16;
-    const int high = P::kRunsAreChunks ? min(end - spot.position, P::kChunk) * kPositionBytes : (P::kDown ? tile.rows : tile.columns) * P::kSize;
+    const int begin = Call::kReverse ? Shape::kPositions - window.positions : 0, end = begin + window.positions;
+    const size_t run = size_t(window.data() + window.corner + window.distance(spot));
+    const int from = 16 * (n % kPerRun) - run % 16;  // bytes from the start of the run
+    in_shared = reinterpret_cast<Bytes16*>(staged<Call, O>(spot)) + n % kPerRun;
+    in_global = reinterpret_cast<const Bytes16*>(run + from);
+    bytes = (P::kRunsAreChunks ? (end - spot.position) * kPositionBytes : (P::kDown ? tile.rows : tile.columns) * P::kSize) - from;
     const bool has_begun = !Call::kReverse || (P::kRunsAreChunks ? from + 16 > (begin - spot.position) * kPositionBytes : spot.position >= begin);
-    const bool wanted = tile.holds(spot.row, spot.column) & has_begun & (kRunsArePositions || spot.position < end) & (from < high);
-    copy_async(reinterpret_cast<Bytes16*>(staged<Call, O>(spot)) + vector, reinterpret_cast<const Bytes16*>(address + from),
-               wanted, min(high - from, 16));
+    const bool has_ended = !kRunsArePositions && (spot.position >= end || from >= P::kRun * P::kSize);
+    is_wanted = tile.holds(spot.row, spot.column) & has_begun & !has_ended & (bytes > 0);
+  }
+
+  GPUSCAN_INLINE void copy(bool wanted) const { copy_async(in_shared, in_global, wanted, min(bytes, 16)); }
+};
+
+template <class Call, class O> GPUSCAN_INLINE void fetch_covering_vectors(const Window<Call, O>& window) {
+  constexpr unsigned kThreads = Call::Shape::kThreads;
+  const unsigned count = Covering<Call, O>::count(window);
+  if constexpr (Call::kStreams && Plane<Call, O>::kAlong) {
+    constexpr int kBatch = 5;
+#pragma unroll 1
+    for (unsigned first = threadIdx.x; first < count; first += kBatch * kThreads) {
+      Bytes16 held[kBatch], *const plane = reinterpret_cast<Bytes16*>(staged<Call, O>({}));
+      int to[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        const Covering<Call, O> vector(window, first + i * kThreads);
+        const bool wanted = vector.is_wanted & (first + i * kThreads < count), is_whole = wanted & (vector.bytes >= 16);
+        load_streaming(held[i], vector.in_global, is_whole, window.tile.args.spares_l2);
+        vector.copy(wanted & !is_whole);
+        to[i] = is_whole ? vector.in_shared - plane : -1;
+      }
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i)
+        if (to[i] >= 0) plane[to[i]] = held[i];
+    }
+  } else {
+#pragma unroll 4
+    for (unsigned n = threadIdx.x; n < count; n += kThreads) {
+      const Covering<Call, O> vector(window, n);
+      vector.copy(vector.is_wanted);
+    }
   }
 }
 
