@@ -11,10 +11,8 @@ import torch
 from . import _torch
 
 _FLUSH_BYTES = 256 << 20
-_HEAD_START_SECONDS, _MARGIN = (
-    0.0005,
-    4,
-)  # for each call: at least, and over the host's time for one
+# The host's head start for each call: at least so long, and so many times what one takes it.
+_HEAD_START_SECONDS, _MARGIN = 0.0005, 4
 _CYCLES_A_SECOND = 2e9
 
 

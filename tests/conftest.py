@@ -8,7 +8,7 @@ import torch
 
 from gpuscan import backends
 from gpuscan.backends import pool
-from gpuscan.backends.cuda import cards
+from gpuscan.backends.cuda import arrangements, cards, tiling
 from gpuscan.native import extension
 from gpuscan.routing import dispatch
 
@@ -62,6 +62,28 @@ def size_class(monkeypatch):
     def choose(name):
         monkeypatch.setattr(cards, "size_class", lambda elements: name)
         backends.forget_plans()
+
+    return choose
+
+
+@pytest.fixture
+def arrangement(monkeypatch, size_class):
+    """Makes calls use one of the unusual arrangements that `pick` keeps, however slow it is."""
+
+    def choose(pick):
+        wanted = []
+
+        def others(problem, usual):
+            wanted[:] = pick(arrangements.other_arrangements(problem, usual))
+            return wanted
+
+        def wanted_first(choices):
+            return sorted(choices, key=lambda each: (each.tiler.way not in wanted, each.cost))
+
+        monkeypatch.setattr(tiling, "other_arrangements", others)
+        monkeypatch.setattr(tiling, "_cheapest_first", wanted_first)
+        monkeypatch.setattr(tiling, "_NEAR_A_COPY", 0)
+        size_class("large")
 
     return choose
 

@@ -1,4 +1,5 @@
 import os
+import random
 
 import pytest
 
@@ -22,9 +23,12 @@ SEEDS = {"cpu": 100, "emulated": 70, "cuda": 100}
     indirect=["backend"],
 )
 @pytest.mark.halved
-def test_random_call_matches_the_oracle(backend, seed, size_class, python_calls):
-    if seed % 3:  # every shape of tile, without tensors large enough to earn them
+def test_random_call_matches_the_oracle(backend, seed, size_class, arrangement, python_calls):
+    # Every shape of tile, without tensors large enough to earn them.
+    if seed % 3 == 1:
         size_class("large")
+    elif seed % 3 == 2:
+        arrangement(lambda ways: random.Random(seed).sample(ways, len(ways))[:1])
     call = RandomCall(seed, backend)
     call.check(call.run())
     call.check(call.run())

@@ -62,3 +62,10 @@ def test_bad_offsets_poison_every_result_on_the_gpu(gpu, function):
         x, offsets = torch.ones(10, device=gpu), torch.tensor(bounds, device=gpu)
         assert function(x, offsets=offsets).isnan().all()
         assert (function(x.long(), offsets=offsets) == -(2**63)).all()
+
+
+def test_bad_offsets_among_a_crowd_of_empty_segments(gpu):
+    x, offsets = torch.ones(10, device=gpu), torch.tensor([0] + [4] * 50_000 + [10], device=gpu)
+    assert_same(gpuscan.sum(x, offsets=offsets), [4] + [0] * 49_999 + [6])
+    offsets[30_000] = 3
+    assert gpuscan.sum(x, offsets=offsets).isnan().all()

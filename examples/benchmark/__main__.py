@@ -10,14 +10,15 @@ from pathlib import Path
 import report
 import torch
 
-PARTS = ("cases", "gradients", "operators", "sweep", "corners", "calls", "loader", "stalls", "warm")
+TIMED_BESIDE_A_COPY = ("cases", "sums", "sweep", "corners", "gradients", "operators")
+PARTS = (*TIMED_BESIDE_A_COPY, "calls", "loader", "stalls", "warm")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--shapes", type=int, default=160, help="in the sweep")
-    parser.add_argument("--seed", type=int, default=0, help="of the sweep")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="a sweep for each")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     parser.add_argument("--out", type=Path, default=Path("benchmark-results"))
     args = parser.parse_args()
@@ -32,10 +33,12 @@ def main() -> None:
 
     versions = f"torch {torch.__version__}, CUDA {torch.version.cuda}"
     results = {"machine": f"{torch.cuda.get_device_name()}, {versions}"}
-    chosen = {"cases": cases.listed(), "corners": [each.case() for each in sweep.CORNERS]}
-    chosen["sweep"] = [each.case() for each in sweep.draws(args.shapes, args.seed)]
+    chosen = {"cases": cases.listed(), "sums": cases.sums()}
     chosen |= {"gradients": derived.gradients(), "operators": derived.operators()}
-    chosen = {part: group for part, group in chosen.items() if part in args.only}
+    chosen["corners"] = [each.case() for each in sweep.CORNERS]
+    for seed in args.seeds:
+        chosen[f"sweep {seed}"] = [each.case() for each in sweep.draws(args.shapes, seed)]
+    chosen = {part: group for part, group in chosen.items() if part.split()[0] in args.only}
     compile = not args.no_compile
     kernels.build_in_parallel([case for group in chosen.values() for case in group], compile)
     for part, group in chosen.items():

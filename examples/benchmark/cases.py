@@ -132,6 +132,11 @@ def like_torch(name: str, make, ours, eager, target=None, compile=True) -> Case:
     return Case(name, make, ours, reference, eager, compile, target=target)
 
 
+def sums() -> list[Case]:
+    sizes = 1_638_400, 6_553_600, 13_107_200, 2**24, 52_428_800, 2**27, 2**28
+    return [total(size, wide) for wide in (False, True) for size in sizes]
+
+
 def listed() -> list[Case]:
     n, bfloat16 = 2**26, torch.bfloat16
     shaped = functools.partial(cumsum, compile=True)
@@ -146,8 +151,7 @@ def listed() -> list[Case]:
         cumsum((2**26,), cub="scan"),
         cumsum((10**8 + 7,), cub="scan", target=0.88),
         cumsum((2**28,), cub="scan", target=0.92),
-        *(total(size) for size in (1_638_400, 6_553_600, 2**24, 52_428_800, 2**28)),
-        total(2**28, wide=True),
+        total(2**28),
         shaped((32768, 8192), 1, target=0.90),
         shaped((32768, 8192), 1, bfloat16, target=0.80),
         shaped((4194304, 32), 1, target=0.95),

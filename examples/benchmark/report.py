@@ -1,9 +1,13 @@
 """The results as Markdown and as a plot."""
 
+import itertools
 import statistics
 from pathlib import Path
 
 PEERS = ("torch", "compiled", "CUB")
+TABLES = {"cases": PEERS, "sums": ("torch", "CUB", "two kernels"), "corners": ("torch",)}
+TABLES["operators"] = ()
+SWEEP_TARGETS = (0.92, 0.70, 0.50)
 OPTIONS = ("mask", "offsets", "resets")
 
 
@@ -12,17 +16,57 @@ def _table(headings, rows) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def _row(case: dict) -> list[str]:
-    times, target = case["microseconds"], case["target"]
+def _with_target(figure: float, target: float | None) -> str:
+    return "" if target is None else f"{target:.2f}" + " **missed**" * (figure < target)
+
+
+def _row(case: dict, peers: tuple[str, ...] = PEERS) -> list[str]:
+    times = case["microseconds"]
     cells = [
         "" if time is None else f"{time:,.{int(time < 100)}f}"
-        for time in map(times.get, ("copy", "gpuscan", *PEERS))
+        for time in map(times.get, ("copy", "gpuscan", *peers))
     ]
-    for column, peer in enumerate(PEERS, start=2):
+    for column, peer in enumerate(peers, start=2):
         if times.get(peer, times["gpuscan"]) < times["gpuscan"]:
             cells[column] = f"**{cells[column]}**"
-    verdict = "" if target is None else f"{target:.2f}" + " **missed**" * (case["share"] < target)
+    verdict = _with_target(case["share"], case["target"])
     return [case["name"], f"{case['share']:.3f}", verdict, *cells]
+
+
+def _cases(cases: list[dict], peers: tuple[str, ...]) -> str:
+    rows = [["Case", "Share", "Target", "copy", "gpuscan", *peers]]
+    rows += [_row(case, peers) for case in cases]
+    if not any(case["target"] for case in cases):
+        rows = [row[:2] + row[3:] for row in rows]
+    return _table(rows[0], rows[1:])
+
+
+def _is_limited_by_arithmetic(case: dict) -> bool:
+    function, dtype, *_ = case["name"].split()
+    return function.startswith("log") and dtype != "float32"
+
+
+def _sweep_row(name: str, cases: list[dict]) -> list[str]:
+    shares = [case["share"] for case in cases]
+    worst = min(case["share"] for case in cases if not _is_limited_by_arithmetic(case))
+    figures = statistics.median(shares), statistics.quantiles(shares, n=10)[0], worst
+    cells = [f"{figure:.2f}" for figure in figures]
+    cells = [
+        f"**{cell}**" if float(cell) < aim else cell for cell, aim in zip(cells, SWEEP_TARGETS)
+    ]
+    timed = [case["microseconds"] for case in cases if "torch" in case["microseconds"]]
+    losses = sum(times["gpuscan"] > 1.05 * times["torch"] for times in timed)
+    lost = f"**{losses}**" if losses else "0"
+    return [f"Seed {name.split()[1]}", *cells, f"{min(shares):.2f}", f"{lost} of {len(timed)}"]
+
+
+def _sweeps(sweeps: dict[str, list[dict]]) -> str:
+    headings = ["Share", "Median", "Tenth percentile", "Worst", "Worst with all log-sums"]
+    targets = ["Target", *[f"{each:.2f}" for each in SWEEP_TARGETS], "", "0"]
+    rows = [_sweep_row(*each) for each in sweeps.items()]
+    slowest = sorted(itertools.chain(*sweeps.values()), key=lambda case: case["share"])[:8]
+    summary = _table([*headings, "Over 5% slower than torch"], [targets, *rows])
+    return f"{summary}\n{_cases(slowest, ('torch',))}"
 
 
 def _ratio_row(name: str, ours: float, other: float, target: float | None) -> list[str]:
@@ -45,19 +89,11 @@ def _gradients(cases: list[dict]) -> str:
 
 def markdown(results: dict) -> str:
     parts = [results["machine"] + "\n"]
-    if "cases" in results:
-        headings = ["Case", "Share", "Target", "copy", "gpuscan", *PEERS]
-        parts.append(_table(headings, map(_row, results["cases"])))
+    parts += [_cases(results[part], peers) for part, peers in TABLES.items() if part in results]
+    if sweeps := {part: cases for part, cases in results.items() if part.startswith("sweep")}:
+        parts.append(_sweeps(sweeps))
     if "gradients" in results:
         parts.append(_gradients(results["gradients"]))
-    if "operators" in results:
-        headings = ["Case", "Share", "Target", "copy", "gpuscan"]
-        parts.append(_table(headings, [_row(each)[:5] for each in results["operators"]]))
-    if "sweep" in results:
-        ranked = sorted(results["sweep"], key=lambda case: case["share"])
-        median = statistics.median(case["share"] for case in ranked)
-        worst = "; ".join(f"{case['share']:.2f} for {case['name']}" for case in ranked[:3])
-        parts.append(f"{len(ranked)} random shapes: median share {median:.2f}. Worst: {worst}.\n")
     if "calls" in results:
         headings = ["Wall time, µs", "gpuscan", "torch", "Ratio", "Target"]
         rows = [

@@ -1,6 +1,8 @@
 """What a new process waits for: its first call, and builds as its shapes change."""
 
 import compileall
+import contextlib
+import itertools
 import json
 import os
 import subprocess
@@ -8,6 +10,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from subprocess import PIPE
 
 import torch
 
@@ -60,6 +63,7 @@ def first_calls() -> dict[str, dict[str, float]]:
     return found
 
 
+CHANGING_DIMS = {1: "(b, n, 96)", 2: "(b, 96, n)"}
 CHANGING_SHAPES = """
 import json, random, sys, time, torch, gpuscan
 from gpuscan.timing import microseconds
@@ -76,22 +80,31 @@ def seconds(x):
 inputs = [view(generator.randint(1, 64), generator.randint(16, 8192)) for _ in range(400)]
 stalls = [each for each in map(seconds, inputs) if each > 0.25]
 gpuscan.wait_for_builds()
-settled = sum(microseconds(lambda: gpuscan.cumsum(x, dim), 5) for x in inputs[:100])
-print(json.dumps({"stalls": len(stalls), "stalled_seconds": sum(stalls), "settled": settled}))
+print(json.dumps({"stalls": len(stalls), "stalled_seconds": sum(stalls)}), flush=True)
+sys.stdin.read()
+print(sum(microseconds(lambda: gpuscan.cumsum(x, dim), 5) for x in inputs[:100]))
 """
 
 
 def changing_shapes() -> dict[str, dict[str, float]]:
-    """400 calls on an empty cache: as usual, and with every call waiting for its best kernel."""
-    found = {}
-    for dim, shape in ((1, "(b, n, 96)"), (2, "(b, 96, n)")):
-        for waits in ("", "1"):
-            with tempfile.TemporaryDirectory() as cache:
-                ours = {"GPUSCAN_CACHE_DIR": cache, "GPUSCAN_NO_BACKGROUND": waits}
-                command = [sys.executable, "-c", CHANGING_SHAPES, str(dim)]
-                row = json.loads(subprocess.check_output(command, env=os.environ | ours))
-                row["kernels"] = len(list(Path(cache).rglob("scan_*.so")))
-            found[f"`cumsum` of {shape} along n" + ", no background builds" * bool(waits)] = row
+    """400 calls on an empty cache: as usual, and with every call waiting for its best kernel.
+
+    The jobs build side by side, and then have the GPU to themselves in turn.
+    """
+    jobs, found = {}, {}
+    with contextlib.ExitStack() as stack:
+        for (dim, shape), waits in itertools.product(CHANGING_DIMS.items(), ("", "1")):
+            cache = stack.enter_context(tempfile.TemporaryDirectory())
+            variables = os.environ | {"GPUSCAN_CACHE_DIR": cache, "GPUSCAN_NO_BACKGROUND": waits}
+            command = [sys.executable, "-c", CHANGING_SHAPES, str(dim)]
+            job = subprocess.Popen(command, env=variables, stdin=PIPE, stdout=PIPE)
+            name = f"`cumsum` of {shape} along n" + ", no background builds" * bool(waits)
+            jobs[name] = stack.enter_context(job), Path(cache)
+        for name, (job, _) in jobs.items():
+            found[name] = json.loads(job.stdout.readline())
+        for name, (job, cache) in jobs.items():
+            found[name]["settled"] = float(job.communicate()[0])
+            found[name]["kernels"] = len(list(cache.rglob("scan_*.so")))
     return found
 
 

@@ -1,0 +1,87 @@
+"""Each way of laying a call on tiles gives the oracle's bits."""
+
+import pytest
+import torch
+
+import gpuscan
+from gpuscan.backends import planner
+
+from . import oracle
+from .oracle import assert_same
+
+KINDS = {
+    "skewed": lambda way: any(how.skewed for how in way),
+    "direct": lambda way: way[0].layout == "direct",
+    "flat": lambda way: way[0].layout == "flat",
+    "down": lambda way: any(how.layout == "down" for how in way),
+    "swapped": lambda way: any(how.swapped for how in way),
+}
+
+
+def kernel_that_ran():
+    (plan,) = planner._plans.values()
+    return plan.route.stages[0].kernel.variant
+
+
+def misaligned(shape, dtype, device, order=None):
+    """It starts one element into its memory, and ends where that does."""
+    like = torch.empty_permuted(shape, order or list(range(len(shape))))
+    memory = (20 * torch.randn(like.numel() + 1)).to(device, dtype)
+    return memory.as_strided(shape, like.stride(), 1)
+
+
+def check_scan(x, dim, **options):
+    assert_same(gpuscan.cumsum(x, dim, **options), oracle.cumsum(x, dim, **options))
+
+
+def check_total(x, dim, **options):
+    expected = oracle.reduce("sum", (x,), (dim,), torch.float32, **options)[0]
+    assert_same(gpuscan.sum(x, dim, **options), expected.to(x.dtype))
+
+
+@pytest.mark.parametrize("check", [check_scan, check_total])
+@pytest.mark.parametrize(
+    ("kind", "dtype", "shape", "dim", "order"),
+    [
+        ("skewed", torch.bfloat16, (1100, 131), 0, None),
+        ("skewed", torch.float16, (3, 9001, 3), 1, None),
+        ("direct", torch.float32, (3, 700, 45), 1, None),
+        ("flat", torch.bfloat16, (1001, 11), 1, None),
+        ("down", torch.float32, (70, 5, 90), 1, [2, 1, 0]),
+        ("swapped", torch.float32, (37, 50, 6, 4), 3, [3, 2, 1, 0]),
+    ],
+    ids=str,
+)
+@pytest.mark.halved
+def test_each_kind(gpu, arrangement, check, kind, dtype, shape, dim, order):
+    arrangement(lambda ways: [each for each in ways if KINDS[kind](each.accesses)])
+    check(misaligned(shape, dtype, gpu, order), dim)
+    assert KINDS[kind](kernel_that_ran().accesses)
+
+
+def test_columns_join_axes_that_a_mask_steps_through_unevenly(gpu, arrangement):
+    arrangement(lambda ways: [each for each in ways if each.view.joined])
+    mask = torch.rand(300, 41, 1, device=gpu) < 0.7
+    check_scan(torch.randn(300, 41, 3, device=gpu), 0, mask=mask, reverse=True)
+    assert kernel_that_ran().column_rank == 2
+
+
+@pytest.mark.parametrize("check", [check_scan, check_total])
+def test_threads_stop_where_their_lines_end(gpu, size_class, check):
+    size_class("large")
+    check(torch.randn(37, 512, device=gpu).half(), 0)
+    assert kernel_that_ran().tiling.part
+
+
+@pytest.mark.parametrize("length", [4099, 30_011])
+def test_misaligned_rows_are_streamed(gpu, size_class, length):
+    size_class("large")
+    check_total(misaligned((5, length), torch.bfloat16, gpu), 1)
+    assert kernel_that_ran().tiling.streams
+
+
+def test_log_sums_in_float64_keep_their_precision(backend):
+    x = torch.randn(40, 300, dtype=torch.float64) * torch.logspace(-12, 3, 40)[:, None]
+    x[-1, :2], x[-2, 100], x[-3, 200] = -torch.inf, torch.inf, torch.nan
+    found = gpuscan.logcumsumexp(x.to(backend), 1).cpu()
+    torch.testing.assert_close(found, x.logcumsumexp(1), rtol=1e-14, atol=1e-14, equal_nan=True)
