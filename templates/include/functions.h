@@ -66,7 +66,9 @@ template <class T> GPUSCAN_INLINE T fmod(T a, T b) {
   else return b == 0 || (kIsSigned<T> && b == T(-1)) ? T(0) : T(a % b);
 }
 
-template <class T> GPUSCAN_INLINE bool has_other_sign(T rest, T b) { return (rest != 0) & ((rest < T(0)) != (b < T(0))); }
+template <class T> GPUSCAN_INLINE bool has_other_sign(T rest, T b) {
+  return (rest != 0) & ((rest < T(0)) != (b < T(0)));
+}
 
 template <class T> GPUSCAN_INLINE T remainder(T a, T b) {
   const T rest = fmod(a, b);
@@ -91,7 +93,9 @@ template <class T> GPUSCAN_INLINE T pow(T a, T b) {
 }
 
 template <class T> GPUSCAN_INLINE T shift_left(T a, T by) { return Word(by) < 8 * sizeof(T) ? T(Word(a) << by) : T(0); }
-template <class T> GPUSCAN_INLINE T shift_right(T a, T by) { return Word(by) < 8 * sizeof(T) ? T(a >> by) : T(-(a < T(0))); }
+template <class T> GPUSCAN_INLINE T shift_right(T a, T by) {
+  return Word(by) < 8 * sizeof(T) ? T(a >> by) : T(-(a < T(0)));
+}
 
 template <class T> GPUSCAN_INLINE T sigmoid(T x) { return 1 / (1 + exp(-x)); }
 

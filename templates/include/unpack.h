@@ -14,7 +14,8 @@ template <class Call, class O> auto strides_of(const typename Call::Geometry& ge
   memcpy(found.position, stride + kFirstPosition, sizeof found.position);
 
   // A run lies along one side of a tile, and a step along any other axis starts another.
-  constexpr bool kAcross = O::kLayout == Layout::across, kDown = O::kLayout == Layout::down, kAlong = !kAcross && !kDown;
+  constexpr bool kAcross = O::kLayout == Layout::across, kDown = O::kLayout == Layout::down;
+  constexpr bool kAlong = !kAcross && !kDown;
   found.alignment = (kDown ? 0 : stride[0]) | (kAcross ? 0 : stride[1]) | (kAlong ? 0 : stride[kFirstPosition]);
   for (const Index step : found.batch) found.alignment |= step;
   Index run = size[kFirstPosition];

@@ -85,7 +85,8 @@ struct LineIndex {
 template <class Call> struct View {
   Index batches, length, segments;
   Divisor rows, columns, results;  // results: outputs a line
-  Divisor column_dims[Call::kColumnRank], batch_dims[Call::kBatchRank], length_dims[Call::kLengthRank];  // fastest first
+  // Fastest first.
+  Divisor column_dims[Call::kColumnRank], batch_dims[Call::kBatchRank], length_dims[Call::kLengthRank];
   struct Strides {
     Index row, column[Call::kColumnRank], batch[Call::kBatchRank], position[Call::kLengthRank];
     Index alignment;  // every run of its memory starts at a multiple of this number's lowest set bit
@@ -141,20 +142,25 @@ template <class Call> struct Cell {
            tensors.view.template position_offset<O>(position);
   }
 
-  template <class O> GPUSCAN_INLINE typename O::Type* address() const { return tensors.template pointer<O>() + offset<O>(); }
+  template <class O> GPUSCAN_INLINE typename O::Type* address() const {
+    return tensors.template pointer<O>() + offset<O>();
+  }
 
   template <class O> GPUSCAN_INLINE typename O::Type read() const {
     using T = typename O::Type;
     if constexpr (O::kRole == Role::static_mask) return Call::keeps(offset<O>());
     else if constexpr (kSkipsDropped<Call, O>) return read_if_kept<O>(typename Call::Mask{});
-    else if constexpr (O::kShift != 0) return Word(position + O::kShift) < Word(tensors.view.length) ? look_up<O>(position + O::kShift) : T{};
+    else if constexpr (O::kShift != 0)
+      return Word(position + O::kShift) < Word(tensors.view.length) ? look_up<O>(position + O::kShift) : T{};
     else if constexpr (O::kLayout == Layout::per_line && sizeof(T) <= sizeof(Word))
       return tensors.template pointer<O>() ? *address<O>() : bit_cast<T>(tensors.operands[O::kIndex].number);
     else return *address<O>();
   }
 
   // At another position of the same line.
-  template <class O> GPUSCAN_INLINE typename O::Type look_up(Index at) const { return *Cell{tensors, line, at}.template address<O>(); }
+  template <class O> GPUSCAN_INLINE typename O::Type look_up(Index at) const {
+    return *Cell{tensors, line, at}.template address<O>();
+  }
 
   template <class O, class Mask> GPUSCAN_INLINE typename O::Type read_if_kept(List<Mask>) const {
     return read<Mask>() ? *address<O>() : typename O::Type{};

@@ -11,8 +11,9 @@ namespace gpuscan {
 template <class Call> constexpr int kGroups =
     Call::Shape::kChunksPerLine > 1 ? Call::Shape::kLines * Call::Shape::kGroupsPerLine : 0;
 template <class Call> constexpr bool kTotalsSegments = Call::kReduce && Call::kOffsets;
-template <class Call> constexpr int kClaimAt =
-    kPlaneBytes<Call> + ((kTotalsSegments<Call> ? KeptNodes<Call>::kBytes : kGroups<Call> * sizeof(Span<Call>)) + 3) / 4 * 4;
+template <class Call>
+constexpr int kTreeBytes = kTotalsSegments<Call> ? KeptNodes<Call>::kBytes : kGroups<Call> * sizeof(Span<Call>);
+template <class Call> constexpr int kClaimAt = kPlaneBytes<Call> + (kTreeBytes<Call> + 3) / 4 * 4;
 template <class Call> constexpr int kSharedBytes = kClaimAt<Call> + (Call::kPersistent ? 4 : 0);
 
 template <class Call> GPUSCAN_INLINE Span<Call>& group_span(int row, int column, unsigned group) {

@@ -49,10 +49,14 @@ template <class Call> struct Chunk {
   GPUSCAN_INLINE bool reaches(int k) const { return k < inside + Call::kExclusive; }
 
   // A packed plane has no room for columns that the tensor lacks.
-  GPUSCAN_INLINE bool has_work() const { return kStopsEarly ? reaches(0) : Shape::kPacked == 0 || column < Shape::kPacked; }
+  GPUSCAN_INLINE bool has_work() const {
+    return kStopsEarly ? reaches(0) : Shape::kPacked == 0 || column < Shape::kPacked;
+  }
 
   GPUSCAN_INLINE bool is_first(int k) const { return k == 0 && start == 0; }
-  GPUSCAN_INLINE bool is_at_offset(int k) const { return k == kLength ? ends_at_offset : at_offset[k / 32] >> k % 32 & 1; }
+  GPUSCAN_INLINE bool is_at_offset(int k) const {
+    return k == kLength ? ends_at_offset : at_offset[k / 32] >> k % 32 & 1;
+  }
 
   GPUSCAN_INLINE Position position(int k) const {
     // Knowing that an index is not negative spares `argmax` a test in each combine.
@@ -78,7 +82,8 @@ template <class Call> struct Chunk {
     } else {
       const int middle = first + kCount / 2;
       const State left = node<kCount / 2, kPadded>(first, see);
-      total = E::combine(left, kCount > kPart && !reaches(middle) ? E::identity() : node<kCount / 2, kPadded>(middle, see));
+      const bool has_ended = kCount > kPart && !reaches(middle);
+      total = E::combine(left, has_ended ? E::identity() : node<kCount / 2, kPadded>(middle, see));
     }
     see(first, kCount, total);
     return total;
@@ -86,7 +91,8 @@ template <class Call> struct Chunk {
 
   GPUSCAN_INLINE State total() {
     return node<kLength, Call::kReduce>(0, [&](int first, int count, State total) {
-      if (Call::kKeepsTotals && count >= kEighth && first / count % 2 == 0 && count < kLength) lefts[(first + count) / kEighth] = total;
+      if (Call::kKeepsTotals && count >= kEighth && first / count % 2 == 0 && count < kLength)
+        lefts[(first + count) / kEighth] = total;
     });
   }
 

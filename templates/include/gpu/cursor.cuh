@@ -5,7 +5,9 @@
 
 namespace gpuscan {
 
-template <class Call> GPUSCAN_CONSTEXPR int in_memory(int k) { return Call::kReverse ? Call::Shape::kChunk - 1 - k : k; }
+template <class Call> GPUSCAN_CONSTEXPR int in_memory(int k) {
+  return Call::kReverse ? Call::Shape::kChunk - 1 - k : k;
+}
 
 // In a plane: by vectors where they lie along it.
 template <class Call, class O, Layout = O::kLayout, Reach = O::kReach> struct Cursor {
@@ -74,7 +76,8 @@ template <class Call, class O> struct Cursor<Call, O, Layout::flat, Reach::own> 
   const int inside;
 
   GPUSCAN_INLINE Cursor(const Tile<Call>& tile, Spot spot)
-      : first(Window<Call, O>(tile, tile.view().length).in_plane(spot)), inside(elements_inside(tile, spot, tile.view().length)) {}
+      : first(Window<Call, O>(tile, tile.view().length).in_plane(spot)),
+        inside(elements_inside(tile, spot, tile.view().length)) {}
 
   // In a scan another thread may be writing there.
   GPUSCAN_INLINE T read(int k) const { return Call::kReduce || k < inside ? first[in_memory<Call>(k)] : T{}; }
@@ -116,7 +119,8 @@ template <class Call, class O, Reach kReach> struct Cursor<Call, O, Layout::per_
   typename O::Type held;
 
   GPUSCAN_INLINE Cursor(const Tile<Call>& tile, Spot spot) {
-    if constexpr (O::kRole != Role::outputs && O::kRole != Role::offsets) held = tile.cell(spot.row, spot.column).template read<O>();
+    if constexpr (O::kRole != Role::outputs && O::kRole != Role::offsets)
+      held = tile.cell(spot.row, spot.column).template read<O>();
   }
 
   GPUSCAN_INLINE auto read(int) const { return held; }

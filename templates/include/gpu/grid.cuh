@@ -51,7 +51,8 @@ template <class Call> Grid grid_of(const typename Call::Geometry& geometry, cons
   grid.slots_at = Call::kOffsets || Call::kPersistent ? kCacheLine : 0;
   const Index slot_bytes = publishes ? grid.tiles * Team<Call>::kSlotWords * sizeof(Word) : 0;
   grid.marks_at = grid.slots_at + covering(slot_bytes, kCacheLine) * kCacheLine;
-  const Index mark_bytes = Call::kReduce ? (steps + 1) * sizeof(SegmentMark) : (steps * Shape::kPositions / 32 + 1) * sizeof(unsigned);
+  const Index mark_bytes =
+      Call::kReduce ? (steps + 1) * sizeof(SegmentMark) : (steps * Shape::kPositions / 32 + 1) * sizeof(unsigned);
   grid.scratch_bytes = grid.marks_at + (Call::kOffsets ? mark_bytes : 0);
   return grid;
 }

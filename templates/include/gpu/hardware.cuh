@@ -43,7 +43,8 @@ template <class T> GPUSCAN_INLINE void store_if(bool wanted, T* to, T value) {
   asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global." text ";}" ::"r"(int(wanted)), "l"(to), __VA_ARGS__)
   unsigned at[4] = {};
   memcpy(at, &value, sizeof value);
-  if constexpr (sizeof(T) == 16) GPUSCAN_STORE("v4.b32 [%1], {%2, %3, %4, %5}", "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]));
+  if constexpr (sizeof(T) == 16)
+    GPUSCAN_STORE("v4.b32 [%1], {%2, %3, %4, %5}", "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]));
   if constexpr (sizeof(T) == 8) GPUSCAN_STORE("v2.b32 [%1], {%2, %3}", "r"(at[0]), "r"(at[1]));
   if constexpr (sizeof(T) == 4) GPUSCAN_STORE("b32 [%1], %2", "r"(at[0]));
   if constexpr (sizeof(T) == 2) GPUSCAN_STORE("b16 [%1], %2", "r"(at[0]));
@@ -77,11 +78,13 @@ template <class T> GPUSCAN_INLINE void copy_async(T* to, const T* from, bool wan
 
 // If it spares L2, what it brings there is the first to leave. `cp.async` can be told the same, but
 // ptxas 13 turns that into an illegal instruction in some kernels.
-template <class T> GPUSCAN_INLINE void load_streaming(T& to, const T* from, bool wanted, [[maybe_unused]] bool spares_l2) {
+template <class T>
+GPUSCAN_INLINE void load_streaming(T& to, const T* from, bool wanted, [[maybe_unused]] bool spares_l2) {
   static_assert(sizeof(T) == 16);
 #if __CUDA_ARCH__ >= 800
   Word first, normal;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0; createpolicy.fractional.L2::evict_normal.b64 %1;" : "=l"(first), "=l"(normal));
+  asm("createpolicy.fractional.L2::evict_first.b64 %0; createpolicy.fractional.L2::evict_normal.b64 %1;"
+      : "=l"(first), "=l"(normal));
   unsigned at[4];
   asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.L2::cache_hint.v4.b32 {%0, %1, %2, %3}, [%4], %6;}"
                : "=r"(at[0]), "=r"(at[1]), "=r"(at[2]), "=r"(at[3])

@@ -23,7 +23,8 @@ template <class Call> struct KeptNodes {
   static constexpr int kBytes = kSlots * kChunks * sizeof(typename Call::Operator::Value);
 
   static GPUSCAN_INLINE auto& at(unsigned slot, unsigned chunk) {
-    return reinterpret_cast<typename Call::Operator::Value*>(gpuscan_shared + kPlaneBytes<Call>)[slot * kChunks + chunk];
+    auto* nodes = reinterpret_cast<typename Call::Operator::Value*>(gpuscan_shared + kPlaneBytes<Call>);
+    return nodes[slot * kChunks + chunk];
   }
 };
 
@@ -45,7 +46,8 @@ template <class Call> struct Nodes {
   GPUSCAN_INLINE Value& spare() const { return numbered(2 * Shape::kPositions / kLeaf - 1); }
 
   // Keeps the nodes above one of `count` positions, whose siblings are kStride lanes apart.
-  template <int kLanes, int kStride> GPUSCAN_INLINE void keep_above(Value total, unsigned first, unsigned count, bool is_real) const {
+  template <int kLanes, int kStride>
+  GPUSCAN_INLINE void keep_above(Value total, unsigned first, unsigned count, bool is_real) const {
 #pragma unroll
     for (int distance = 1; distance < kLanes; distance *= 2) {
       total = Operator::combine(total, from_lane(total, (threadIdx.x ^ distance * kStride) % 32));

@@ -39,7 +39,8 @@ __global__ void mark_segments(const __grid_constant__ Arguments<Call> args, int)
 template <int kLanes, class Offset>
 GPUSCAN_INLINE Index segment_at(Index position, const Offset* offsets, Index first, Index count) {
   while (count > 1) {
-    const Index step = (count + max(kLanes, 2) - 1) / max(kLanes, 2), probe = kLanes > 1 ? threadIdx.x % 32 * step : step;
+    const Index step = (count + max(kLanes, 2) - 1) / max(kLanes, 2);
+    const Index probe = kLanes > 1 ? threadIdx.x % 32 * step : step;
     const bool is_before = probe == 0 || (probe < count && offsets[first + probe] <= position);
     const Index passed = (kLanes > 1 ? __popc(__ballot_sync(0xffffffffu, is_before)) - 1 : is_before) * step;
     first += passed;
@@ -59,10 +60,11 @@ struct alignas(16) SegmentMark {
 template <class Call> __global__ void mark_steps(const __grid_constant__ Arguments<Call> args, int) {
   const Index steps = args.steps.value, segments = args.tensors.view.segments;
   for (Index step = grid_thread() / 32; step <= steps; step += grid_threads() / 32) {
-    const Word found = step == 0       ? 0
-                       : step == steps ? segments
-                                       : segment_at<32>(step * Call::Shape::kPositions, args.tensors.offsets(), 0, segments);
-    if (threadIdx.x % 32 == 0) args.template in_scratch<SegmentMark>(args.marks_at)[step] = {unsigned(found), found >> 32};
+    Word found = step == 0 ? 0 : segments;
+    if (step > 0 && step < steps)
+      found = segment_at<32>(step * Call::Shape::kPositions, args.tensors.offsets(), 0, segments);
+    if (threadIdx.x % 32 == 0)
+      args.template in_scratch<SegmentMark>(args.marks_at)[step] = {unsigned(found), found >> 32};
   }
 }
 

@@ -16,7 +16,11 @@ template <class Call, class O> struct Plane {
   static constexpr int kElements = Shape::kRows * Shape::kPositions * kColumns;
   static constexpr int kIn16Bytes = 16 % kSize == 0 ? 16 / kSize : 1;
   // A run is so many elements that are neighbours both here and in global memory.
-  static constexpr int kRun = kFlat ? kElements : kDown ? Shape::kRows : kPacked ? kChunk * kColumns : kAcross ? kColumns : kChunk;
+  static constexpr int kRun = kFlat     ? kElements
+                              : kDown   ? Shape::kRows
+                              : kPacked ? kChunk * kColumns
+                              : kAcross ? kColumns
+                                        : kChunk;
   static constexpr int kVector = min(kIn16Bytes, kRun & -kRun);
   // There is room for the aligned vectors that cover each run, wherever in a vector it starts.
   static constexpr bool kHasSlack = O::kSkewed && kVector == kIn16Bytes;
@@ -25,11 +29,13 @@ template <class Call, class O> struct Plane {
   static constexpr bool kRunsAreChunks = kAlong || kPacked;
 
   // From one position of a chunk to the next.
-  static constexpr int kWidth = (kDown ? Shape::kRows : kAcross ? kColumns : 1) + (kHasSlack && !kRunsAreChunks) * kIn16Bytes;
+  static constexpr int kAbreast = kDown ? Shape::kRows : kAcross ? kColumns : 1;
+  static constexpr int kWidth = kAbreast + (kHasSlack && !kRunsAreChunks) * kIn16Bytes;
   // Padding after each chunk, or set of them side by side, spreads a warp's chunks over the banks.
   static constexpr int kUnpadded = kChunk * kWidth, kLanes = kAcross ? Shape::kColumns : 1;
-  static constexpr bool kPadded = (!kFlat && kChunk >= (kSize < 16 ? 8 : 4) && kUnpadded * kSize >= 64 && kLanes * kSize < 128) ||
-                                  (kDown && kUnpadded >= 4 * kIn16Bytes) || (kHasSlack && kRunsAreChunks);
+  static constexpr bool kPadded =
+      (!kFlat && kChunk >= (kSize < 16 ? 8 : 4) && kUnpadded * kSize >= 64 && kLanes * kSize < 128) ||
+      (kDown && kUnpadded >= 4 * kIn16Bytes) || (kHasSlack && kRunsAreChunks);
   static constexpr int kPitch = kUnpadded + (kPadded ? max(kLanes, kIn16Bytes) : 0);
   // So does padding after each row, where a warp moves a little of many rows.
   static constexpr int kRow = kElements / Shape::kRows / (kChunk * (kAcross ? kColumns : 1)) * kPitch;

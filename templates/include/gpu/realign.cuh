@@ -7,8 +7,8 @@ namespace gpuscan {
 
 // Wider elements can be copied asynchronously one by one, which is quick enough beside a store.
 template <class Call, class O, class P = Plane<Call, O>>
-constexpr bool kRealigns = O::kRole < Role::outputs && !kSkipsDropped<Call, O> && P::kAlong && O::kDense && !O::kFolded &&
-                           P::kPadded && P::kVector > 1 && (P::kSize < 4 || Call::kReduce);
+constexpr bool kRealigns = O::kRole < Role::outputs && !kSkipsDropped<Call, O> && P::kAlong && O::kDense &&
+                           !O::kFolded && P::kPadded && P::kVector > 1 && (P::kSize < 4 || Call::kReduce);
 
 using Bytes16 = Vector<unsigned, 4>;
 
@@ -53,8 +53,10 @@ template <class Call, class O> struct Covering {
     const int from = 16 * (n % kPerRun) - run % 16;  // bytes from the start of the run
     in_shared = reinterpret_cast<Bytes16*>(staged<Call, O>(spot)) + n % kPerRun;
     in_global = reinterpret_cast<const Bytes16*>(run + from);
-    bytes = (P::kRunsAreChunks ? (end - spot.position) * kPositionBytes : (P::kDown ? tile.rows : tile.columns) * P::kSize) - from;
-    const bool has_begun = !Call::kReverse || (P::kRunsAreChunks ? from + 16 > (begin - spot.position) * kPositionBytes : spot.position >= begin);
+    const int abreast = P::kDown ? tile.rows : tile.columns;
+    bytes = (P::kRunsAreChunks ? (end - spot.position) * kPositionBytes : abreast * P::kSize) - from;
+    const bool has_begun = !Call::kReverse || (P::kRunsAreChunks ? from + 16 > (begin - spot.position) * kPositionBytes
+                                                                 : spot.position >= begin);
     const bool has_ended = !kRunsArePositions && (spot.position >= end || from >= P::kRun * P::kSize);
     is_wanted = tile.holds(spot.row, spot.column) & has_begun & !has_ended & (bytes > 0);
   }
@@ -101,7 +103,8 @@ template <class Call, class O> GPUSCAN_INLINE bool realign(const Tile<Call>& til
     constexpr int kPerLine = Call::Shape::kChunksPerLine;
 #pragma unroll 1
     for (unsigned chunk = threadIdx.x; chunk < P::kElements / P::kChunk; chunk += Call::Shape::kThreads) {
-      const Spot spot = {int(chunk / P::kColumns / kPerLine), int(chunk / P::kColumns % kPerLine * P::kChunk), int(chunk % P::kColumns)};
+      const Spot spot = {int(chunk / P::kColumns / kPerLine), int(chunk / P::kColumns % kPerLine * P::kChunk),
+                         int(chunk % P::kColumns)};
       const unsigned bytes = window.skew(spot);
       if (bytes == 0 || (!Call::kReverse && spot.position >= window.positions)) continue;
       auto* own = reinterpret_cast<Bytes16*>(staged<Call, O>(spot));

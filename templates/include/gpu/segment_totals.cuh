@@ -57,7 +57,8 @@ template <class Call> struct Segments {
       if (runs_on ? !is_fresh : begin < 0) continue;
       const int from = within_tile(begin), to = within_tile(end);
       for_own_chunks(tile, [&](unsigned chunk) {
-        const Nodes<Call> nodes{tile, int(chunk / Shape::kColumns / Shape::kChunksPerLine), int(chunk % Shape::kColumns)};
+        const Nodes<Call> nodes{tile, int(chunk / Shape::kColumns / Shape::kChunksPerLine),
+                                int(chunk % Shape::kColumns)};
         if (!tile.holds(nodes.row, nodes.column)) return;
         const auto total = Stretch<Call>{nodes, from, to, is_fresh, Call::Operator::identity()}.totalled();
         if (runs_on) nodes.spare() = total;
@@ -77,7 +78,8 @@ template <class Call> struct Segments {
     const Span<Call> span = team.look_back(total);
     if (team.member != 0 || !tile.holds(nodes.row, nodes.column)) return;
     const int end = within_tile(bound(first + 1));
-    const auto value = end == kPositions ? span.end.value : Stretch<Call>{nodes, 0, end, false, span.begin.value}.totalled();
+    const auto value =
+        end == kPositions ? span.end.value : Stretch<Call>{nodes, 0, end, false, span.begin.value}.totalled();
     Elements<Call>::store(tile.cell(nodes.row, nodes.column, first), value);
   }
 };
@@ -91,7 +93,8 @@ template <class Call> GPUSCAN_INLINE void keep_nodes(Chunk<Call>& chunk, unsigne
     total = chunk.template node<Shape::kChunk, false>(0, [&](int first, int count, StateOf<Call> node) {
       if (count >= nodes.kLeaf) KeptNodes<Call>::at((2 * first + count) / nodes.kLeaf - 1, n) = node.value;
     });
-  nodes.template keep_above<Shape::kGroup, Shape::kColumns>(total.value, chunk.number * Shape::kChunk, Shape::kChunk, true);
+  nodes.template keep_above<Shape::kGroup, Shape::kColumns>(total.value, chunk.number * Shape::kChunk, Shape::kChunk,
+                                                            true);
 }
 
 template <class Call> GPUSCAN_INLINE void keep_nodes_above_groups(const Team<Call>& team) {
@@ -99,7 +102,8 @@ template <class Call> GPUSCAN_INLINE void keep_nodes_above_groups(const Team<Cal
   constexpr int kCount = Shape::kGroup * Shape::kChunk;
   const Nodes<Call> nodes{team.tile, team.row(), team.column()};
   const int first = team.member % Shape::kGroupsPerLine * kCount;
-  nodes.template keep_above<Shape::kGroupsPerLine, 1>(nodes.kept(first, kCount), first, kCount, team.member < Shape::kGroupsPerLine);
+  nodes.template keep_above<Shape::kGroupsPerLine, 1>(nodes.kept(first, kCount), first, kCount,
+                                                      team.member < Shape::kGroupsPerLine);
 }
 
 template <class Call, Pass kPass> GPUSCAN_INLINE void total_segments(const Tile<Call>& tile) {

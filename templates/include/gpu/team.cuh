@@ -106,7 +106,8 @@ template <class Call> struct Team {
       while (__any_sync(0xffffffffu, is_missing(level))) {
         bool missing[kLevels];
 #pragma unroll
-        for (int above = level; above < kLevels; ++above) missing[above] = is_missing(above) & (to_root || above == level);
+        for (int above = level; above < kLevels; ++above)
+          missing[above] = is_missing(above) & (to_root || above == level);
 #pragma unroll
         for (int above = level; above < kLevels; ++above) look(seen[above], back_to_child(above), missing[above]);
       }

@@ -23,7 +23,8 @@ GPUSCAN_INLINE void fetch_by(const Walk<Call, O, kWidth>& walk, List<Masks...>) 
     for (int move = first; move < min(first + kBatch, kMoves); ++move) {
       const bool wanted = walk.is_inside(move) && (is_kept<Call, Masks>(walk, move) && ...);
       if constexpr (kAsync) copy_async(walk.in_shared(move), walk.in_global(move), wanted);
-      else if constexpr (kStreams) load_streaming(held[move - first], walk.in_global(move), wanted, walk.tile.args.spares_l2);
+      else if constexpr (kStreams)
+        load_streaming(held[move - first], walk.in_global(move), wanted, walk.tile.args.spares_l2);
       else if (wanted) held[move - first] = *walk.in_global(move);
     }
 #pragma unroll

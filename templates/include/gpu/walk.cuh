@@ -20,7 +20,8 @@ template <class Call, class O> struct Window {
       : tile(tile),
         positions(tile.positions_of(length)),
         origin(tile.origin(length)),
-        corner(tile.view().template line_offset<O>(tile.first) + (O::kFolded || P::kFlat ? 0 : origin * position_stride())) {}
+        corner(tile.view().template line_offset<O>(tile.first) +
+               (O::kFolded || P::kFlat ? 0 : origin * position_stride())) {}
 
   GPUSCAN_INLINE const auto& strides() const { return tile.view().strides[O::kIndex]; }
   GPUSCAN_INLINE auto* data() const { return tile.args.tensors.template pointer<O>(); }
@@ -55,9 +56,10 @@ template <class Call, class O> struct Window {
   // Whether it can move by vectors.
   GPUSCAN_INLINE bool is_aligned() const {
     const unsigned address = reinterpret_cast<size_t>(data()), ends = positions | unsigned(origin);
+    const unsigned run = P::kDown ? tile.rows : P::kAcross ? tile.columns : ends;
     const unsigned extents = P::kFlat     ? positions * tile.rows | unsigned(corner)
                              : P::kPacked ? ends * P::kColumns | unsigned(corner)
-                                          : (P::kDown ? tile.rows : P::kAcross ? tile.columns : ends) | unsigned(strides().alignment);
+                                          : run | unsigned(strides().alignment);
     return O::kDense && P::kVector > 1 && (address | extents * P::kSize) % (P::kVector * P::kSize) == 0;
   }
 };

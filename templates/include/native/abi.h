@@ -23,7 +23,8 @@ GPUSCAN_PYTHON PyObject _Py_NoneStruct, _Py_TrueStruct, PyBool_Type, PyLong_Type
 GPUSCAN_PYTHON void Py_IncRef(PyObject*), Py_DecRef(PyObject*), PyErr_Clear();
 GPUSCAN_PYTHON unsigned long PyType_GetFlags(PyObject*);
 GPUSCAN_PYTHON intptr_t PyTuple_Size(PyObject*), PyList_Size(PyObject*), PyBytes_Size(PyObject*);
-GPUSCAN_PYTHON PyObject *PyTuple_New(intptr_t), *PyTuple_GetItem(PyObject*, intptr_t), *PyList_GetItem(PyObject*, intptr_t);
+GPUSCAN_PYTHON PyObject *PyTuple_New(intptr_t), *PyTuple_GetItem(PyObject*, intptr_t);
+GPUSCAN_PYTHON PyObject* PyList_GetItem(PyObject*, intptr_t);
 GPUSCAN_PYTHON int PyTuple_SetItem(PyObject*, intptr_t, PyObject*);
 GPUSCAN_PYTHON PyObject *PyDict_GetItem(PyObject*, PyObject*), *PyObject_GetAttr(PyObject*, PyObject*);
 GPUSCAN_PYTHON int PyDict_SetItem(PyObject*, PyObject*, PyObject*), PyObject_IsTrue(PyObject*);

@@ -106,17 +106,22 @@ class Repetition {
 
   PyObject* given_outputs() const {
     const Item* first = signature.items + signature.operand_count;
-    Owned outputs = tuple_of(signature.item_count - signature.operand_count, [&](int n) { return shared_with_caller(first[n].object); });
+    Owned outputs = tuple_of(signature.item_count - signature.operand_count,
+                             [&](int n) { return shared_with_caller(first[n].object); });
     return outputs && Owned(call(shared(Shared::increment_version), outputs.object)) ? outputs.release() : nullptr;
   }
 
   PyObject* new_outputs() {
-    auto boxed = [&](const Index* first) { return tuple_of(recipe.result_rank, [&](int n) { return PyLong_FromLongLong(first[n]); }); };
+    auto boxed = [&](const Index* first) {
+      return tuple_of(recipe.result_rank, [&](int n) { return PyLong_FromLongLong(first[n]); });
+    };
     const Owned sizes = result_sizes ? boxed(result_sizes) : shared_with_caller(part(Lesson::result_shape));
-    const Owned strides = result_sizes ? boxed(result_sizes + recipe.result_rank) : shared_with_caller(part(Lesson::result_strides));
+    const Owned strides =
+        result_sizes ? boxed(result_sizes + recipe.result_rank) : shared_with_caller(part(Lesson::result_strides));
     if (!sizes || !strides) return nullptr;
     return tuple_of(PyTuple_Size(part(Lesson::result_dtypes)), [&](int n) -> PyObject* {
-      Owned tensor = call(part(Lesson::allocate), sizes.object, strides.object, PyTuple_GetItem(part(Lesson::result_dtypes), n));
+      Owned tensor =
+          call(part(Lesson::allocate), sizes.object, strides.object, PyTuple_GetItem(part(Lesson::result_dtypes), n));
       DLTensor found;
       if (!tensor || dlpack->describe(tensor, &found)) return nullptr;
       buffers.operands[signature.operand_count + n].data = found.data + found.byte_offset;
@@ -147,7 +152,9 @@ class Repetition {
   }
 
   PyObject* with_gradient(PyObject* outputs) const {
-    const Owned arguments = tuple_of(1 + signature.operand_count, [&](int n) { return shared_with_caller(n ? signature.items[n - 1].object : outputs); });
+    const Owned arguments = tuple_of(1 + signature.operand_count, [&](int n) {
+      return shared_with_caller(n ? signature.items[n - 1].object : outputs);
+    });
     return arguments ? PyObject_CallObject(part(Lesson::attach_gradient), arguments) : nullptr;
   }
 
@@ -192,7 +199,8 @@ inline PyObject* repeat(PyObject*, PyObject* const* given, intptr_t) {
 inline PyObject* identify(PyObject*, PyObject* const* given, intptr_t) {
   Signature signature;
   if (!signature.read(given[0], given[1])) return none();
-  PyObject* items = tuple_of(signature.item_count, [&](int n) { return shared_with_caller(signature.items[n].object); });
+  PyObject* items =
+      tuple_of(signature.item_count, [&](int n) { return shared_with_caller(signature.items[n].object); });
   return Py_BuildValue("(NNN)", signature.exact_key(), signature.pattern_key(), items);
 }
 
