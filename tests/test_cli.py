@@ -176,9 +176,9 @@ def test_render(cli):
     assert "sweep_down" in cli("render", "cumsum", "--headers")
 
 
-def planned():
+def planned(length=2**26):
     gpu = cards.Card(89, "NVIDIA L4")
-    (stage,) = best_route(*catalog.call("cumsum", torch.float32, (2**26,)), gpu).stages
+    (stage,) = best_route(*catalog.call("cumsum", torch.float32, (length,)), gpu).stages
     return stage.kernel.variant.tiling
 
 
@@ -188,6 +188,14 @@ def test_version_1_tuning_results_are_used_and_kept(folder):
     winners.save(cards.Card(89, "NVIDIA L4").target, {"another kind": Config(warps=2)})
     found = planned()
     assert (found.strategy, found.shape.positions, found.warps) == ("persistent", 2048, 8)
+
+
+def test_huge_calls_are_tuned_like_large_ones_until_they_have_their_own_result(folder):
+    target = cards.Card(89, "NVIDIA L4").target
+    winners.save(target, {"scan_sum_float32 rows large": Config(warps=2)})
+    assert planned(2**28).warps == 2
+    winners.save(target, {"scan_sum_float32 rows huge": Config(warps=8)})
+    assert (planned(2**26).warps, planned(2**28).warps) == (2, 8)
 
 
 @pytest.mark.parametrize(

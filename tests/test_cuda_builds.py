@@ -160,11 +160,28 @@ def test_the_table_fits_each_card(name):
     row = cards.TABLE[name]
     gpu = cards.Card(row.arch, f"NVIDIA {name}")
     assert cards.row_for(gpu) is row and (row.arch == 90 or not row.measured)
-    for length, size in zip(catalog.LENGTHS, cards.SIZES):
-        settings = getattr(row, size)
-        assert settings.strategy != "three_pass" and 2 * settings.tile_bytes < gpu.shared_bytes
+    for length, size in zip(catalog.LENGTHS, cards.SIZES, strict=True):
+        settings = cards.settings_for(gpu, size, has_long_rows=True)
+        assert settings.strategy in ("lookback", "persistent")
+        assert 3 * settings.tile_bytes <= gpu.shared_bytes
         chosen = kernel("cummax", torch.float64, (length,), gpu).variant.tiling
         assert chosen.strategy == settings.strategy
+
+
+@pytest.mark.parametrize(
+    ("gpu", "large", "huge"),
+    [
+        (cards.Card(89, "NVIDIA L4"), 4096, 4096),
+        (cards.Card(90, "NVIDIA H100 80GB HBM3"), 8192, 8192),
+        (cards.Card(90, "NVIDIA H200"), 8192, 16384),
+        (cards.Card(101, "a card of tomorrow"), 8192, 8192),  # with little shared memory
+    ],
+)
+def test_faster_memory_gets_larger_tiles(gpu, large, huge):
+    def block_size(*shape):
+        return math.prod(kernel("cumsum", torch.float32, shape, gpu).variant.tiling.shape)
+
+    assert (block_size(2**24), block_size(2**28), block_size(2**20, 256)) == (large, huge, large)
 
 
 @pytest.mark.parametrize(("arch", "kilobytes"), [(75, 64), (86, 99)])

@@ -22,7 +22,7 @@ _REDUCTIONS = ("sum", "prod", "mean", "amax", "amin", "argmax", "argmin", "logsu
 NAMES = (*_SCANS, *_REDUCTIONS, "masked_sum")
 
 # One length from each size class.
-LENGTHS = (2**18, 2**22, 2**26)
+LENGTHS = (2**18, 2**22, 2**26, 2**28)
 # The mask of the quick start.
 EXAMPLE_MASK = StaticMask.from_lengths([8, 12, 10, 18], width=20)
 

@@ -24,6 +24,7 @@ CANDIDATES = [
     for block_size, warps in itertools.product((2048, 4096, 8192, 16384), (4, 8))
 ]
 _COLUMNS = 256
+_MOST_TENSORS = 8  # of 4-byte or wider elements, alive at once while a case is measured
 
 
 class Outcome(NamedTuple):
@@ -65,14 +66,18 @@ def tune(
     jobs: int | None = None,
     progress: ahead.Progress | None = None,
 ) -> Iterator[Outcome]:
-    """Tunes rows and columns of each size class, and stores each winner as it is found."""
+    """Tunes rows and columns of each size class that fits, and stores winners as it goes."""
     if not torch.cuda.is_available():
         raise RuntimeError("tuning needs a GPU, and torch sees none; see `gpuscan doctor`")
     card = card_at(torch.cuda.current_device())
     shapes = [shape for n in catalog.LENGTHS for shape in ((n,), (n // _COLUMNS, _COLUMNS))]
+    free_bytes, _ = torch.cuda.mem_get_info()
     cases, kernels = [], []
     for op, dtype, shape in itertools.product(ops, dtypes, shapes):
         request, blank = catalog.call(op, catalog.dtype_named(dtype), shape)
+        x = blank.inputs[0]
+        if _MOST_TENSORS * x.numel() * max(x.itemsize, 4) > free_bytes:
+            continue
         kernels += ahead.builds_for(request, blank, (), card)
         configs = {}
         for config in CANDIDATES:

@@ -1,4 +1,4 @@
-"""What is known of a GPU, and the table of launch settings by GPU and size."""
+"""What is known of a GPU, and the launch settings that follow from it."""
 
 from __future__ import annotations
 
@@ -56,43 +56,62 @@ class Settings(NamedTuple):
     warps: int
 
 
-SIZES = ("small", "medium", "large")
-SMALL, MEDIUM = 2**21, 2**23  # the most elements
+SIZES = ("small", "medium", "large", "huge")
+SMALL, MEDIUM, LARGE = 2**21, 2**23, 2**26  # the most elements
 
 
 def size_class(elements: int) -> str:
-    return SIZES[(elements > SMALL) + (elements > MEDIUM)]
+    return SIZES[(elements > SMALL) + (elements > MEDIUM) + (elements > LARGE)]
 
 
 class Row(NamedTuple):
     arch: int
-    measured: bool
-    small: Settings
-    medium: Settings
-    large: Settings
+    gigabytes_a_second: int
+    multiprocessors: int
+    measured: bool = False
+    strategy: str = "lookback"  # of large calls
 
 
-_SMALL = Settings("lookback", 8 * KB, 4)
-_MEDIUM = Settings("lookback", 16 * KB, 4)
-_LARGE = Settings("lookback", 32 * KB, 4)
-
+# From the data sheets. The first row of an architecture also serves its other cards.
 TABLE = {
-    "H100": Row(90, True, _SMALL, _LARGE, _LARGE),
-    "H200": Row(90, True, _SMALL, _LARGE, _LARGE),
-    # The rest are unmeasured, and follow published contest entries; `gpuscan tune` measures.
-    "A100": Row(80, False, _SMALL, _LARGE, _LARGE._replace(strategy="persistent")),
-    "B200": Row(100, False, _SMALL, _LARGE, _LARGE._replace(strategy="two_pass")),
-    "L4": Row(89, False, _SMALL, _MEDIUM, _MEDIUM),
+    "T4": Row(75, 320, 40),
+    "A100": Row(80, 2039, 108, strategy="persistent"),  # as in published contest entries
+    "A10": Row(86, 600, 72),
+    "L4": Row(89, 300, 58),
+    "H100": Row(90, 3350, 132, measured=True),
+    "H200": Row(90, 4800, 132, measured=True),
+    "B200": Row(100, 8000, 148),
+    "B300": Row(103, 8000, 160),
+    "5090": Row(120, 1792, 170),
 }
+
+_WARPS = 4
+_SMALL_TILE, _LEAST_TILE, _USUAL_TILE = 8 * KB, 16 * KB, 32 * KB
+_FEWEST_RESIDENT_TILES = 3
 
 
 def row_for(card: Card) -> Row:
-    """The card's own row, else that of its architecture, else one that suits its memory."""
-    rows = {name: row for name, row in TABLE.items() if row.arch == card.arch}
-    for name, row in rows.items():
-        if re.search(rf"\b{name}\b", card.name or ""):
+    """The card's own row, else that of its architecture or of the nearest one."""
+    for name, row in TABLE.items():
+        if row.arch == card.arch and re.search(rf"\b{name}\b", card.name or ""):
             return row
-    if rows:
-        return next(iter(rows.values()))._replace(measured=False)
-    large = _LARGE if card.shared_bytes >= 160 * KB else _MEDIUM
-    return Row(card.arch, False, _SMALL, large, large)
+    nearest = min(TABLE.values(), key=lambda row: abs(row.arch - card.arch))
+    return nearest._replace(measured=False)
+
+
+def settings_for(card: Card, size: str, has_long_rows: bool) -> Settings:
+    """A tile holds what its multiprocessor moves in a microsecond.
+
+    Beyond the usual size that pays only in huge scans of long rows, where tiles wait the longest.
+    """
+    if size == "small":
+        return Settings("lookback", _SMALL_TILE, _WARPS)
+    row = row_for(card)
+    most = _USUAL_TILE
+    if size == "huge" and has_long_rows:
+        most = card.shared_bytes // _FEWEST_RESIDENT_TILES
+    tile = _LEAST_TILE
+    while tile < 1000 * row.gigabytes_a_second / row.multiprocessors and 2 * tile <= most:
+        tile *= 2
+    strategy = "lookback" if size == "medium" else row.strategy
+    return Settings(strategy, tile, _WARPS * max(tile // _USUAL_TILE, 1))

@@ -17,7 +17,7 @@ _MULTIPROCESSORS = 132
 _BYTES_A_MICROSECOND = 3e6
 _INSTRUCTIONS_A_MICROSECOND = 4.3e7
 _OVERLAP = 2.7  # the three limits add as this power
-_EACH_DOUBLING_OF_ROWS = 0.0079  # where lines go on into other tiles
+_EACH_DOUBLING_OF_ROWS = 0.0079  # where lines go on into other tiles, and again if they wait
 
 # Each run of memory costs as much as this many more bytes.
 _SHORT_RUN_BYTES = 13  # if it is less than a cache line
@@ -48,7 +48,7 @@ _INSTRUCTION_TIME = 0.00036  # for each of a thread's
 _ISSUE_TIME_SHARE = 0.62  # of what its instructions would take with a multiprocessor to itself
 _WAITING_TIME = 1.9
 _WAITING_TIME_A_LEVEL = 0.39
-_CLOSING_TIME = 2  # if it is the last of a team's tiles, in a reduction
+_CLOSING_TIME = 2  # in a reduction, for each node that it is the last tile of
 
 # The microseconds in which the GPU fills and drains.
 _LAUNCH_TIME = 2
@@ -138,7 +138,7 @@ class _Estimate:
         time += _DIRECT_LOAD_TIME * elements / self.chunk * self.region.reads_directly
         if self.looks_back:
             return time + _WAITING_TIME + _WAITING_TIME_A_LEVEL * self.levels
-        return time + (self.levels > 0) * _CLOSING_TIME / self.tiles.team
+        return time + (self.levels > 0) * _CLOSING_TIME / max(self.tiles.team - 1, 1)
 
 
 def microseconds(region: Region, tiles: Tiling) -> float:
@@ -149,7 +149,8 @@ def microseconds(region: Region, tiles: Tiling) -> float:
     waves = estimate.count / (_MULTIPROCESSORS * tiles.blocks_per_sm)
     limits = estimate.memory_time(), issue_time, waves * lifetime
     busy = sum(each**_OVERLAP for each in limits) ** (1 / _OVERLAP)
-    busy *= 1 + estimate.has_steps * _EACH_DOUBLING_OF_ROWS * math.log2(tiles.shape.rows)
+    doublings = (estimate.has_steps + estimate.looks_back) * math.log2(tiles.shape.rows)
+    busy *= 1 + _EACH_DOUBLING_OF_ROWS * doublings
     draining = _LIFETIMES_TO_DRAIN * lifetime + _DRAINING_TIME_A_LEVEL * estimate.levels
     return _LAUNCH_TIME + busy + draining
 

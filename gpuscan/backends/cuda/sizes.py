@@ -6,6 +6,7 @@ import math
 
 from ...calls.problem import Problem
 from ...operators import texts
+from ..view import View
 from . import cards
 from .cards import KB, Card, Settings
 from .footprint import Footprint
@@ -27,10 +28,20 @@ _NARROWEST_DOUBLED_BYTES, _MOST_DOUBLED_BYTES = 4, 12
 _TALL_POSITIONS = 4096
 _SHORT_LINES_A_TILE = 3
 _TINY_LINE = 8
+_LONG_ROW = 2**18
 
 
 def size_class(problem: Problem) -> str:
     return cards.size_class(math.prod(problem.shape) * max(p.words for p in problem.formula.inputs))
+
+
+def settings(problem: Problem, view: View, region: Region, card: Card) -> Settings:
+    """Segments spare a scan most of its waiting, and wide states get larger tiles anyway."""
+    is_segmented = view.has("offsets") or view.has("resets")
+    is_plain_scan = region.scans and not is_segmented and len(problem.formula.fields) <= 2
+    _, positions, columns = region.extent
+    has_long_rows = columns == 1 and positions >= _LONG_ROW and region.is_aligned
+    return cards.settings_for(card, size_class(problem), is_plain_scan and has_long_rows)
 
 
 def longest_chunk(region: Region, needs: Footprint) -> int:

@@ -44,6 +44,12 @@ def kind(problem: Problem, view: View) -> str:
     return " ".join([problem.name, *extras, direction, size_class(problem)])
 
 
+def _tuned(problem: Problem, view: View, card: Card) -> Config:
+    """Huge calls follow large ones, unless they have a result of their own."""
+    stored, name = winners.stored(card.target), kind(problem, view)
+    return stored.get(name) or stored.get(name.replace(" huge", " large"), Config())
+
+
 class _Choice(NamedTuple):
     cost: float
     tiles: Tiling
@@ -67,9 +73,9 @@ class _Tiler:
     ) -> None:
         self.problem, self.way, self.card, self.tuned = problem, way, card, tuned
         self.is_small = size_class(problem) == "small"
-        self.table = getattr(cards.row_for(card), size_class(problem))
         self.needs = footprint.measure(*way, fields, problem.request.reduce)
         self.region = region_of(problem, *way)
+        self.table = sizes.settings(problem, way.view, self.region, card)
 
     def _streams(self, packed: int) -> bool:
         region = self.region
@@ -159,8 +165,7 @@ def choose(
     problem: Problem, way: Arrangement, fields: Sequence[torch.dtype], card: Card
 ) -> tuple[Arrangement, Tiling]:
     """As the call asks, else as tuned, else from the table, unless the model finds better."""
-    asked = problem.request
-    tuned = winners.stored(card.target).get(kind(problem, way.view), Config())
+    asked, tuned = problem.request, _tuned(problem, way.view, card)
     first = _Tiler(problem, way, fields, card, tuned)
     (plain,) = first.best_of_its_size()
     if first.is_small or plain.cost < _NEAR_A_COPY * cost.copy_microseconds(first.region):
