@@ -126,6 +126,24 @@ GPUSCAN_INLINE void load_relaxed_if(bool wanted, Word& word, const Word* from) {
 #endif
 }
 
+// The same for an aligned pair, in one request. Each word is atomic, but the pair is not.
+GPUSCAN_INLINE void store_relaxed(Word* to, Word first, Word second) {
+#ifdef __CUDA_ARCH__
+  asm volatile("st.relaxed.gpu.global.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(first), "l"(second) : "memory");
+#else
+  to[0] = first, to[1] = second;
+#endif
+}
+
+GPUSCAN_INLINE void load_relaxed_if(bool wanted, Word& first, Word& second, const Word* from) {
+#ifdef __CUDA_ARCH__
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %3, 0; @p ld.relaxed.gpu.global.v2.u64 {%0, %1}, [%2];}"
+               : "+l"(first), "+l"(second) : "l"(from), "r"(int(wanted)) : "memory");
+#else
+  load_relaxed_if(wanted, first, from), load_relaxed_if(wanted, second, from + 1);
+#endif
+}
+
 // Any value as 32-bit pieces, the unit of shuffles and of published totals.
 template <class T> struct Pieces {
   static constexpr int kCount = (sizeof(T) + 3) / 4;

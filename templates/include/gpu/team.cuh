@@ -19,6 +19,8 @@ template <class Call> struct Team {
   // The tiles of a scan all poll, and would contend for a shared 128-byte line.
   static constexpr int kSlotAlign = !Call::kReduce || Call::kOffsets ? 16 : 1;
   static constexpr int kSlotWords = (kSlotLines * Call::kStateWords + kSlotAlign - 1) / kSlotAlign * kSlotAlign;
+  // Polls are limited by their number, so words travel in pairs wherever those are aligned.
+  static constexpr int kPaired = kSlotWords % 2 == 0 && (kPieces % 2 == 0 || kSlotLines == 1) ? kPieces / 2 * 2 : 0;
   static_assert(kPieces <= Call::kStateWords, "the planner underestimated the state");
 
   const Tile<Call>& tile;
@@ -47,8 +49,11 @@ template <class Call> struct Team {
   GPUSCAN_INLINE void publish(State total) const {
     const Pieces<State> pieces(total);
     if (member != 0 || is_idle()) return;
+    const auto word = [&](int i) { return tile.args.tag << 32 | pieces.at[i]; };
 #pragma unroll
-    for (int i = 0; i < kPieces; ++i) store_relaxed(slot(0) + i, tile.args.tag << 32 | pieces.at[i]);
+    for (int i = 0; i < kPaired; i += 2) store_relaxed(slot(0) + i, word(i), word(i + 1));
+#pragma unroll
+    for (int i = kPaired; i < kPieces; ++i) store_relaxed(slot(0) + i, word(i));
   }
 
   // The words last read from a slot. `look` only starts the read, and `is_ready` waits for it.
@@ -64,8 +69,11 @@ template <class Call> struct Team {
   };
 
   GPUSCAN_INLINE void look(Poll& seen, unsigned back, bool wanted) const {
+    wanted &= !is_idle();
 #pragma unroll
-    for (int i = 0; i < kPieces; ++i) load_relaxed_if(wanted & !is_idle(), seen.words[i], slot(back) + i);
+    for (int i = 0; i < kPaired; i += 2) load_relaxed_if(wanted, seen.words[i], seen.words[i + 1], slot(back) + i);
+#pragma unroll
+    for (int i = kPaired; i < kPieces; ++i) load_relaxed_if(wanted, seen.words[i], slot(back) + i);
   }
 
   GPUSCAN_INLINE bool is_ready(const Poll& seen) const {
