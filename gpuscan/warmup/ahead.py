@@ -30,7 +30,8 @@ _MAIN_OPS = ("cumsum", "sum", "masked_sum")
 _MAIN_DTYPES = ("float32", "float64", "float16", "bfloat16", "int32", "int64")
 _OTHER_DTYPES = ("float32", "bfloat16")
 # Shapes with their dims. Other sizes run on these kernels, or on the general ones.
-_ROWS, _COLUMNS, _HUGE = ((2**12, 2**15), 1), ((16, 4096, 1024), 1), ((catalog.LENGTHS[-1],), 0)
+_ROWS, _HUGE = ((2**12, 2**15), 1), ((catalog.LENGTHS[-1],), 0)
+_BATCHES = [_ROWS, ((16, 4096, 1024), 1)]
 
 
 class Warmed(NamedTuple):
@@ -101,7 +102,7 @@ def _listed(value: Any) -> list[Any]:
 def _from_catalog(ops: list[str], dtypes: list[Any], card: Card | None) -> Iterator[Build]:
     for op in ops or catalog.NAMES:
         defaults = _MAIN_DTYPES if op in _MAIN_OPS else _OTHER_DTYPES
-        shapes = [((length,), 0) for length in catalog.LENGTHS] + [_ROWS, _COLUMNS]
+        shapes = [((length,), 0) for length in catalog.LENGTHS] + _BATCHES
         shapes += [(catalog.EXAMPLE_MASK.shape, 0)] * (op == "masked_sum")
         for name, (shape, dim) in itertools.product(dtypes or defaults, shapes):
             dtype = catalog.dtype_named(name)
@@ -111,7 +112,7 @@ def _from_catalog(ops: list[str], dtypes: list[Any], card: Card | None) -> Itera
             if ops or (traits.takes_complex if dtype.is_complex else takes_it):
                 # Unless they are asked for, the rarer calls leave some shapes to stand-ins.
                 left = [_HUGE, _ROWS] * (not ops and op not in _MAIN_OPS)
-                left += [_HUGE, _ROWS, _COLUMNS] * (not dtypes and name not in _OTHER_DTYPES)
+                left += [_HUGE, *_BATCHES] * (not dtypes and name not in _OTHER_DTYPES)
                 builds = builds_for(request, operands, (), card, not request.static_mask)
                 yield from builds[-1:] if (shape, dim) in left else builds
 
