@@ -30,8 +30,7 @@ template <class T> void describe(char* text) {
   using Element = std::remove_pointer_t<T>;
   text += strlen(text);
   if constexpr (std::is_same_v<T, CUstream_st*>) strcpy(text, ",stream");
-  else if constexpr (!std::is_pointer_v<T>)
-    sprintf(text, ",%s", name_of<std::enable_if_t<std::is_arithmetic_v<T>, T>>());
+  else if constexpr (!std::is_pointer_v<T>) sprintf(text, ",%s", name_of<std::enable_if_t<std::is_arithmetic_v<T>, T>>());
   else sprintf(text, ",%s%s*", std::is_const_v<Element> ? "const " : "", name_of<std::remove_cv_t<Element>>());
 }
 

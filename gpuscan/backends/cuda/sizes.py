@@ -109,7 +109,8 @@ def as_asked(
     asked = problem.request
 
     def needed(block_size: int, warps: int) -> int:
-        return needs._replace(skewed_sides=()).most_shared_bytes(Shape(1, block_size, 1), warps)
+        unskewed, warps = needs._replace(skewed_sides=()), min(warps, block_size // WARP)
+        return unskewed.most_shared_bytes(Shape(1, block_size, 1), warps)
 
     while block_size > _SMALLEST_TILE and needed(block_size, warps) > card.shared_bytes:
         block_size //= 2
