@@ -18,6 +18,8 @@ from . import emulator
 os.environ.setdefault("GPUSCAN_CACHE_DIR", f"{tempfile.gettempdir()}/gpuscan-tests-{os.geteuid()}")
 # So that each test runs the kernels it asks for. test_stalls.py turns it back on.
 os.environ["GPUSCAN_NO_BACKGROUND"] = "1"
+# Inductor would spend a minute trying out the CPU's vector instructions.
+os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
 torch.set_num_threads(1)
 
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
