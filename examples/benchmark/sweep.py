@@ -43,11 +43,11 @@ class Draw(NamedTuple):
         order = self.order or range(len(self.shape))
         values = torch.empty_permuted(self.shape, list(order), device=device).normal_()
         # Factors of 1 and -1 keep a product finite, however long.
-        return (values.signbit() * -2 + 1 if are_factors else values).to(self.dtype)
+        return (torch.where(values < 0, -1.0, 1.0) if are_factors else values).to(self.dtype)
 
     def make(self, device: str = "cuda") -> tuple[Tensor, ...]:
         """The inputs, and then the option's tensor."""
-        tensors = [self._values(device, True)] * (self.function == "linear_recurrence")
+        tensors = [self._values(device, True)] if self.function == "linear_recurrence" else []
         tensors.append(self._values(device, "prod" in self.function))
         if self.keyword in ("mask", "resets"):
             shape = self.shape if self.keyword == self.option else (*self.shape[:-1], 1)

@@ -12,6 +12,8 @@ template <class Call, class O> auto strides_of(const typename Call::Geometry& ge
   memcpy(found.column, stride + 1, sizeof found.column);
   memcpy(found.batch, stride + kFirstBatch, sizeof found.batch);
   memcpy(found.position, stride + kFirstPosition, sizeof found.position);
+  found.extent = 1;
+  for (int axis = 0; axis < kAxes; ++axis) found.extent += max(size[axis] - 1, Index(0)) * stride[axis];
 
   // A run lies along one side of a tile, and a step along any other axis starts another.
   constexpr bool kAcross = O::kLayout == Layout::across, kDown = O::kLayout == Layout::down;

@@ -90,6 +90,7 @@ template <class Call> struct View {
   struct Strides {
     Index row, column[Call::kColumnRank], batch[Call::kBatchRank], position[Call::kLengthRank];
     Index alignment;  // every run of its memory starts at a multiple of this number's lowest set bit
+    Index extent;     // elements from its first to just past its last
   } strides[Call::Operands::kSize];
 
   template <class O> GPUSCAN_INLINE Index line_offset(LineIndex line) const {

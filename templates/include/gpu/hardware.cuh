@@ -61,18 +61,17 @@ template <class T> constexpr bool kCopiesAsync = sizeof(T) >= 4;
 template <class T> constexpr bool kCopiesAsync = false;
 #endif
 
-// Global to shared memory, past the registers. Only so many bytes are read.
-template <class T> GPUSCAN_INLINE void copy_async(T* to, const T* from, bool wanted, unsigned bytes = sizeof(T)) {
+// Global to shared memory, past the registers.
+template <class T> GPUSCAN_INLINE void copy_async(T* to, const T* from, bool wanted) {
 #if __CUDA_ARCH__ >= 800
 #define GPUSCAN_COPY(level) \
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async." level ".shared.global [%0], [%1], %3, %4;}" \
-               ::"r"(unsigned(__cvta_generic_to_shared(to))), "l"(from), "r"(int(wanted)), "n"(sizeof(T)), "r"(bytes))
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async." level ".shared.global [%0], [%1], %3;}" \
+               ::"r"(unsigned(__cvta_generic_to_shared(to))), "l"(from), "r"(int(wanted)), "n"(sizeof(T)))
   if constexpr (sizeof(T) == 16) GPUSCAN_COPY("cg");
   else GPUSCAN_COPY("ca");
 #undef GPUSCAN_COPY
 #else
-  if (wanted && bytes == sizeof(T)) *to = *from;
-  else if (wanted) memcpy(to, from, bytes);
+  if (wanted) *to = *from;
 #endif
 }
 

@@ -26,8 +26,8 @@ GPUSCAN_INLINE Bytes16 slide(Bytes16 low, Bytes16 high, unsigned bytes) {
   return low;
 }
 
-// One of the aligned vectors that cover a plane's runs. In front of a run it may hold bytes that
-// are not the tensor's, which is safe because allocations begin on a vector.
+// One of the aligned vectors that cover a plane's runs. It may begin in front of the tensor, which
+// is safe because allocations begin on a vector. They need not end on one.
 template <class Call, class O> struct Covering {
   using P = Plane<Call, O>;
   using Shape = typename Call::Shape;
@@ -35,8 +35,11 @@ template <class Call, class O> struct Covering {
   static constexpr bool kRunsArePositions = P::kAcross && !P::kPacked && Shape::kRows == 1;
   Bytes16* in_shared;
   const Bytes16* in_global;
-  int bytes;  // of it, up to the end of what the tile has; more than 16 if that lies further on
-  bool is_wanted;
+  bool is_whole, is_cut;  // by the tensor's end; neither, if it is not wanted
+
+  static GPUSCAN_INLINE size_t end_of(const Window<Call, O>& window) {
+    return size_t(window.data() + window.strides().extent);
+  }
 
   static GPUSCAN_INLINE unsigned count(const Window<Call, O>& window) {
     if (window.positions == 0) return 0;
@@ -54,19 +57,33 @@ template <class Call, class O> struct Covering {
     in_shared = reinterpret_cast<Bytes16*>(staged<Call, O>(spot)) + n % kPerRun;
     in_global = reinterpret_cast<const Bytes16*>(run + from);
     const int abreast = P::kDown ? tile.rows : tile.columns;
-    bytes = (P::kRunsAreChunks ? (end - spot.position) * kPositionBytes : abreast * P::kSize) - from;
+    const int run_bytes = P::kRunsAreChunks ? (end - spot.position) * kPositionBytes : abreast * P::kSize;
     const bool has_begun = !Call::kReverse || (P::kRunsAreChunks ? from + 16 > (begin - spot.position) * kPositionBytes
                                                                  : spot.position >= begin);
     const bool has_ended = !kRunsArePositions && (spot.position >= end || from >= P::kRun * P::kSize);
-    is_wanted = tile.holds(spot.row, spot.column) & has_begun & !has_ended & (bytes > 0);
+    const bool is_wanted = tile.holds(spot.row, spot.column) & has_begun & !has_ended & (from < run_bytes);
+    is_cut = is_wanted & (size_t(in_global) == end_of(window) / 16 * 16);
+    is_whole = is_wanted & !is_cut;
   }
-
-  GPUSCAN_INLINE void copy(bool wanted) const { copy_async(in_shared, in_global, wanted, min(bytes, 16)); }
 };
+
+// `cp.async` could be told to read only a part, but memory checkers take that for the whole vector.
+template <class Call, class O> GPUSCAN_INLINE void fetch_cut_vectors(const Window<Call, O>& window) {
+  using T = typename O::Type;
+  const unsigned elements = Covering<Call, O>::end_of(window) % 16 / sizeof(T);
+#pragma unroll 1
+  for (unsigned n = threadIdx.x; n < Covering<Call, O>::count(window); n += Call::Shape::kThreads) {
+    const Covering<Call, O> vector(window, n);
+#pragma unroll 1
+    for (unsigned i = 0; vector.is_cut && i < elements; ++i)
+      reinterpret_cast<T*>(vector.in_shared)[i] = reinterpret_cast<const T*>(vector.in_global)[i];
+  }
+}
 
 template <class Call, class O> GPUSCAN_INLINE void fetch_covering_vectors(const Window<Call, O>& window) {
   constexpr unsigned kThreads = Call::Shape::kThreads;
   const unsigned count = Covering<Call, O>::count(window);
+  bool has_cut = false;
   if constexpr (Call::kStreams && Plane<Call, O>::kAlong) {
     constexpr int kBatch = 5;
 #pragma unroll 1
@@ -76,10 +93,10 @@ template <class Call, class O> GPUSCAN_INLINE void fetch_covering_vectors(const 
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         const Covering<Call, O> vector(window, first + i * kThreads);
-        const bool wanted = vector.is_wanted & (first + i * kThreads < count), is_whole = wanted & (vector.bytes >= 16);
-        load_streaming(held[i], vector.in_global, is_whole, window.tile.args.spares_l2);
-        vector.copy(wanted & !is_whole);
-        to[i] = is_whole ? vector.in_shared - plane : -1;
+        const bool wanted = vector.is_whole & (first + i * kThreads < count);
+        load_streaming(held[i], vector.in_global, wanted, window.tile.args.spares_l2);
+        to[i] = wanted ? vector.in_shared - plane : -1;
+        has_cut |= vector.is_cut;
       }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i)
@@ -89,9 +106,11 @@ template <class Call, class O> GPUSCAN_INLINE void fetch_covering_vectors(const 
 #pragma unroll 4
     for (unsigned n = threadIdx.x; n < count; n += kThreads) {
       const Covering<Call, O> vector(window, n);
-      vector.copy(vector.is_wanted);
+      copy_async(vector.in_shared, vector.in_global, vector.is_whole);
+      has_cut |= vector.is_cut;
     }
   }
+  if (has_cut) fetch_cut_vectors(window);
 }
 
 // Once the vectors have arrived. Returns whether there was anything to do.
