@@ -141,6 +141,7 @@ def test_derivatives_are_those_of_a_loop(backend, seed):
 
 
 @pytest.mark.parametrize(("backend", "seed"), seeds(emulated=9, cuda=36), indirect=["backend"])
+@pytest.mark.halved
 def test_gradients_of_long_lines_are_the_cpus(backend, seed, size_class, monkeypatch):
     """Every other operator, so that a few seeds reach all kinds."""
     size_class("large" if seed % 3 else "small")

@@ -13,11 +13,12 @@ WORKER = Path(__file__).with_name("distributed_worker.py")
 @pytest.mark.parametrize(
     ("backend", "device", "world"),
     [
-        *(("gloo", "cpu", world) for world in (2, 3, 4)),
+        *(("gloo", "cpu", world) for world in (4, 2, 3)),
         pytest.param("gloo", "cuda", 2, marks=pytest.mark.gpu),
         pytest.param("nccl", "cuda", 1, marks=pytest.mark.gpu),
     ],
 )
+@pytest.mark.halved
 def test_ranks_agree_with_the_unsharded_call(tmp_path, backend, device, world):
     loopback = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
     ranks = [

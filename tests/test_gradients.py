@@ -84,6 +84,7 @@ def test_broadcast_multiplier_and_initial(a_shape):
 
 @pytest.mark.parametrize("shape", [(), (0,), (1,), (2, 0)], ids=str)
 @pytest.mark.parametrize("name", ["cumsum", "cumprod", "logcumsumexp", "sum", "prod", "mean"])
+@pytest.mark.halved
 def test_degenerate_shapes(name, shape):
     x = leaf(*shape)
     found, expected = (getattr(each, name)(x, -1).sum() for each in (gpuscan, torch))
@@ -100,6 +101,7 @@ def test_16_bit_gradients_and_ties(name):
 
 
 @pytest.mark.parametrize("name", SCANS)
+@pytest.mark.halved
 def test_a_nan_stays_in_its_segment_or_under_its_mask(name):
     call, inputs = scan_call(name, ("resets", "mask"))
     inputs[0].data[0, 2] = inputs[0].data[1, 0] = inputs[0].data[1, 5] = torch.nan

@@ -127,6 +127,7 @@ def test_numbers_beyond_the_range_wrap_only_where_that_is_harmless():
 
 @pytest.mark.parametrize("bad", [nan, inf])
 @pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.halved
 def test_the_gate_at_the_start_of_a_segment_is_unused(backend, bad, reverse):
     def line(*values):
         return torch.tensor(values[::-1] if reverse else values, device=backend)
@@ -160,6 +161,7 @@ def test_denormals_survive_a_request_to_flush_them():
 
 
 @pytest.mark.parametrize("strategy", ["two_pass", "three_pass", "persistent"])
+@pytest.mark.halved
 def test_threads_that_share_a_stream(strategy):
     """Emulated, and in a process of its own, because the fault is a kernel that never ends."""
     script = f"""

@@ -92,6 +92,7 @@ def test_no_build(monkeypatch, folder):
 @pytest.mark.parametrize(
     "moment", ["subprocess.Popen.communicate", "cache.publish", "os.fsync", "ctypes.CDLL"]
 )
+@pytest.mark.halved
 def test_a_killed_builder(folder, tmp_path, moment):
     temporary = Path(tempfile.mkdtemp())
     kill = f"""
@@ -140,6 +141,7 @@ def test_a_lock_that_is_never_released(folder, monkeypatch):
 
 
 @pytest.mark.parametrize("flock", ["None", "os.close(-1)"])
+@pytest.mark.halved
 def test_locks_that_exclude_nobody_or_fail(folder, flock):
     broken = f"import fcntl, os; fcntl.flock = lambda *args: {flock}"
     done = [finish(each) for each in [start_python(broken + SCRIPT) for _ in range(3)]]

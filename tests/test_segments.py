@@ -32,6 +32,7 @@ def test_each_segment_stands_alone(backend, layout):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.halved
 def test_resets_and_offsets_give_the_same_bits(backend, layout):
     x, offsets = torch.randn(LENGTH, 3, device=backend), torch.tensor(LAYOUTS[layout])
     resets = torch.isin(torch.arange(LENGTH), offsets)[:, None]

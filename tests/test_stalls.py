@@ -97,6 +97,7 @@ LOOPS = {
 @pytest.mark.parametrize("calls_a_build", [1, 200])
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("loop", LOOPS)
+@pytest.mark.halved
 def test_a_job_stalls_twice_and_builds_six_kernels_at_most(monkeypatch, loop, seed, calls_a_build):
     job, generator = Job(monkeypatch, calls_a_build), random.Random(seed)
     for _ in range(400):
@@ -134,12 +135,13 @@ def shapes_and_layouts(device):
 
 
 CALLS = {
-    "scan": lambda x: (Request("sum", (1,), reverse=True), Operands((x,), x[..., :1] > 0)),
     "two dims": lambda x: (Request("sum", (0, 2), reduce=True), Operands((x,))),
+    "scan": lambda x: (Request("sum", (1,), reverse=True), Operands((x,), x[..., :1] > 0)),
 }
 
 
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.halved
 def test_every_kernel_that_may_stand_in_gives_the_same_bits(backend, name, size_class):
     card, calls = planner.card_of(torch.device(backend, 0)), []
     for x in shapes_and_layouts(backend):

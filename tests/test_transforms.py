@@ -137,6 +137,7 @@ def test_the_first_use_may_be_under_compile():
     ],
     ids=lambda call: call.operator,
 )
+@pytest.mark.halved
 def test_opcheck(device, call):
     count = 1 + (call.operator == "recurrence")
     inputs = tuple(torch.randn(3, 5, device=device, requires_grad=True) for _ in range(count))

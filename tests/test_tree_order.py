@@ -135,6 +135,7 @@ def test_size_classes_choose_different_tiles(gpu, size_class):
         ((2, 32, 9), (0, 2, 1), (0, 1, 2), torch.int32, {}),
     ],
 )
+@pytest.mark.halved
 def test_reductions_against_memory_order(gpu, size_class, shape, order, dims, dtype, options):
     size_class("large")
     x = values(*shape, dtype=dtype).to(gpu).permute(order)
