@@ -62,8 +62,8 @@ def compile_report(nvcc, kernel, folder, appended=""):
 @pytest.mark.halved
 def test_every_architecture(nvcc, arch, tmp_path):
     gpu = cards.Card(arch)
-    # Each strategy meets the oldest, and some of the others.
-    strategies = STRATEGIES[1:] if arch == 75 else [STRATEGIES[1 + arch % 3]]
+    # Each strategy meets the oldest, the measured and the newest, and one of the others.
+    strategies = STRATEGIES[1:] if arch in (75, 90, 120) else [STRATEGIES[1 + arch % 3]]
     for each in (
         *(kernel("cumsum", torch.bfloat16, gpu=gpu, strategy=name) for name in strategies),
         kernel("logsumexp", torch.float16, (2**20, 40), gpu, extras=["offsets"]),

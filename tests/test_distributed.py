@@ -13,6 +13,7 @@ WORKER = Path(__file__).with_name("distributed_worker.py")
 @pytest.mark.parametrize(
     ("backend", "device", "world"),
     [
+        # Without --all only the first runs. Four ranks have an empty shard and a 2 x 2 mesh.
         *(("gloo", "cpu", world) for world in (4, 2, 3)),
         pytest.param("gloo", "cuda", 2, marks=pytest.mark.gpu),
         pytest.param("nccl", "cuda", 1, marks=pytest.mark.gpu),

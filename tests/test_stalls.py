@@ -134,6 +134,7 @@ def shapes_and_layouts(device):
     yield torch.randn(4, 601, 8, device=device)[::2, 1:, :3]
 
 
+# In this order, a run without --all emulates the scan, which needs less time to build.
 CALLS = {
     "two dims": lambda x: (Request("sum", (0, 2), reduce=True), Operands((x,))),
     "scan": lambda x: (Request("sum", (1,), reverse=True), Operands((x,), x[..., :1] > 0)),
