@@ -104,6 +104,7 @@ template <class Call, Pass kPass> GPUSCAN_INLINE void run_tile(const Tile<Call>&
     prefetch(ahead, typename Call::Inputs{});
     prefetch(ahead, typename Call::Resets{});
   }
+  if constexpr (Call::kOffsets) await_previous_kernel(), let_next_kernel_start();
   if constexpr (kTotalsSegments<Call>) total_segments<Call, kPass>(tile);
   else if constexpr (Call::Shape::kChunksPerLine == 1 || Call::kElementwise) run_chunks_apart(tile);
   else run_long_lines<Call, kPass>(tile);

@@ -107,6 +107,19 @@ GPUSCAN_INLINE void prefetch_to_l2(const void* address) {
 #endif
 }
 
+// From sm_90, a kernel may start early, and run until it needs the results of the one in front.
+GPUSCAN_INLINE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+GPUSCAN_INLINE void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 // Seen by, and seeing, other blocks; no ordering with other accesses.
 GPUSCAN_INLINE void store_relaxed(Word* to, Word word) {
 #ifdef __CUDA_ARCH__

@@ -12,6 +12,7 @@ GPUSCAN_INLINE Index grid_threads() { return Index(gridDim.x) * blockDim.x; }
 // segments are. A thread takes kEach segments. Where they are short, several can share an atomic.
 template <class Call, int kEach>
 __global__ void mark_segments(const __grid_constant__ Arguments<Call> args, int) {
+  let_next_kernel_start();
   const Index length = args.tensors.view.length, segments = args.tensors.view.segments;
   const auto* offsets = args.tensors.offsets();
   auto* flags = args.template in_scratch<unsigned>(args.marks_at);
@@ -58,6 +59,7 @@ struct alignas(16) SegmentMark {
 
 // For a reduction: the segment in which each step of tiles begins. A warp takes a step.
 template <class Call> __global__ void mark_steps(const __grid_constant__ Arguments<Call> args, int) {
+  let_next_kernel_start();
   const Index steps = args.steps.value, segments = args.tensors.view.segments;
   for (Index step = grid_thread() / 32; step <= steps; step += grid_threads() / 32) {
     Word found = step == 0 ? 0 : segments;
@@ -118,6 +120,7 @@ __global__ void finish_segments(const __grid_constant__ Arguments<Call> args, in
   const auto* offsets = args.tensors.offsets();
   const bool has_bad_ends = (offsets[0] != 0) | (offsets[view.segments] != view.length);
   Index first = grid_thread(), step = grid_threads();
+  await_previous_kernel();
   if (Call::kReduce && !has_bad_ends && args.empties_left().is_raised()) {
     if constexpr (Call::kReduce)
       if (!fill_empty_segments(args)) return;

@@ -42,6 +42,13 @@ template <class Call> struct Segments {
     return searches && found.begin != n ? Job{0, -1, -1} : found;
   }
 
+  // A thread reads its later jobs one after another, so they should not each wait for memory.
+  GPUSCAN_INLINE void prefetch_offsets() const {
+    constexpr int kInALine = 128 / sizeof(typename Call::Offsets::Type);
+    const int n = Shape::kChunksPerLine + threadIdx.x * kInALine;
+    if (kHasSteps && n < count()) prefetch_to_l2(tile.args.tensors.offsets() + first + n);
+  }
+
   // Each chunk of a line takes a share of the jobs.
   static GPUSCAN_INLINE int first_share() { return threadIdx.x / Shape::kColumns % Shape::kChunksPerLine - kHasSteps; }
 
@@ -112,6 +119,7 @@ template <class Call, Pass kPass> GPUSCAN_INLINE void total_segments(const Tile<
   const Segments<Call> segments{tile, Call::kLevels > 0 ? marks[0].number() : 0,
                                 Call::kLevels > 0 ? marks[1].number() : tile.view().segments};
   const auto first_job = segments.job(segments.first_share());  // its loads travel with the planes
+  segments.prefetch_offsets();
   const Team<Call> team(tile);
   with_own_chunks(tile, [&](Chunk<Call>& chunk, unsigned n) { keep_nodes(chunk, n, tile); });
   if constexpr (Shape::kChunksPerLine > 1) __syncthreads();

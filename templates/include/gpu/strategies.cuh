@@ -69,14 +69,29 @@ template <class Call> struct Launcher {
   Arguments<Call> args;
   cudaStream_t stream;
   cudaError_t error = cudaSuccess;
+  bool starts_early = false;  // of the next kernel, which then calls await_previous_kernel
+
+  cudaError_t enqueue(const void* address, dim3 blocks, dim3 threads, void** parameters, size_t shared_bytes) {
+#if __CUDA_ARCH_LIST__ >= 900
+    // Older drivers cannot capture an early start.
+    cudaStreamCaptureStatus capture;
+    if (starts_early && !cudaStreamIsCapturing(stream, &capture) && capture == cudaStreamCaptureStatusNone) {
+      cudaLaunchAttribute early{cudaLaunchAttributeProgrammaticStreamSerialization};
+      early.val.programmaticStreamSerializationAllowed = 1;
+      const cudaLaunchConfig_t config{blocks, threads, shared_bytes, stream, &early, 1};
+      return cudaLaunchKernelExC(&config, address, parameters);
+    }
+#endif
+    return cudaLaunchKernel(address, blocks, threads, parameters, shared_bytes, stream);
+  }
 
   void launch(Kernel kernel, Index blocks, int threads, int shared_bytes = 0, int level = 0) {
     const void* address = reinterpret_cast<const void*>(kernel);
     void* parameters[] = {&args, &level};
     if (!error && shared_bytes > 48 * 1024)
       error = cudaFuncSetAttribute(address, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes);
-    if (!error)
-      error = cudaLaunchKernel(address, dim3(blocks), dim3(threads), parameters, shared_bytes, stream);
+    if (!error) error = enqueue(address, blocks, threads, parameters, shared_bytes);
+    starts_early = false;
   }
 
   void over_tiles(Kernel kernel) { launch(kernel, args.blocks, Call::Shape::kThreads, kSharedBytes<Call>); }
@@ -105,6 +120,7 @@ template <class Call> struct Launcher {
     } else if constexpr (Call::kOffsets && Call::kLevels > 0) {
       launch(mark_steps<Call>, min(args.steps.value / 8 + 1, args.multiprocessors * 8), 256);
     }
+    starts_early = Call::kOffsets && (!Call::kReduce || Call::kLevels > 0);
     if constexpr (Call::kPersistent) {
       over_tiles(claim_tiles<Call>);
     } else if constexpr (Call::kPasses == 3) {
@@ -116,6 +132,7 @@ template <class Call> struct Launcher {
       }
       over_tiles(block_per_tile<Call, Pass::whole>);
     }
+    starts_early = true;
     if constexpr (Call::kOffsets) over_gpu(finish_segments<Call>, 2);
   }
 };
