@@ -18,9 +18,13 @@ KINDS = {
 }
 
 
+def kernels_that_ran():
+    return [plan.route.stages[0].kernel.variant for plan in planner._plans.values()]
+
+
 def kernel_that_ran():
-    (plan,) = planner._plans.values()
-    return plan.route.stages[0].kernel.variant
+    (only,) = kernels_that_ran()
+    return only
 
 
 def misaligned(shape, dtype, device, order=None):
@@ -47,6 +51,7 @@ def check_total(x, dim, **options):
         ("skewed", torch.float16, (3, 9001, 3), 1, None),
         ("direct", torch.float32, (3, 700, 45), 1, None),
         ("flat", torch.bfloat16, (1001, 11), 1, None),
+        ("flat", torch.bfloat16, (301, 27, 6), 1, None),
         ("down", torch.float32, (70, 5, 90), 1, [2, 1, 0]),
         ("swapped", torch.float32, (37, 50, 6, 4), 3, [3, 2, 1, 0]),
     ],
@@ -57,6 +62,14 @@ def test_each_kind(gpu, arrangement, check, kind, dtype, shape, dim, order):
     arrangement(lambda ways: [each for each in ways if KINDS[kind](each.accesses)])
     check(misaligned(shape, dtype, gpu, order), dim)
     assert KINDS[kind](kernel_that_ran().accesses)
+
+
+def test_flat_columns_in_reverse_and_by_offsets(gpu, arrangement):
+    arrangement(lambda ways: [each for each in ways if KINDS["flat"](each.accesses)])
+    x, offsets = torch.randn(70, 21, 5, device=gpu), torch.tensor([0, 9, 9, 21], device=gpu)
+    check_scan(x, 1, reverse=True, exclusive=True)
+    check_total(x, 1, offsets=offsets)
+    assert all(KINDS["flat"](each.accesses) for each in kernels_that_ran())
 
 
 def test_columns_join_axes_that_a_mask_steps_through_unevenly(gpu, arrangement):

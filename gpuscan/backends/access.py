@@ -13,7 +13,7 @@ ROWS, POSITIONS, COLUMNS = range(3)  # the sides of a tile
 VECTOR_BYTES, SECTOR_BYTES, CACHE_LINE_BYTES = 16, 32, 128
 
 Layout = Literal["along", "across", "down", "flat", "shared", "direct", "per_line"]
-_FASTEST_SIDES = {"down": ROWS, "across": COLUMNS, "direct": COLUMNS}
+_FASTEST_SIDES = {"down": ROWS, "across": COLUMNS, "flat": COLUMNS, "direct": COLUMNS}
 
 
 class Access(NamedTuple):
@@ -83,8 +83,10 @@ def any_access(problem: Problem, view: View, n: int, across: bool, folded: bool)
 
 
 def is_flat(problem: Problem, view: View, n: int) -> bool:
-    """Whether the operand's rows follow one another with no gap."""
-    follow = view.rows.strides[n] == view.length and view.columns.size == 1
+    """Whether the operand's columns, positions and rows follow one another with no gap."""
+    rows, positions, columns = view.sides
+    follow = _is_dense(view, n, "flat") and positions.strides[n] == columns.size
+    follow = follow and rows.strides[n] == view.length * columns.size
     return follow and view.operands[n].reach == "own" and not problem.request.include_initial
 
 

@@ -75,6 +75,7 @@ def _tiles_cover(stage: Stage, tiles: Tiling, best: Stage) -> bool:
     whole_states = 4 * tiles.state_words * math.prod(stage.problem.shape)
     return (
         counts.positions <= tiles.team**tiles.levels
+        and (counts.columns == 1 or not region.is_flat)
         and view.batches * math.prod(counts) < 2**31
         and (tiles.batched or view.batches == 1)
         and (tiles.long_strides or view.longest_stride < 2**31)

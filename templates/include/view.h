@@ -11,7 +11,7 @@ enum class Layout {
   along,     // neighbours in memory are neighbouring positions
   across,    // they are neighbouring columns
   down,      // they are neighbouring rows
-  flat,      // along, and each row follows the one before with no gap
+  flat,      // columns, positions and rows follow one another with no gap
   shared,    // along, and the same for every column
   direct,    // any; each thread reaches its own line in global memory
   per_line,  // the same at every position, or else reached only now and then

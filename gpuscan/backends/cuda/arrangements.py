@@ -44,6 +44,9 @@ def _crossed(problem: Problem, view: View) -> Iterator[Arrangement]:
             pairs = [(by_input[0], by_input[1]), (by_input[0], by_output[1])]
         for columns, rows in pairs:
             yield arranged(problem, view.with_sides([columns], rows), in_any_order=True)
+    # With columns as rows, the tiles that write neighbouring results run one after another.
+    if view.columns.size > 1 and view.positions[0].strides[output] == 1:
+        yield arranged(problem, view.with_sides([], view.columns), in_any_order=True)
 
 
 def _widened(problem: Problem, view: View) -> Iterator[Arrangement]:
@@ -62,15 +65,17 @@ def _turned(problem: Problem, view: View) -> Iterator[Arrangement]:
 
 
 def _flattened(problem: Problem, way: Arrangement) -> Arrangement:
-    """Short rows that are no whole number of vectors move as one piece."""
+    """Short runs that are no whole number of vectors move as one piece."""
     view = way.view
 
     def change(n: int, how: Access) -> Access:
-        is_ragged = view.length * view.operands[n].itemsize % VECTOR_BYTES != 0
-        can_be = how == Access("along", dense=True) and is_flat(problem, view, n)
-        return how._replace(layout="flat") if is_ragged and can_be and _is_simple(view, n) else how
+        is_ragged = view.sides[how.order[0]].size * view.operands[n].itemsize % VECTOR_BYTES != 0
+        can_be = how.dense and is_flat(problem, view, n) and _is_simple(view, n)
+        return Access("flat", dense=True) if is_ragged and can_be else how
 
-    return way.changed(change) if view.length <= _LONGEST_FLAT else way
+    # A flat plane has no padding, so the rows in a warp must not all start in the same banks.
+    shares_banks = 1 < view.columns.size < WARP and view.length % 8 == 0
+    return way.changed(change) if view.length <= _LONGEST_FLAT and not shares_banks else way
 
 
 def _direct(problem: Problem, view: View) -> Iterator[Arrangement]:

@@ -9,13 +9,14 @@ from __future__ import annotations
 
 import math
 
-from ..access import CACHE_LINE_BYTES, VECTOR_BYTES
+from ..access import CACHE_LINE_BYTES, POSITIONS, VECTOR_BYTES
 from .regions import Region, Traffic
 from .tiles import WARP, Shape, Tiling
 
 _MULTIPROCESSORS = 132
 _BYTES_A_MICROSECOND = 3e6
 _INSTRUCTIONS_A_MICROSECOND = 4.3e7
+_KEPT_IN_L2_BYTES = 8e6
 _OVERLAP = 2.7  # the three limits add as this power
 _EACH_DOUBLING_OF_ROWS = 0.0079  # where lines go on into other tiles, and again if they wait
 
@@ -23,6 +24,7 @@ _EACH_DOUBLING_OF_ROWS = 0.0079  # where lines go on into other tiles, and again
 _SHORT_RUN_BYTES = 13  # if it is less than a cache line
 _MISALIGNED_READ_BYTES = 12
 _MISALIGNED_WRITE_BYTES = 44
+_PARTED_WRITE_BYTES = 250  # on top, if the rest of its sectors is written after they have left L2
 _SCATTERED_BYTES = 37  # if it is one element, far from the next
 _MISALIGNED_DIRECT_SHARE = 0.22  # on top, since each warp's store is a run of its own
 _POLLED_WORD_BYTES = 1.8
@@ -65,6 +67,8 @@ class _Estimate:
         self.threads, self.size = WARP * tiles.warps, math.prod(tiles.shape)
         self.chunk, counts = self.shape.chunk(self.threads), self.shape.counts(region.extent)
         self.count, self.has_steps = region.batches * math.prod(counts), counts.positions > 1
+        # What is read between one tile of a line and the next.
+        self.step_bytes = counts.columns * self.size * region.input_bytes
         self.joins = self.chunk < self.shape.positions and region.arithmetic.combine > 0
         self.levels = self.shape.levels(self.threads, counts.positions) * self.joins
         self.looks_back = self.levels > 0 and (region.scans or region.segments > 0)
@@ -87,6 +91,8 @@ class _Estimate:
         elif not each.is_aligned and each.is_written:
             is_direct = each.move == "direct" and self.region.scans
             extra += _MISALIGNED_WRITE_BYTES + is_direct * _MISALIGNED_DIRECT_SHARE * run
+            is_parted = each.fastest_side == POSITIONS and self.region.scans and self.has_steps
+            extra += _PARTED_WRITE_BYTES * (is_parted and self.step_bytes > _KEPT_IN_L2_BYTES)
         elif not each.is_aligned:
             extra += _MISALIGNED_READ_BYTES
         return each.itemsize * each.share * (1 + extra / run)

@@ -36,8 +36,8 @@ def _widths(region: Region, most: int) -> list[int]:
 
 
 def _can_run(region: Region, shape: Shape, threads: int) -> bool:
-    can_join = shape.team(threads) > 1 and not region.is_flat
-    return shape.positions >= region.extent.positions or can_join
+    _, steps, across = shape.counts(region.extent)
+    return steps == across == 1 if region.is_flat else steps == 1 or shape.team(threads) > 1
 
 
 def _for_small_calls(region: Region, block_size: int, threads: int) -> Iterator[Shape]:

@@ -27,7 +27,7 @@ _NARROW_ELEMENT_BYTES = 8
 _NARROWEST_DOUBLED_BYTES, _MOST_DOUBLED_BYTES = 4, 12
 _TALL_POSITIONS = 4096
 _SHORT_LINES_A_TILE = 3
-_TINY_LINE = 8
+_TINY_LINE, _TINY_SEGMENT = 8, 24
 _LONG_ROW = 2**18
 
 
@@ -69,9 +69,11 @@ def _adapted(
             return 2 * block_size, 2 * table.warps
         if columns > 1 and positions > WARP and needs.element_bytes <= _NARROW_ELEMENT_BYTES:
             return 2 * block_size, table.warps
-    # A thread totals its lines' segments one after another, so short lines need more threads.
-    if needs.node_bytes and positions <= _TINY_LINE and columns == 1:
+    # A thread waits for memory at each of its lines or segments, so tiny ones need more threads.
+    if columns == 1 and positions <= _TINY_LINE and (needs.node_bytes or region.reads_directly):
         return block_size // 2, 2 * table.warps
+    if columns == 1 and positions <= _TINY_SEGMENT * region.segments:
+        return block_size, 2 * table.warps
     if region.is_flat:
         return block_size, table.warps
     if region.is_aligned:

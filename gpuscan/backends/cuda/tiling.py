@@ -32,6 +32,7 @@ _LARGER, _FEW_WARPS = ((2, 1), (2, 2)), (4, 8)
 _OTHER_SIZES, _ANY_WARPS = (*_LARGER, (1, 0.5), (0.5, 0.5), (0.5, 1), (1, 2)), (4, 8, 16)
 
 _MOST_KEPT_FIELDS = 2
+_LIGHT_INSTRUCTIONS = 6
 # Streaming gains most by sparing L2. Beyond this size it still serves long rows, and nothing else.
 _ALWAYS_STREAMED_BYTES, _SHORTEST_STREAMED_ROW = 160e6, 16
 
@@ -85,7 +86,9 @@ class _Tiler:
         is_long = lie_along and region.extent.positions >= _SHORTEST_STREAMED_ROW
         move = region.lead.packed_move if packed else region.lead.move
         is_little = region.elements * region.input_bytes <= _ALWAYS_STREAMED_BYTES
-        return move in ("vector", "flat", "slid") and bool(is_long or is_little)
+        if move == "slid":  # it is short of instructions and registers as it is
+            return is_little and region.arithmetic.an_element(scans=False) <= _LIGHT_INSTRUCTIONS
+        return move in ("vector", "flat") and bool(is_long or is_little)
 
     def tiling(
         self, shape: Shape, warps: int, steps: int, packed: int = 0, part: int = 0

@@ -73,17 +73,18 @@ template <class Call> GPUSCAN_INLINE int elements_inside(const Tile<Call>& tile,
 template <class Call, class O> struct Cursor<Call, O, Layout::flat, Reach::own> {
   using T = typename O::Type;
   T* const first;
-  const int inside;
+  const int stride, inside;
 
   GPUSCAN_INLINE Cursor(const Tile<Call>& tile, Spot spot)
       : first(Window<Call, O>(tile, tile.view().length).in_plane(spot)),
+        stride(tile.columns),
         inside(elements_inside(tile, spot, tile.view().length)) {}
 
   // In a scan another thread may be writing there.
-  GPUSCAN_INLINE T read(int k) const { return Call::kReduce || k < inside ? first[in_memory<Call>(k)] : T{}; }
+  GPUSCAN_INLINE T read(int k) const { return Call::kReduce || k < inside ? first[in_memory<Call>(k) * stride] : T{}; }
 
   GPUSCAN_INLINE void write(int k, T value) const {
-    if (k < inside) first[in_memory<Call>(k)] = value;
+    if (k < inside) first[in_memory<Call>(k) * stride] = value;
   }
 };
 

@@ -49,7 +49,8 @@ template <class Call, class O> struct Window {
   }
 
   GPUSCAN_INLINE typename O::Type* in_plane(Spot spot) const {
-    if (P::kFlat) return staged<Call, O>({}) + spot.row * positions + int(origin) + spot.position;
+    if (P::kFlat)
+      return staged<Call, O>({}) + (spot.row * positions + int(origin) + spot.position) * tile.columns + spot.column;
     return staged<Call, O>(spot) + (P::kKeepsSkew ? skew(P::start_of_run(spot)) / P::kSize : 0);
   }
 
@@ -57,7 +58,7 @@ template <class Call, class O> struct Window {
   GPUSCAN_INLINE bool is_aligned() const {
     const unsigned address = reinterpret_cast<size_t>(data()), ends = positions | unsigned(origin);
     const unsigned run = P::kDown ? tile.rows : P::kAcross ? tile.columns : ends;
-    const unsigned extents = P::kFlat     ? positions * tile.rows | unsigned(corner)
+    const unsigned extents = P::kFlat     ? positions * tile.rows * tile.columns | unsigned(corner)
                              : P::kPacked ? ends * P::kColumns | unsigned(corner)
                                           : run | unsigned(strides().alignment);
     return O::kDense && P::kVector > 1 && (address | extents * P::kSize) % (P::kVector * P::kSize) == 0;
@@ -121,7 +122,7 @@ struct Walk<Call, O, kWidth, kThreads, true> : Window<Call, O> {
   GPUSCAN_INLINE bool is_in_plane(int move) const { return element(move) < P::kElements; }
 
   GPUSCAN_INLINE bool is_inside(int move) const {
-    const unsigned count = this->positions * (P::kFlat ? this->tile.rows : P::kColumns);
+    const unsigned count = this->positions * (P::kFlat ? this->tile.rows * this->tile.columns : P::kColumns);
     return element(move) - (Call::kReverse && P::kPacked ? P::kElements - count : 0) < count;
   }
 
