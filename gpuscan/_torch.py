@@ -113,6 +113,16 @@ def watchers_in_cxx() -> tuple[int, ...]:
     return (ctypes.cast(is_on, ctypes.c_void_p).value or 0, *keys)
 
 
+def thread_pool_in_cxx() -> tuple[int, ...]:
+    """The addresses of its OpenMP's parallel region and of `get_num_threads`; or zeros."""
+    try:
+        library = ctypes.CDLL("libtorch_cpu.so")
+        found = library["GOMP_parallel"], library["_ZN2at15get_num_threadsEv"]
+    except (AttributeError, OSError):
+        return 0, 0
+    return tuple([ctypes.cast(each, ctypes.c_void_p).value or 0 for each in found])
+
+
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     """Its `apply` without the Python in front, which only torch.func needs."""
     return getattr(super(torch.autograd.Function, function), "apply", function.apply)

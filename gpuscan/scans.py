@@ -117,14 +117,14 @@ def cummin(
 
 
 def linear_recurrence(
-    a: Tensor | complex, b: Tensor, dim: int = -1, *,
+    a: Tensor | complex, b: Tensor, dim: int = -1, *, out: Tensor | None = None,
     exclusive: bool = False, reverse: bool = False, initial: Initial = None,
     include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
     config: Config | None = None, axis: int | None = None,
 ) -> Tensor:
     """`h[t] = a[t] * h[t-1] + b[t]` from `initial` or 0. A masked step carries the state on."""
-    return _scan((a, b), mask, resets, offsets, initial, None, None, "recurrence", dim, axis,
+    return _scan((a, b), mask, resets, offsets, initial, None, out, "recurrence", dim, axis,
                  None, exclusive, reverse, include_initial, accumulate, config)[0]
 
 

@@ -24,6 +24,7 @@ from ..jit.source import Source, Target, digest_of
 from ..operators import Formula
 from . import structs
 from .access import Access, any_access, homes
+from .cpu import instructions
 from .cuda import tiling
 from .cuda.arrangements import Arrangement, arranged
 from .cuda.cards import Card
@@ -54,7 +55,8 @@ class Variant(NamedTuple):
     batch_rank: int
     length_rank: int
     long_lines: bool  # of 2^31 elements or more
-    tiling: Tiling | None  # None on the CPU
+    tiling: Tiling | None  # on a GPU
+    instructions: str | None = None  # on the CPU
 
 
 class Kernel(NamedTuple):
@@ -108,24 +110,21 @@ def _fields(work: Work, long_lines: bool) -> list[torch.dtype]:
 
 def best_kernel(problem: Problem, view: View, card: Card | None) -> tuple[View, Kernel]:
     """The quickest on a GPU, or with None on the CPU, after the view as that kernel takes it."""
-    work, long_lines, places = _work(problem, view), view.length >= 2**31, range(len(view.operands))
-    if card:
-        (view, accesses), tiles = tiling.choose(
-            problem, arranged(problem, view), _fields(work, long_lines), card
-        )
-    else:
-        folds = [len(view.runs(n)) > 1 for n in places]
-        accesses, tiles = (
-            tuple([any_access(problem, view, n, False, folds[n]) for n in places]),
-            None,
-        )
+    work, long_lines = _work(problem, view), view.length >= 2**31
+    if card is None:  # it looks at the strides as it runs
+        general = general_kernel(problem, view, None).variant
+        variant = general._replace(long_lines=long_lines, instructions=instructions.best())
+        view = view.padded(variant.batch_rank, variant.length_rank)
+        return view, Kernel(work, variant, Target())
+    (view, accesses), tiles = tiling.choose(
+        problem, arranged(problem, view), _fields(work, long_lines), card
+    )
     ranks = len(view.column_axes), len(view.batch), len(view.positions)
-    variant = Variant(accesses, *ranks, long_lines, tiles)
-    return view, Kernel(work, variant, card.target if card else Target())
+    return view, Kernel(work, Variant(accesses, *ranks, long_lines, tiles), card.target)
 
 
 def general_kernel(problem: Problem, view: View, card: Card | None) -> Kernel:
-    """One for the same work and dims that takes any sizes and strides."""
+    """One for the same work and dims that takes any sizes and strides, and any processor."""
     work, is_folded, tiles = _work(problem, view), len(problem.dims) > 1, None
 
     def accesses(across: bool) -> tuple[Access, ...]:
@@ -136,7 +135,8 @@ def general_kernel(problem: Problem, view: View, card: Card | None) -> Kernel:
         tiles = tiling.general(problem, Arrangement(view, accesses(False)), card)
     batch_rank = max(len(problem.shape) - len(problem.dims) - 1, _FEWEST_GENERAL_BATCH_AXES)
     has_columns = tiles is not None and tiles.shape.columns > 1
-    variant = Variant(accesses(has_columns), 1, batch_rank, len(problem.dims), True, tiles)
+    ranks, portable = (1, batch_rank, len(problem.dims)), None if card else instructions.PORTABLE
+    variant = Variant(accesses(has_columns), *ranks, True, tiles, portable)
     return Kernel(work, variant, card.target if card else Target())
 
 
@@ -152,28 +152,32 @@ def cached_kernels(work: Work, target: Target) -> Iterator[Kernel]:
     for library in cache.libraries_named(work.name, target):
         if found := pattern.search(library):
             with contextlib.suppress(TypeError, ValueError):  # another release wrote it
-                accesses, *ranks, tiles = json.loads(found[1])
-                tiles = tiles and Tiling(*tiles)
+                accesses, *ranks, tiles, named = json.loads(found[1])
+                accesses, tiles = tuple([Access(*each) for each in accesses]), tiles and Tiling(*tiles)
                 tiles = tiles and tiles._replace(shape=Shape(*tiles.shape))
-                variant = Variant(tuple([Access(*each) for each in accesses]), *ranks, tiles)  # type: ignore[call-arg]
-                yield Kernel(work, variant, target)
+                if tiles or instructions.runs_here(named):
+                    yield Kernel(work, Variant(accesses, *ranks, tiles, named), target)  # type: ignore[call-arg]
 
 
 @functools.cache
 def _source(work: Work, variant: Variant) -> Source:
-    template = "scan.cu.j2" if variant.tiling else "scan.cpp.j2"
-    return BundledSource(work.name, template, _parameters(work, variant))
+    parameters = _parameters(work, variant)
+    if variant.instructions is None:
+        return BundledSource(work.name, "scan.cu.j2", parameters)
+    parameters["vector_bytes"] = instructions.SETS[variant.instructions].vector_bytes
+    flags = instructions.flags(variant.instructions)
+    return BundledSource(work.name, "scan.cpp.j2", parameters, flags)
 
 
 def _static_mask(text: str) -> dict[str, Any]:
-    """Row lengths if every row keeps a prefix; otherwise a table of bits."""
+    """A GPU's table has row lengths if every row keeps a prefix, and otherwise bits."""
     shape, bits = masks.parse(text)
     width = shape[-1] if shape and bits else 1
     rows = [bits[start : start + width] for start in range(0, len(bits), width)] or ["0"]
     if width > 1 and not any("01" in row for row in rows):
-        return {"width": width, "table": [row.count("1") for row in rows]}
+        return {"bits": bits, "width": width, "table": [row.count("1") for row in rows]}
     words = [bits[start : start + 32] for start in range(0, len(bits), 32)] or ["0"]
-    return {"width": 0, "table": [hex(int(word[::-1], 2)) for word in words]}
+    return {"bits": bits, "width": 0, "table": [hex(int(word[::-1], 2)) for word in words]}
 
 
 def _element_type(operand: Operand) -> str:
@@ -196,7 +200,7 @@ def _operator(work: Work, long_lines: bool, outputs: list[dict[str, Any]]) -> di
     return functions | {
         "fields": [dtypes.CXX_NAMES[dtype] for dtype in _fields(work, long_lines)],
         "count_type": "int64_t" if long_lines else "int32_t",
-        "needs_math": formula.has_cxx(),
+        "has_cxx": formula.has_cxx(),
         "is_large": len(nodes.in_order(formula.combine)) > _LONGEST_INLINED,
     }
 

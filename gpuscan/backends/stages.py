@@ -77,7 +77,7 @@ def _reads_against_memory(problem: Problem, view: View) -> bool:
     )
 
 
-def _regrouped(direct: Stage, operands: Operands, outputs: Results, card: Card) -> Route:
+def _regrouped(direct: Stage, operands: Operands, outputs: Results, card: Card | None) -> Route:
     """A reduction over dims whose order is not memory's, such as all of a transposed matrix.
 
     Tiles that followed the tree would read one element of each sector. Totalling groups of the
@@ -136,6 +136,6 @@ def routes(
     if card and three_pass and problem.result_dtypes != problem.field_dtypes:
         return [_wide_three_pass(problem, operands, card)]
     direct = _stage(problem, operands, outputs, card, *range(len(flat(operands)) + len(outputs)))
-    if card and 0 not in problem.shape and _reads_against_memory(problem, direct.view):
+    if 0 not in problem.shape and _reads_against_memory(problem, direct.view):
         return [_regrouped(direct, operands, outputs, card), Route((direct,))]
     return [Route((direct,))]

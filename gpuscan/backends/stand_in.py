@@ -22,12 +22,13 @@ _ALWAYS_FINE_SCRATCH_BYTES = 16 << 20
 # Beside the model in cuda/cost.py, for small calls on Hopper and for one CPU core.
 _LAUNCH_MICROSECONDS = 3
 _BLOCK_BYTES_A_MICROSECOND = 12e3  # a call takes at least as long as one tile
-_CPU_ELEMENTS_A_MICROSECOND = 150
+_CPU_ELEMENTS_A_MICROSECOND = 1000
 
 # The factor by which each way of differing from the best variant slows a kernel.
 _EACH_SPARE_AXIS = 1.25
 _LONG_INDICES = 1.25
 _OTHER_STRATEGY = 1.3
+_OTHER_INSTRUCTIONS = 1.5
 _OTHER_SHAPE = 1.01
 _EACH_DOUBLING_OF_TILE_OR_WARPS = 1.06
 _EACH_SPARE_LEVEL = 1.007
@@ -41,12 +42,10 @@ def _rearranged(view: View, variant: Variant) -> View | None:
         return None
     if variant.tiling and variant.tiling.shape.columns == 1 and columns.size != 1:
         batch, rows, columns = [rows] * (rows.size != 1) + batch, columns, unit
-    spare_batch = variant.batch_rank - len(batch)
-    spare_positions = variant.length_rank - len(view.positions)
-    if spare_batch < 0 or spare_positions < 0:
+    if len(batch) > variant.batch_rank or len(view.positions) > variant.length_rank:
         return None
-    batch, positions = batch + [unit] * spare_batch, view.positions + [unit] * spare_positions
-    return view._replace(rows=rows, columns=columns, batch=batch, positions=positions)
+    view = view._replace(rows=rows, columns=columns, batch=batch)
+    return view.padded(variant.batch_rank, variant.length_rank)
 
 
 def _obeys(request: Request, tiles: Tiling) -> bool:
@@ -129,18 +128,18 @@ def _handicap(own: Tiling, best: Tiling) -> float:
 def microseconds(stage: Stage, best: Stage) -> float:
     """Only the difference between two such times means anything."""
     own, ideal, elements = stage.kernel.variant, best.kernel.variant, math.prod(best.problem.shape)
-    spare_axes = own.length_rank - ideal.length_rank
+    has_indices = INDEX in best.problem.formula.fields
+    factor = _LONG_INDICES ** (has_indices and own.long_lines and not ideal.long_lines)
     if own.tiling is None or ideal.tiling is None:
-        spare_axes += own.batch_rank - ideal.batch_rank
-        return elements / _CPU_ELEMENTS_A_MICROSECOND * _EACH_SPARE_AXIS**spare_axes
+        factor *= _OTHER_INSTRUCTIONS ** (own.instructions != ideal.instructions)
+        return elements / _CPU_ELEMENTS_A_MICROSECOND * factor
 
     time = max(
         cost.microseconds(_region(stage), own.tiling),
         cost.microseconds(_region(best), ideal.tiling),
     )
-    has_indices = INDEX in best.problem.formula.fields
-    factor = _handicap(own.tiling, ideal.tiling) * _EACH_SPARE_AXIS**spare_axes
-    factor *= _LONG_INDICES ** (has_indices and own.long_lines and not ideal.long_lines)
+    spare_axes = own.length_rank - ideal.length_rank
+    factor *= _handicap(own.tiling, ideal.tiling) * _EACH_SPARE_AXIS**spare_axes
     moved = zip(best.view.operands, ideal.accesses)
     element_bytes = sum(each.itemsize for each, how in moved if how.layout != "per_line")
     tile_bytes = math.prod(own.tiling.shape) * element_bytes

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from .. import _torch
 from . import structs
+from .cpu import threads
 from .cuda import scratch
 from .cuda.cards import Card
 from .stages import Stage
@@ -75,12 +76,16 @@ class Launch:
         self.run, self.scratch_bytes_for = library.run, library.scratch_bytes
         self.run.restype, self.scratch_bytes_for.restype = ctypes.c_char_p, ctypes.c_int64
 
+        self.machine = {
+            "multiprocessors": card.multiprocessors if card else 0,
+            "l2_bytes": card.l2_bytes if card else 0,
+            "thread_pool": 0 if card else threads.pool_address(),
+        }
         self.geometry_struct = structs.geometry(count, len(view.axes))
         words = self.geometry_struct.in_order(
             results=problem.result_length,
             segments=problem.segments,
-            multiprocessors=card.multiprocessors if card else 0,
-            l2_bytes=card.l2_bytes if card else 0,
+            **self.machine,
             sizes=[axis.size for axis in view.axes],
             strides=[axis.strides[n] for n in range(count) for axis in view.axes],
         )

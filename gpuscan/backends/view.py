@@ -109,6 +109,12 @@ class View(NamedTuple):
             joined=tuple(columns) if later else (),
         )
 
+    def padded(self, batch_rank: int, length_rank: int) -> View:
+        """With axes of size 1, up to so many."""
+        batch = self.batch + [self.unit_axis] * (batch_rank - len(self.batch))
+        positions = self.positions + [self.unit_axis] * (length_rank - len(self.positions))
+        return self._replace(batch=batch, positions=positions)
+
     def runs(self, operand: int) -> list[Axis]:
         """The positions as one operand alone sees them."""
         first, *later = self.positions

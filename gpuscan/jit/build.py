@@ -108,9 +108,9 @@ def import_everything() -> None:
 def build(source: Source, target: Target, folder: Path) -> Contents:
     """Builds a library in `folder`, without loading it."""
     cxx, ninja = _as_program(toolchain.find_cxx(), folder), toolchain.find_ninja()
-    is_cuda, flags, cuda_major = target.arch is not None, target.flags, 0
+    is_cuda, flags, cuda_major = target.arch is not None, [*target.flags, *source.flags], 0
     # Linking with fast math, should CXX ask for it, would flush denormals in the whole process.
-    link_flags = ["-s", "-Wl,--no-undefined", "-O2", "-fno-fast-math"]
+    link_flags = ["-s", "-Wl,--no-undefined", "-O2", "-fno-fast-math", "-lpthread"]
     if is_cuda:
         toolkit = toolchain.find_toolkit(target.arch, must_run_here=target.gpu_name is not None)
         # The link keeps whatever is odd in the toolkit's path away from ninja.
@@ -118,7 +118,7 @@ def build(source: Source, target: Target, folder: Path) -> Contents:
         for pattern in ("lib64", "lib", "targets/*/lib"):
             link_flags += [f"-L{path}" for path in (folder / "cuda").glob(pattern)]
         # A static runtime makes the entry independent of the installed torch.
-        link_flags += ["-l:libcudart_static.a", "-ldl", "-lrt", "-lpthread"]
+        link_flags += ["-l:libcudart_static.a", "-ldl", "-lrt"]
         flags, cuda_major = flags + ["-ccbin", cxx] * toolchain.is_cxx_for_nvcc(), toolkit.major
     (folder / "headers").mkdir()
     for name, text in source.headers.items():

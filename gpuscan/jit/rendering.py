@@ -56,8 +56,10 @@ def _with_all_it_includes(path: Path, found: dict[Path, str]) -> dict[Path, str]
 class BundledSource(Source):
     """One of our own templates. The digest covers all that rendering reads, so a hit skips it."""
 
-    def __init__(self, name: str, template: str, parameters: Mapping[str, Any]) -> None:
-        self.name, self._template, self._parameters = name, template, parameters
+    def __init__(
+        self, name: str, template: str, parameters: Mapping[str, Any], flags: tuple[str, ...] = ()
+    ) -> None:
+        self.name, self._template, self._parameters, self.flags = name, template, parameters, flags
         self.digest = self._current_digest()
 
     def _current_digest(self) -> str:

@@ -46,6 +46,8 @@ class Target:
 class Source:
     """Rendered text with the headers it includes, which need no other file of ours to build."""
 
+    flags: tuple[str, ...] = ()  # for the compiler, beside the target's
+
     def __init__(self, name: str, text: str, headers: Mapping[str, str]) -> None:
         self.name, self.files, self.digest = name, (text, headers), digest_of(text, headers)
 
@@ -58,7 +60,8 @@ class Source:
         return self.files[1]
 
     def entry_name(self, target: Target) -> str:
-        digest = digest_of(ENTRY_FORMAT, self.digest, target.flags, platform.machine())
+        flags = [*target.flags, *self.flags]
+        digest = digest_of(ENTRY_FORMAT, self.digest, flags, platform.machine())
         return f"{safe_name(self.name)}-{digest[:32]}.so"
 
 

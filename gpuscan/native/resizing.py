@@ -95,8 +95,7 @@ def for_any_sizes(launch: Launch, tensors: Sequence[Tensor]) -> list[Product]:
     geometry = launch.geometry_struct.in_order(
         results=length,
         segments=segments,
-        multiprocessors=Product(launch.card.multiprocessors if launch.card else 0),
-        l2_bytes=Product(launch.card.l2_bytes if launch.card else 0),
+        **{name: Product(value) for name, value in launch.machine.items()},
         sizes=[size(axis.dims) for axis in view.axes],
         strides=[stride(n, axis) for n in range(len(view.operands)) for axis in view.axes],
     )

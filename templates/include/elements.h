@@ -23,8 +23,14 @@ template <class Call> struct Elements {
 
   static GPUSCAN_INLINE State combine(State a, State b) {
     const Value both = Operator::combine(a.value, b.value);
-    if constexpr (Call::kSegmented) return {b.restarts ? b.value : both, a.restarts | b.restarts};
+    if constexpr (Call::kSegmented) return {Operator::either(b.restarts, b.value, both), a.restarts | b.restarts};
     else return {both};
+  }
+
+  static GPUSCAN_INLINE State or_identity(bool is_kept, State state) {
+    const Value value = Operator::either(is_kept, state.value, Operator::identity());
+    if constexpr (Call::kSegmented) return {value, is_kept ? state.restarts : 0};
+    else return {value};
   }
 
   // What stands in front of a line, and of each of its segments.
@@ -35,8 +41,7 @@ template <class Call> struct Elements {
 
   template <class Place> static GPUSCAN_INLINE Value masked(Place&& place, Position at) {
     const Value value = Operator::lift(place, at);
-    if constexpr (Call::Mask::kSize > 0) return any_set(place, typename Call::Mask{}) ? value : Operator::identity();
-    else return value;
+    return Operator::either(Call::Mask::kSize == 0 || any_set(place, typename Call::Mask{}), value, Operator::identity());
   }
 
   template <class Place>
@@ -50,7 +55,7 @@ template <class Call> struct Elements {
       const bool is_needless = is_first & (Call::Initial::kSize > 0 || !Operator::defeats_identity(value));
       const bool restarts = starts_segment & !is_needless;
       if constexpr (Call::Initial::kSize > 0)
-        value = restarts ? Operator::combine(initial, value) : value;
+        value = Operator::either(restarts, Operator::combine(initial, value), value);
       return {value, restarts};
     } else {
       return {value};
@@ -59,7 +64,7 @@ template <class Call> struct Elements {
 
   // The exclusive result at an element.
   static GPUSCAN_INLINE Value before(State prefix, State element, Value initial) {
-    if constexpr (Call::kSegmented) return element.restarts ? initial : prefix.value;
+    if constexpr (Call::kSegmented) return Operator::either(element.restarts, initial, prefix.value);
     else return prefix.value;
   }
 

@@ -1,6 +1,6 @@
 // What an operator's expressions call. gpuscan/expressions/printer.py writes the calls.
 #pragma once
-#include "numbers.h"
+#include "log_sums.h"
 
 namespace gpuscan::math {
 
@@ -98,89 +98,6 @@ template <class T> GPUSCAN_INLINE T shift_right(T a, T by) {
 }
 
 template <class T> GPUSCAN_INLINE T sigmoid(T x) { return 1 / (1 + exp(-x)); }
-
-// The quick forms serve sums of exponentials. On a GPU, each is about one instruction in float,
-// and in double has no branch.
-
-#ifdef __CUDACC__
-// Chebyshev fits, highest power first, of (exp(r) - 1 - r) / r^2 and of (2 atanh(s) / s - 2) / s^2
-// in s^2. From constant memory, a coefficient takes no instruction of its own.
-static __constant__ double kExpSeries[] = {
-    2.5100472505694996e-08, 2.7620201591031547e-07, 2.7557268276905696e-06, 2.4801521057868204e-05,
-    0.00019841269863171557, 0.0013888888917367081, 0.008333333333330039, 0.041666666666623824,
-    0.16666666666666669, 0.5000000000000001};
-static __constant__ double kAtanhSeries[] = {
-    0.14617807153417325, 0.15331611722055008, 0.1818289243253687, 0.22222211089379496,
-    0.28571428626253836, 0.3999999999989889, 0.666666666666667};
-static __constant__ double kLn2[] = {0x1.62e42fefa39efp-1, 0x1.abc9e3b39803fp-56}, kLog2e = 0x1.71547652b82fep0;
-
-template <int kCount> GPUSCAN_INLINE double polynomial(const double (&series)[kCount], double x) {
-  double sum = series[0];
-#pragma unroll
-  for (int i = 1; i < kCount; ++i) sum = fma(sum, x, series[i]);
-  return sum;
-}
-#endif
-
-// For x <= 0. Its error grows with -x, but a term that far below the peak weighs nothing.
-template <class T> GPUSCAN_INLINE T quick_exp(T x) {
-#ifdef __CUDA_ARCH__
-  if constexpr (kSame<T, float>) {
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.442695041f));
-    return x;
-  } else {
-    // x = n ln 2 + r. Adding 1.5 * 2^52 rounds n, and leaves it in the low bits.
-    const double shifted = fma(x, kLog2e, 0x1.8p52), n = shifted - 0x1.8p52;
-    const double r = fma(-n, kLn2[1], fma(-n, kLn2[0], x));
-    const double power = __hiloint2double((__double2loint(shifted) + 1023) << 20, 0);
-    const double result = fma(fma(polynomial(kExpSeries, r), r, 1.0), r, 1.0) * power;
-    return x < -708.0 ? 0.0 : result;
-  }
-#else
-  return exp(x);
-#endif
-}
-
-template <class T> GPUSCAN_INLINE T quick_reciprocal(T x) {
-#ifdef __CUDA_ARCH__
-  if constexpr (kSame<T, float>) {
-    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-  }
-#endif
-  return 1 / x;
-}
-
-// For x >= 0, or -1.
-template <class T> GPUSCAN_INLINE T quick_log1p(T x) {
-#ifdef __CUDA_ARCH__
-  if constexpr (kSame<T, float>) {
-    // log1pf would be a third of the kernel. The hardware's log is good from 1.5 up; below that, a
-    // minimax polynomial with a relative error of 3e-8. The compiler would branch between them.
-    const float high = fmaf(fmaf(0.0393423215f, x, -0.114779212f), x, 0.185177192f);
-    const float series = fmaf(fmaf(fmaf(high, x, -0.247719824f), x, 0.333166838f), x, -0.499995887f);
-    float result;
-    asm("{.reg .pred p; lg2.approx.ftz.f32 %0, %1; mul.f32 %0, %0, 0.693147181;"
-        "setp.lt.f32 p, %2, 0.5; selp.f32 %0, %3, %0, p;}"
-        : "=&f"(result) : "f"(1 + x), "f"(abs(x)), "f"(fmaf(series * x, x, x)));
-    return result;
-  } else {
-    // 1 + x = 2^n (1 + f), with 1 + f between the roots of 1/2 and 2; log(1 + f) = 2 atanh(f / (2 + f)).
-    const double whole = 1 + x;
-    const int n = (__double2hiint(whole) - 0x3fe6a09e) >> 20;
-    const double f = n == 0 ? x : whole * __hiloint2double((1023 - n) << 20, 0) - 1;
-    double guess;
-    asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(guess) : "d"(2 + f));
-    const double error = fma(-(2 + f), guess, 1.0);
-    const double s = f * fma(fma(error, error, error), guess, guess), square = s * s;
-    const double near_one = fma(s, fma(square, polynomial(kAtanhSeries, square), -f), f);
-    const double result = fma(double(n), kLn2[0], near_one);
-    return whole == 0 ? -infinity() : result;
-  }
-#else
-  return log1p(x);
-#endif
-}
 
 template <class T> GPUSCAN_INLINE T logaddexp(T a, T b) {
   return maximum(a, b) + quick_log1p(quick_exp(a == b ? T(0) : -abs(a - b)));

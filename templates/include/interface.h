@@ -11,7 +11,8 @@ namespace gpuscan {
 template <int kOperands, int kAxes> struct Geometry {
   Index results;   // outputs a line
   Index segments;  // if there are offsets
-  Index multiprocessors, l2_bytes;
+  Index multiprocessors, l2_bytes;  // of a GPU
+  const void* thread_pool;          // on the CPU
   Index sizes[kAxes];
   Index strides[kOperands][kAxes];  // in elements
 };

@@ -7,12 +7,10 @@
 #define GPUSCAN_INLINE __device__ __forceinline__
 #define GPUSCAN_OUTLINED __device__ __noinline__
 #define GPUSCAN_CONSTEXPR __host__ __device__ constexpr
-#define GPUSCAN_TABLE __device__ const
 #else
 #define GPUSCAN_INLINE inline __attribute__((always_inline))
 #define GPUSCAN_OUTLINED __attribute__((noinline))
 #define GPUSCAN_CONSTEXPR constexpr
-#define GPUSCAN_TABLE const
 #endif
 
 #define GPUSCAN_EXPORT extern "C" __attribute__((visibility("default")))
@@ -106,6 +104,12 @@ template <class To, class From> GPUSCAN_INLINE To cast(From x) {
   else if constexpr (kIsFloat<From> && !kIsFloat<To> && !kSame<To, bool> && sizeof(To) < 4)
     return To(int64_t(widen(x)));
   else return To(widen(x));
+}
+
+// Both are worked out first, so it needs no branch.
+template <class T> GPUSCAN_INLINE T chosen(bool is_first, T first, T second) {
+  if constexpr (kIs16BitFloat<T>) return {chosen(is_first, first.bits, second.bits)};
+  else return is_first ? first : second;
 }
 
 // A bool's byte. Written as `!= 0` it takes a GPU two instructions, and the compiler turns a

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #define __global__
+#define __device__
 #define __shared__
 #define __grid_constant__
 #define __launch_bounds__(...)
