@@ -14,10 +14,9 @@ template <class Call> class Tasks {
   static constexpr double kBusyEnough = kScans<Call> && !Call::kElementwise ? 0.7 : 0.9;
 
   const Tensors<Call>& tensors;
-  const Tiling<Call> tiling{tensors.view};
-  const Index steps_a_piece = power_of_two_below(
-      max(kPieceBytes / (max(element_bytes(typename Call::Inputs{}), 4) * Limits<Call>::kTile), 1));
-  Index pieces = 1, bundles_a_task = tiling.bundles;
+  const int threads;
+  const Tiling<Call> tiling{tensors.view, threads};
+  Index pieces = 1, steps_a_piece = 0, bundles_a_task = tiling.bundles;
   Index claimed = 0;
   // For each piece, whether its totals have been published, and those totals.
   bool* is_ready = nullptr;
@@ -94,7 +93,9 @@ template <class Call> class Tasks {
     else tasks.take_pieces(worker);
   }
 
-  void split_if_need_be(int threads) {
+  void split_if_need_be() {
+    const int tile_bytes = max(element_bytes(typename Call::Inputs{}), 4) * tiling.whole().size();
+    steps_a_piece = power_of_two_below(max(kPieceBytes / tile_bytes, 1));
     const Index count = covering(tiling.steps, steps_a_piece), all = tiling.bundles * count;
     if (count == 1 || tiling.bundles >= kBusyEnough * covering(tiling.bundles, threads) * threads) return;
     // Without the memory, fewer threads have work.
@@ -103,15 +104,13 @@ template <class Call> class Tasks {
   }
 
  public:
-  explicit Tasks(const Tensors<Call>& tensors) : tensors(tensors) {}
+  Tasks(const Tensors<Call>& tensors, int threads) : tensors(tensors), threads(threads) {}
   ~Tasks() { __builtin_free(totals); }
 
   void run(const ThreadPool& pool) {
-    const View<Call>& view = tensors.view;
-    const int threads = pool.threads_for(view.batches * view.rows.value * tiling.length * view.columns.value);
     if (threads > 1) {
       bundles_a_task = max(tiling.bundles / (kTasksAThread * threads), 1);
-      split_if_need_be(threads);
+      split_if_need_be();
     }
     pool.run(work, this, threads);
     if (!kScans<Call> && pieces > 1) finished = 1, work(this);
@@ -126,7 +125,10 @@ template <class Call> const char* run(const void* packed_geometry, const void* b
   // Numbers and a static mask are given addresses, and are then operands like any other.
   for (Argument& operand : tensors.operands) operand.data = operand.data ? operand.data : &operand.number;
   if constexpr (Call::kStaticMask) tensors.operands[Call::Operands::kSize - 1].data = const_cast<char*>(Call::kMaskBytes);
-  Tasks<Call>(tensors).run(*static_cast<const ThreadPool*>(geometry.thread_pool));
+  const View<Call>& view = tensors.view;
+  const ThreadPool& pool = *static_cast<const ThreadPool*>(geometry.thread_pool);
+  const Index lines = view.batches * view.rows.value * view.columns.value;
+  Tasks<Call>(tensors, pool.threads_for(lines * Tiling<Call>::length_of(view))).run(pool);
   return nullptr;
 }
 

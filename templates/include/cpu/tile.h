@@ -3,6 +3,10 @@
 #pragma once
 #include "../elements.h"
 
+#ifndef TB
+#define TB 8192
+#define TT 2048
+#endif
 namespace gpuscan {
 
 constexpr Index covering(Index whole, Index part) { return (whole + part - 1) / part; }
@@ -17,11 +21,11 @@ template <class... Os> constexpr int element_bytes(List<Os...>) {
 template <class Call> struct Limits {
   static constexpr int kElementBytes = element_bytes(typename Call::Operands{});
   static constexpr int kWidest = max(int(sizeof(StateOf<Call>)), kElementBytes / 4);
-  static constexpr int kTile = min(max(power_of_two_below(8192 / kWidest), 8), 1024);
+  static constexpr int kTile = min(max(power_of_two_below(TB / kWidest), 8), TT);
   // Loops over states take so many at a time, and may run on past their end. A user's own C++
   // might trap on what it finds there.
   static constexpr int kLanes = Call::kHasCxx ? 1 : min(max(kTile / 16, 1), Call::kVectorBytes > 32 ? 16 : 8);
-  static constexpr int kStack = max(16 * kTile, 140 * kLanes);  // states; even 2^63 positions fit
+  static constexpr int kStack = max(18 * kTile, 140 * kLanes);  // states; even 2^63 positions fit
 };
 
 // A reduction by offsets reads its results off a scan.
@@ -54,26 +58,32 @@ struct Numbering {
 // How a call is cut into tiles. A bundle is the lines that share their tiles.
 template <class Call> struct Tiling {
   static constexpr int kTile = Limits<Call>::kTile, kLanes = Limits<Call>::kLanes;
-  static constexpr int kFewestPositions = 4, kFewestIfTransposed = min(32, kTile / 2);
+  // So many columns are enough for a tile, which then need not be copied.
+  static constexpr int kWide = max(kTile / 8, 1), kFewestIfTransposed = min(32, kTile / 2);
   const View<Call>& view;
   Index length;  // to be covered: a scan may have one result more than it has elements
   int rows, positions, columns;
   Index row_tiles, steps, column_tiles, bundles;
 
-  explicit Tiling(const View<Call>& view) : view(view) {
-    length = max(Call::kReduce ? view.length : view.results.value, 1);
+  static Index length_of(const View<Call>& view) { return max(Call::kReduce ? view.length : view.results.value, 1); }
+
+  Tiling(const View<Call>& view, int threads) : view(view), length(length_of(view)) {
     const int whole_line = min(power_of_two_above(length), kTile);
-    const int fewest = min(lies_along(typename Call::Operands{}) ? kFewestIfTransposed : kFewestPositions, whole_line);
+    const int fewest = lies_along(typename Call::Operands{}) ? min(kFewestIfTransposed, whole_line) : 1;
     // The stack has two states for each line at each level.
-    const int depth = length > fewest ? bits_of(length) + 4 : 4;
-    columns = min(view.columns.value, min(kTile / fewest, Limits<Call>::kStack / (2 * depth) / kLanes * kLanes));
-    positions = min(whole_line, power_of_two_below(kTile / columns));
+    Index most = min(kTile / fewest, Limits<Call>::kStack / (2 * bits_of(length) + 8) / kLanes * kLanes);
+    if (view.batches * view.rows.value < threads) most = min(most, max(covering(view.columns.value, threads), kWide));
+    column_tiles = covering(view.columns.value, most);
+    columns = min(covering(covering(view.columns.value, column_tiles), kLanes) * kLanes, min(most, view.columns.value));
+    column_tiles = covering(view.columns.value, columns);
+    positions = fewest == 1 && column_tiles > 1 && columns > kWide ? 1 : min(whole_line, power_of_two_below(kTile / columns));
     rows = positions >= length ? min(view.rows.value, kTile / (positions * columns)) : 1;
     row_tiles = view.rows.value > rows ? covering(view.rows.value, rows) : 1;
     steps = covering(length, positions);
-    column_tiles = view.columns.value > columns ? covering(view.columns.value, columns) : 1;
     bundles = view.batches * row_tiles * column_tiles;
   }
+
+  Tile whole() const { return {{}, 0, rows, columns, positions}; }
 
   Tile tile(Index bundle, Index step) const {
     const Index column = bundle % column_tiles, rest = bundle / column_tiles;

@@ -10,19 +10,21 @@ template <class Call> class Worker {
   using Store = States<Call>;
   const Tensors<Call>& tensors;
   const Tiling<Call>& tiling;
-  Planes<Call> planes{tensors};
+  Planes<Call> planes{tensors, tiling.whole()};
+  Ahead<Call> ahead{planes, tiling.whole()};
   Segments<Call> segments{tensors};
 
   static int other(int area) { return Store::kFirst + Store::kSecond - area; }
 
   GPUSCAN_OUTLINED void lift(const Tile& tile) {
     const Cursor<Call> cursor(tensors, tile, planes, segments);
-    const unsigned size = tile.size();
-    GPUSCAN_VECTORISED
-    for (unsigned n = 0; n < size; ++n) states.set(n, cursor.element(n));
-    if (tile.start + tile.positions <= tensors.view.length) return;
-    GPUSCAN_VECTORISED
-    for (unsigned n = 0; n < size; ++n) states.set(n, E::or_identity(cursor.is_inside(n), states.get(n)));
+    Loops<Call> loops(ahead);
+    loops.exactly(tile.size(), [&](unsigned n) GPUSCAN_INLINE_LAMBDA { states.set(n, cursor.element(n)); });
+    // What lies past the end of a line can reach only its total, or a trap in a user's own C++.
+    if ((kScans<Call> && !Call::kHasCxx) || tile.start + tile.positions <= tensors.view.length) return;
+    loops.exactly(tile.size(), [&](unsigned n) GPUSCAN_INLINE_LAMBDA {
+      states.set(n, E::or_identity(cursor.is_inside(n), states.get(n)));
+    });
   }
 
   void fetch(const Tile& tile) {
@@ -39,7 +41,6 @@ template <class Call> class Worker {
     for (int pairs = tile.rows * tile.positions / 2; pairs >= tile.rows; pairs /= 2, nodes = other(nodes)) {
       states.up(other(nodes), nodes, lefts, pairs, tile.columns);
       lefts += states.rounded(pairs * tile.columns);
-      if (pairs == tile.rows) return other(nodes);
     }
     return nodes;
   }
@@ -66,13 +67,11 @@ template <class Call> class Worker {
     planes.fetch(tile, typename Call::IfEmpty{});
     planes.fetch(tile, typename Call::Outputs{});
     const Cursor<Call> cursor(tensors, tile, planes, segments);
-    const unsigned size = tile.size();
-    GPUSCAN_VECTORISED
-    for (unsigned n = 0; n < size; ++n) {
+    Loops<Call>(ahead).exactly(tile.size(), [&](unsigned n) GPUSCAN_INLINE_LAMBDA {
       auto value = states.get(results + n).value;
       if constexpr (Call::kExclusive) value = E::before({value}, cursor.element(n), cursor.initial(n));
       E::store(cursor.at(n), value, Call::kReduce ? Position{} : cursor.position(n));
-    }
+    });
     planes.flush(tile, typename Call::Outputs{});
   }
 
@@ -94,6 +93,7 @@ template <class Call> class Worker {
   }
 
   void scan(const Tile& tile, Stack<Call>& stack) {
+    if (tile.positions == 1 && !Call::kExclusive && !Call::kReduce) return stack.push(0, 1), finish(tile, stack.prefix());
     int lefts = Store::kLefts;
     const int totals = sweep_up(tile, lefts);
     states.copy(other(totals), stack.prefix(), tile.lines());
@@ -106,7 +106,7 @@ template <class Call> class Worker {
   }
 
  public:
-  Store states;
+  Store states{ahead, tiling.whole().size()};
 
   Worker(const Tensors<Call>& tensors, const Tiling<Call>& tiling) : tensors(tensors), tiling(tiling) {}
 
@@ -125,12 +125,12 @@ template <class Call> class Worker {
   GPUSCAN_OUTLINED Tile take(Tile tile, Index count, Stack<Call>& stack, bool scans) {
     for (Tile next; count > 0; --count, tile = next) {
       next = tiling.after(tile);
+      ahead.aim_at(planes, next);
       fetch(tile);
       if constexpr (Call::kElementwise) {
         finish(tile, 0);
       } else {
         lift(tile);
-        if (next.first.batch < tensors.view.batches) states.ahead.aim_at(next, planes, scans);
         int lefts = Store::kLefts;
         if (kScans<Call> && scans) scan(tile, stack);
         else stack.push(sweep_up(tile, lefts), tile.positions);
