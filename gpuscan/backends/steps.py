@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .. import _torch
 from . import structs
-from .cpu import threads
+from .cpu import runtime
 from .cuda import scratch
 from .cuda.cards import Card
 from .stages import Stage
@@ -79,7 +79,7 @@ class Launch:
         self.machine = {
             "multiprocessors": card.multiprocessors if card else 0,
             "l2_bytes": card.l2_bytes if card else 0,
-            "thread_pool": 0 if card else threads.pool_address(),
+            "runtime": 0 if card else runtime.address(),
         }
         self.geometry_struct = structs.geometry(count, len(view.axes))
         words = self.geometry_struct.in_order(

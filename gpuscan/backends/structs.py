@@ -48,7 +48,7 @@ def geometry(operands: int, axes: int) -> Struct:
         segments=1,
         multiprocessors=1,
         l2_bytes=1,
-        thread_pool=1,
+        runtime=1,
         sizes=axes,
         strides=operands * axes,
     )

@@ -14,6 +14,7 @@ import torch
 
 from .. import operators
 from ..backends import pool, serialise
+from ..backends.cpu import runtime
 from ..backends.cuda.cards import Card, card_at
 from ..backends.stages import routes
 from ..calls.problem import describe
@@ -60,7 +61,8 @@ def warm(
     if from_file is None or ops or dtypes:
         for card in chosen or visible_cards() or [None]:
             kernels += _from_catalog(_listed(ops), _listed(dtypes), card)
-    return build_all([*kernels, (extension.source(), Target())], jobs, progress)
+    kernels += [(each.source(), Target()) for each in (extension, runtime)]
+    return build_all(kernels, jobs, progress)
 
 
 def build_all(kernels: Iterable[Build], jobs: int | None, progress: Progress | None) -> Warmed:

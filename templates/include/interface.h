@@ -12,7 +12,7 @@ template <int kOperands, int kAxes> struct Geometry {
   Index results;   // outputs a line
   Index segments;  // if there are offsets
   Index multiprocessors, l2_bytes;  // of a GPU
-  const void* thread_pool;          // on the CPU
+  const void* runtime;              // on the CPU
   Index sizes[kAxes];
   Index strides[kOperands][kAxes];  // in elements
 };

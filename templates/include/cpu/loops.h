@@ -1,42 +1,74 @@
-// The loops that the compiler vectorises. Their bodies must not depend on one another.
+// The loops that the compiler vectorises. No pass of their bodies may depend on another.
 #pragma once
-#include "ahead.h"
+#ifdef __clang__
+#define GPUSCAN_VECTORISED _Pragma("clang loop vectorize(assume_safety) interleave(disable) unroll(disable)")
+#else
+// GCC would make branches of selects, and then could not vectorise them. The last three options
+// repeat the command line, which older versions forget at this pragma.
+#pragma GCC optimize("no-tree-sink", "no-thread-jumps", "no-tree-pre", "vect-cost-model=dynamic", \
+                     "no-trapping-math", "fp-contract=off", "wrapv")
+#define GPUSCAN_VECTORISED _Pragma("GCC ivdep") _Pragma("GCC unroll 1")
+#endif
+#define GPUSCAN_INLINE_LAMBDA __attribute__((always_inline))
 
-namespace gpuscan {
+#include "interface.h"
+
+namespace gpuscan::cpu {
+
+// A reduction by offsets reads its results off a scan.
+template <class Call> constexpr bool kScans = !Call::kReduce || Call::kOffsets;
 
 template <int kLanes, class Body> GPUSCAN_INLINE void in_lanes(Index first, Body body) {
   GPUSCAN_VECTORISED
   for (Index lane = 0; lane < kLanes; ++lane) body(first + lane);
 }
 
-// They prefetch as they go.
-template <class Call> class Loops {
-  static constexpr int kPace = Ahead<Call>::kPace;
-  Ahead<Call>& ahead;
-  typename Ahead<Call>::Cursor cursor;
+// These ask for the next tile's memory a little at a time. Asked for all at once, it would stall
+// the core just as reading it would.
+template <class Call, class = typename Call::Operands> class Loops;
+
+template <class Call, class... Os> class Loops<Call, List<Os...>> {
+  static constexpr int kPace = 64;  // elements between prefetches
+  static constexpr int kPassesOverATile = Call::kElementwise ? 1 : kScans<Call> ? 4 : 2;
+  Plane* const planes;
+  const char* next[sizeof...(Os)];
+
+  // Once through, it goes over its last run again, which costs little.
+  template <class O> GPUSCAN_INLINE void prefetch() {
+    constexpr int kBytes = kPace / kPassesOverATile * sizeof(typename O::Type);
+    Ahead& ahead = planes[O::kIndex].ahead;
+    const char*& at = next[O::kIndex];
+#pragma GCC unroll 16
+    for (int line = 0; line < kBytes; line += kCacheLine) __builtin_prefetch(at + line, 0, 2);
+    if (__builtin_expect((at += kBytes) < ahead.end, true)) return;
+    ahead.end += ahead.runs_left-- > 0 ? ahead.stride : 0;
+    at = ahead.end - ahead.run_bytes;
+  }
+
+  GPUSCAN_INLINE void prefetch_all() { ((Os::kStaged ? prefetch<Os>() : void()), ...); }
 
  public:
-  GPUSCAN_INLINE explicit Loops(Ahead<Call>& ahead) : ahead(ahead), cursor(ahead.cursor) {}
-  GPUSCAN_INLINE ~Loops() { ahead.cursor = cursor; }
+  GPUSCAN_INLINE explicit Loops(Frame& frame) : planes(frame.planes), next{planes[Os::kIndex].ahead.next...} {}
+  GPUSCAN_INLINE ~Loops() { ((Os::kStaged ? void(planes[Os::kIndex].ahead.next = next[Os::kIndex]) : void()), ...); }
 
   template <class Body> GPUSCAN_INLINE void exactly(unsigned count, Body body) {
     for (unsigned first = 0; first < count; first += 4 * kPace) {
       const unsigned end = min(count, first + 4 * kPace);
 #pragma GCC unroll 1
-      for (unsigned n = first; n + kPace <= end; n += kPace) ahead.advance(cursor);
+      for (unsigned left = (end - first) / kPace; left > 0; --left) prefetch_all();
       GPUSCAN_VECTORISED
       for (unsigned n = first; n < end; ++n) body(n);
     }
   }
 
-  // Up to a multiple of kLanes. `phase` counts what earlier such loops have taken.
-  template <int kLanes, class Body> GPUSCAN_INLINE void at_least(Index count, Index phase, Body body) {
+  // Up to a multiple of kLanes. `taken` keeps the pace from one short loop to the next.
+  template <int kLanes, class Body> GPUSCAN_INLINE void at_least(Index count, Index taken, Body body) {
     Index first = 0;
     do {
-      if (Word(phase + first) % kPace < kLanes) ahead.advance(cursor);
+      if (Word(taken + first) % kPace < kLanes) prefetch_all();
       in_lanes<kLanes>(first, body);
     } while ((first += kLanes) < count);
   }
 };
 
-}  // namespace gpuscan
+}  // namespace gpuscan::cpu

@@ -3,10 +3,10 @@
 #pragma once
 #include "states.h"
 
-namespace gpuscan {
+namespace gpuscan::cpu {
 
-template <class Call> class Stack {
-  States<Call>& states;
+class Stack {
+  States& states;
   const int floor, lines;
   const bool has_prefixes;
   int top = 0;  // level 0 has no node, and its prefix is the initial value
@@ -16,7 +16,7 @@ template <class Call> class Stack {
   int prefix_at(int level) const { return floor + 2 * level * states.rounded(lines); }
 
  public:
-  Stack(States<Call>& states, int floor, int lines, bool has_prefixes)
+  Stack(States& states, int floor, int lines, bool has_prefixes)
       : states(states), floor(floor), lines(lines), has_prefixes(has_prefixes) {}
 
   // Through all that has been pushed.
@@ -36,10 +36,10 @@ template <class Call> class Stack {
 
   // The total of all the nodes, padded to a power of two. It spoils the stack.
   int folded() {
-    if (top > 1) states.fill(total_at(++top), lines, Elements<Call>::identity());
+    if (top > 1) states.fill_with_identity(total_at(++top), lines);
     for (; top > 1; --top) states.combine(total_at(top - 1), total_at(top - 1), total_at(top), lines);
     return total_at(1);
   }
 };
 
-}  // namespace gpuscan
+}  // namespace gpuscan::cpu

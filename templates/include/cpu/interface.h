@@ -1,0 +1,93 @@
+// What a CPU kernel and the runtime know of each other. A kernel is only the loops that hold its
+// operator. The runtime, which is built once, cuts a call into tiles, moves them and runs threads.
+#pragma once
+#include "../view.h"
+
+namespace gpuscan::cpu {
+
+constexpr int kCacheLine = 64;
+
+constexpr Index covering(Index whole, Index part) { return (whole + part - 1) / part; }
+constexpr int bits_of(Index n) { return n > 0 ? 64 - __builtin_clzll(n) : 0; }
+constexpr Index power_of_two_below(Index n) { return Index(1) << bits_of(n / 2); }
+constexpr Index power_of_two_above(Index n) { return Index(1) << bits_of(n - 1); }
+
+// The box of rows x positions x columns that a thread holds in its first-level cache. Its elements
+// are numbered by row, then position, then column.
+struct Tile {
+  LineIndex first;
+  Index start;        // its first position, in the direction of the scan
+  int rows, columns;  // all of them lie inside the tensor
+  int positions;      // a power of two, so that it is a node of the tree
+
+  GPUSCAN_INLINE int lines() const { return rows * columns; }
+  GPUSCAN_INLINE int size() const { return rows * positions * columns; }
+  GPUSCAN_INLINE int positions_of(Index length) const { return min(length - start, positions); }
+};
+
+// What is still to be prefetched of an operand's next tile: runs of memory an even distance apart.
+struct Ahead {
+  const char *next, *end;  // in the current run
+  Index run_bytes, stride, runs_left;
+};
+
+// One operand's part of a tile, in the tile's order. So the loops over elements know no strides.
+struct Plane {
+  char* data;
+  Index row, column, position;  // strides, only for an operand that is looked up by segment
+  Ahead ahead;
+};
+
+// All that a kernel's loops work on. Each thread has its own.
+struct Frame {
+  Index length, segments;
+  Plane* planes;
+  void* states;  // an array for each field; a state is named by its place in them
+  // With offsets: for each element, whether a segment begins there, and at the next position.
+  const uint8_t *opens, *closes;
+};
+
+struct OperandKind {
+  int size, shift;
+  Role role;
+  Reach reach;
+  bool is_per_line;
+};
+
+// The states are three areas for a tile's sweeps, and then the stack.
+struct Areas {
+  int first, second, lefts, stack, end;
+
+  constexpr int other(int area) const { return first + second - area; }
+};
+
+struct Kernel {
+  int operand_count, field_count, batch_rank, length_rank;
+  const OperandKind* operands;
+  const int* field_sizes;
+  bool reduces, reverses, is_exclusive, is_segmented, is_elementwise;
+  int tile_size;
+  int lanes;  // loops over states take so many at a time, and so may run on past their end
+  Areas areas;
+
+  void (*fill_with_identity)(Frame&, Index to, int count);
+  void (*start)(Frame&, const Tile&, Index to);  // from the initial values; null without them
+  void (*lift)(Frame&, const Tile&);             // to the first area
+  int (*sweep_up)(Frame&, const Tile&);          // returns where the lines' totals are
+  void (*combine)(Frame&, int to, int left, int right, int count);
+  // From the prefixes in front of the lines. Returns where those in front of the elements are.
+  int (*sweep_down)(Frame&, const Tile&, int prefixes);
+  void (*finish)(Frame&, const Tile&, Index results);
+};
+
+// `Geometry::runtime` points to one. gpuscan/backends/cpu/runtime.py fills it in.
+struct Runtime {
+  // The sizes are followed by the strides, as in Geometry.
+  void (*run)(const Runtime&, const Kernel&, Index results, Index segments, const Index* sizes, Argument* operands);
+  // torch's own threads, or null.
+  void (*run_on_threads)(void (*work)(void*), void* argument, unsigned threads, unsigned flags);
+  int (*thread_count)();
+  Index is_forked;
+};
+
+}  // namespace gpuscan::cpu

@@ -1,0 +1,130 @@
+// Makes the planes of a tile. Where memory already has the tile's order, it serves as the plane;
+// any other is copied.
+#pragma once
+#include "boxes.h"
+#include "call.h"
+
+namespace gpuscan::cpu {
+
+class Planes {
+  struct Own {
+    char* copy;
+    bool is_cleared, serves_whole_tiles;
+    Index lowest, runs;  // of a whole tile's memory: where it begins, and in how many runs it lies
+  };
+
+  // Of a tile's positions.
+  struct Range {
+    int begin, end;
+  };
+
+  const Call& call;
+  const Kernel& kernel = call.kernel;
+  const Tile whole;
+  Own* const own;
+
+  // Those that the operand has something for.
+  Range range_of(int n, const Tile& tile) const {
+    const OperandKind& kind = kernel.operands[n];
+    const int ahead = kernel.reverses ? -kind.shift : kind.shift, end = tile.positions_of(call.length_of(n) - max(ahead, 0));
+    if (kind.reach == Reach::last) return {int(min(call.results - 1 - tile.start, end)), end};
+    return {ahead < 0 && tile.start == 0, kind.is_per_line && kind.role != Role::outputs ? tile.positions : end};
+  }
+
+  // From memory to the operand's copy. It ends early where the positions run on into another axis.
+  GPUSCAN_OUTLINED Box box(int n, const Tile& tile, Range range) const {
+    const Index* stride = call.strides(n);
+    const Index size = kernel.operands[n].size, across = tile.columns * size, step = tile.start + range.begin;
+    const Index axis = call.positions.sizes[0];
+    Index count = range.end - range.begin;
+    if (call.positions.rank > 1) count = min(count, axis - step % axis);
+    return {own[n].copy + range.begin * across, call.address(n, tile.first, step), size,
+            {{tile.columns, size, stride[Call::kColumn] * size},
+             {count, across, stride[call.positions.first] * (kernel.reverses ? -size : size)},
+             {tile.rows, tile.positions * across, stride[Call::kRow] * size}}};
+  }
+
+  static bool serves_as_plane(const Box& box, const Tile& tile) {
+    bool is_same = box.sides[1].count == tile.positions;
+    for (const Box::Side& side : box.sides) is_same &= side.count == 1 || side.to == side.from;
+    return is_same;
+  }
+
+  GPUSCAN_OUTLINED char* fetched(int n, const Tile& tile) {
+    const OperandKind& kind = kernel.operands[n];
+    if (kind.role == Role::offsets || kind.reach == Reach::segment) return call.address(n, tile.first, 0);
+    Range range = range_of(n, tile);
+    const Box first = box(n, tile, range);
+    if (serves_as_plane(first, tile)) return first.from;
+    if (kind.role == Role::outputs) return own[n].copy;
+    // Past the end of a line a plane may hold any element, but not stray bytes: denormals are slow.
+    if (!own[n].is_cleared) memset(own[n].copy, 0, whole.size() * kind.size), own[n].is_cleared = true;
+    for (Box part = first; range.begin < range.end; part = range.begin < range.end ? box(n, tile, range) : part) {
+      copy(part);
+      range.begin += part.sides[1].count;
+    }
+    return own[n].copy;
+  }
+
+  // What a kernel needs to prefetch a whole tile.
+  void find_runs(int n, Box box) {
+    Ahead& ahead = planes[n].ahead;
+    ahead.run_bytes = box.size;
+    for (Box::Side& side : box.sides)
+      if (side.from < 0) own[n].lowest += (side.count - 1) * side.from, side.from = -side.from;
+    for (int pass = 0; pass < 2; ++pass)
+      for (Box::Side& side : box.sides)
+        if (side.from < ahead.run_bytes + kCacheLine) ahead.run_bytes += (side.count - 1) * side.from, side.count = 1;
+    for (const Box::Side& side : box.sides)
+      if (side.count > own[n].runs) own[n].runs = side.count, ahead.stride = side.from;
+  }
+
+ public:
+  Plane* const planes;
+
+  static size_t bytes(const Kernel& kernel) {
+    size_t total = Arena::room_for(kernel.operand_count * sizeof(Own)) + Arena::room_for(kernel.operand_count * sizeof(Plane));
+    for (int n = 0; n < kernel.operand_count; ++n) total += Arena::room_for(kernel.tile_size * kernel.operands[n].size);
+    return total;
+  }
+
+  Planes(const Call& call, const Tile& whole, Arena& arena)
+      : call(call), whole(whole), own(arena.take<Own>(kernel.operand_count)), planes(arena.take<Plane>(kernel.operand_count)) {
+    const bool straddles_axes = call.positions.rank > 1 && (call.positions.sizes[0] & (whole.positions - 1));
+    for (int n = 0; n < kernel.operand_count; ++n) {
+      const OperandKind& kind = kernel.operands[n];
+      const Index* stride = call.strides(n);
+      own[n] = {arena.take<char>(kernel.tile_size * kind.size), false, false, 0, 1};
+      planes[n] = {nullptr, stride[Call::kRow], stride[Call::kColumn], stride[call.positions.first]};
+      if (kind.is_per_line) continue;
+      const Box all = box(n, whole, {0, whole.positions});
+      own[n].serves_whole_tiles = kind.shift == 0 && !straddles_axes && serves_as_plane(all, whole);
+      find_runs(n, all);
+    }
+  }
+
+  // Of the operands whose role is `wanted`. For an output, it only finds where the plane is to be.
+  template <class Wanted> GPUSCAN_INLINE void fetch(const Tile& tile, Wanted wanted) {
+    const bool is_whole = tile.size() == whole.size() && tile.start + tile.positions <= call.length;
+    for (int n = 0; n < kernel.operand_count; ++n)
+      if (wanted(kernel.operands[n].role))
+        planes[n].data = is_whole && own[n].serves_whole_tiles ? call.address(n, tile.first, tile.start) : fetched(n, tile);
+  }
+
+  GPUSCAN_INLINE void flush(const Tile& tile) const {
+    for (int n = 0; n < kernel.operand_count; ++n)
+      if (kernel.operands[n].role == Role::outputs && planes[n].data == own[n].copy)
+        if (const Range range = range_of(n, tile); range.begin < range.end) copy(box(n, tile, range).turned_round());
+  }
+
+  GPUSCAN_INLINE void look_ahead_to(const Tile& tile) {
+    for (int n = 0; n < kernel.operand_count; ++n) {
+      if (kernel.operands[n].is_per_line) continue;
+      Ahead& ahead = planes[n].ahead;
+      ahead.next = call.address(n, tile.first, tile.start) + own[n].lowest;
+      ahead.end = ahead.next + ahead.run_bytes, ahead.runs_left = own[n].runs - 1;
+    }
+  }
+};
+
+}  // namespace gpuscan::cpu

@@ -1,0 +1,69 @@
+// How a call is cut into tiles. A bundle is the lines that share their tiles.
+#pragma once
+#include "call.h"
+
+namespace gpuscan::cpu {
+
+class Tiling {
+  static constexpr int kTransposedPositions = 32;
+  const Call& call;
+  Index row_tiles, column_tiles;
+
+  // Some operand's memory runs along the lines, though they are columns.
+  bool is_transposed() const {
+    for (int n = 0; n < call.kernel.operand_count; ++n)
+      if (call.strides(n)[call.positions.first] == 1 && call.strides(n)[Call::kColumn] > 1) return true;
+    return false;
+  }
+
+  void cut_columns(int threads) {
+    const Kernel& kernel = call.kernel;
+    const int fewest = is_transposed() ? min(min(kTransposedPositions, kernel.tile_size / 2), whole.positions) : 1;
+    const int wide = kernel.tile_size / 8;  // so many columns are enough for a tile
+    // The stack has two states for each line at each level.
+    const int stacked = (kernel.areas.end - kernel.areas.stack) / (2 * bits_of(call.covered) + 8);
+    Index most = min(kernel.tile_size / fewest, stacked / kernel.lanes * kernel.lanes);
+    if (call.batch.size * call.rows < threads) most = min(most, max(covering(call.columns, threads), wide));
+    const Index even = covering(covering(call.columns, covering(call.columns, most)), kernel.lanes) * kernel.lanes;
+    whole.columns = min(even, min(most, call.columns));
+    column_tiles = covering(call.columns, whole.columns);
+    // With one position it is a single run of memory, and need not be copied.
+    const bool is_one_run = fewest == 1 && column_tiles > 1 && whole.columns > wide;
+    whole.positions = is_one_run ? 1 : min(whole.positions, power_of_two_below(kernel.tile_size / whole.columns));
+  }
+
+  GPUSCAN_INLINE Tile at(LineIndex first, Index start) const {
+    return {first, start, int(min(call.rows - first.row, whole.rows)), int(min(call.columns - first.column, whole.columns)),
+            int(power_of_two_above(min(call.covered - start, whole.positions)))};
+  }
+
+ public:
+  Tile whole{{}, 0, 1, 1, 1};  // the first tile; only those at the edges are smaller
+  Index steps, bundles;
+
+  Tiling(const Call& call, int threads) : call(call), row_tiles(call.rows), column_tiles(1) {
+    whole.positions = min(power_of_two_above(call.covered), call.kernel.tile_size);
+    if (call.columns > 1) cut_columns(threads);
+    steps = (call.covered - 1 >> bits_of(whole.positions - 1)) + 1;
+    if (steps == 1 && call.rows > 1) {
+      whole.rows = min(call.rows, call.kernel.tile_size / whole.size());
+      row_tiles = covering(call.rows, whole.rows);
+    }
+    bundles = call.batch.size * row_tiles * column_tiles;
+  }
+
+  Tile tile(Index bundle, Index step) const {
+    const Index column = bundle % column_tiles, rest = bundle / column_tiles;
+    return at({rest / row_tiles, rest % row_tiles * whole.rows, column * whole.columns}, step * whole.positions);
+  }
+
+  GPUSCAN_INLINE Tile after(const Tile& tile) const {
+    LineIndex first = tile.first;
+    if (tile.start + whole.positions < call.covered) return at(first, tile.start + whole.positions);
+    if ((first.column += whole.columns) >= call.columns) first.column = 0, first.row += whole.rows;
+    if (first.row >= call.rows) first.row = 0, ++first.batch;
+    return at(first, 0);
+  }
+};
+
+}  // namespace gpuscan::cpu
