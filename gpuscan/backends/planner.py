@@ -11,6 +11,7 @@ from ..calls.request import Operands, Request, Results, flat, roles_of
 from ..jit import background, warm_list
 from ..jit.source import Target
 from . import pool, serialise
+from .cpu import runtime
 from .cuda.cards import Card, card_at
 from .plan import Plan
 from .stages import routes
@@ -29,6 +30,8 @@ def card_of(device: torch.device) -> Card | None:
 def _make_plan(request: Request, operands: Operands, outputs: Results) -> Plan:
     problem, card = describe(request, operands), card_of(operands.inputs[-1].device)
     ways = routes(problem, operands, outputs, card)
+    if card is None:
+        runtime.build_early()
     choice = None if 0 in problem.result_shape else pool.choose(ways, card)
     plan = Plan(problem, operands, choice, card)
     warm_list.note(

@@ -9,7 +9,7 @@ import os
 from pathlib import Path
 
 from ... import _torch
-from ...jit import loader
+from ...jit import background, loader
 from ...jit.rendering import BundledSource
 from ...jit.source import Source, Target
 from . import instructions
@@ -35,6 +35,13 @@ os.register_at_fork(after_in_child=lambda: setattr(_runtime, "is_forked", True))
 @functools.cache
 def source() -> Source:
     return BundledSource("runtime", "runtime.cpp.j2", {}, instructions.flags(instructions.PORTABLE))
+
+
+@functools.cache
+def build_early() -> None:
+    """So that a first call waits for it and for its kernel at the same time."""
+    if background.is_enabled() and not loader.try_load(source(), Target()):
+        background.submit(source(), Target(), quietly=True)
 
 
 @functools.cache

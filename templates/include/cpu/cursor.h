@@ -19,7 +19,7 @@ template <class Call, class... Os> class Cursor<Call, List<Os...>> {
   const int opening, closing;  // which of them are the lines' ends, if any
   const Count origin;          // the first one's index in memory
 
-  // A division, in a form that vectorises. It is exact for a tile's few elements.
+  // A division, in a form that vectorises. It is exact while elements x columns <= 2^21.
   GPUSCAN_INLINE unsigned row_and_position(unsigned n) const { return n * reciprocal >> 21; }
   GPUSCAN_INLINE int position_in_tile(unsigned n) const { return row_and_position(n) & ((1u << position_bits) - 1); }
 

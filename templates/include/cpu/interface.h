@@ -6,6 +6,7 @@
 namespace gpuscan::cpu {
 
 constexpr int kCacheLine = 64;
+constexpr int kMostElements = 2048, kMostColumns = 1024;  // of a tile
 
 constexpr Index covering(Index whole, Index part) { return (whole + part - 1) / part; }
 constexpr int bits_of(Index n) { return n > 0 ? 64 - __builtin_clzll(n) : 0; }

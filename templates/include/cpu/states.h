@@ -5,7 +5,7 @@
 
 #ifndef TB
 #define TB 8192
-#define TT 2048
+#define TT kMostElements
 #endif
 namespace gpuscan::cpu {
 
@@ -17,8 +17,9 @@ template <class Call> struct States {
   static constexpr int kTile = min(max(power_of_two_below(TB / kWidest), 8), TT);
   // A user's own C++ might trap on what lies past the end of a loop.
   static constexpr int kLanes = Call::kHasCxx ? 1 : min(max(kTile / 16, 1), Call::kVectorBytes > 32 ? 16 : 8);
-  // An area has room for each level of a tile's tree to run on, and the stack for 2^63 positions.
-  static constexpr int kArea = kTile + 12 * kLanes, kStack = max(18 * kTile, 140 * kLanes);
+  // An area has room for a tile's prefixes, those through its lines, and each level of its tree to
+  // run on. The stack has room for 2^63 positions.
+  static constexpr int kArea = 2 * kTile + 12 * kLanes, kStack = max(18 * kTile, 140 * kLanes);
   static constexpr Areas kAreas{0, kArea, 2 * kArea, 3 * kArea, int(covering(3 * kArea + kStack, kCacheLine) * kCacheLine)};
 
   typename Call::template Fields<kAreas.end> fields;

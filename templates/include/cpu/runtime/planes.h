@@ -52,7 +52,8 @@ class Planes {
 
   GPUSCAN_OUTLINED char* fetched(int n, const Tile& tile) {
     const OperandKind& kind = kernel.operands[n];
-    if (kind.role == Role::offsets || kind.reach == Reach::segment) return call.address(n, tile.first, 0);
+    if (kind.role == Role::offsets || kind.reach == Reach::segment)
+      return call.address(n, tile.first, kernel.reverses ? call.length - 1 : 0);  // lowest in memory
     Range range = range_of(n, tile);
     const Box first = box(n, tile, range);
     if (serves_as_plane(first, tile)) return first.from;

@@ -22,7 +22,7 @@ class Tiling {
     const int wide = kernel.tile_size / 8;  // so many columns are enough for a tile
     // The stack has two states for each line at each level.
     const int stacked = (kernel.areas.end - kernel.areas.stack) / (2 * bits_of(call.covered) + 8);
-    Index most = min(kernel.tile_size / fewest, stacked / kernel.lanes * kernel.lanes);
+    Index most = min(min(kernel.tile_size / fewest, kMostColumns), stacked / kernel.lanes * kernel.lanes);
     if (call.batch.size * call.rows < threads) most = min(most, max(covering(call.columns, threads), wide));
     const Index even = covering(covering(call.columns, covering(call.columns, most)), kernel.lanes) * kernel.lanes;
     whole.columns = min(even, min(most, call.columns));
