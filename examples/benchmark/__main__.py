@@ -1,5 +1,7 @@
 """Checks gpuscan's results, then times it beside a copy, torch, torch.compile and CUB.
 
+Without a GPU it times the CPU alone.
+
 python examples/benchmark [--only PART ...] [--out FOLDER]
 """
 
@@ -7,23 +9,15 @@ import argparse
 import json
 from pathlib import Path
 
+import cpu
 import report
 import torch
 
 TIMED_BESIDE_A_COPY = ("cases", "sums", "sweep", "corners", "gradients", "operators")
-PARTS = (*TIMED_BESIDE_A_COPY, "calls", "loader", "stalls", "warm")
+ON_A_GPU = (*TIMED_BESIDE_A_COPY, "calls", "loader", "stalls", "warm")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--shapes", type=int, default=160, help="in the sweep")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="a sweep for each")
-    parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
-    parser.add_argument("--out", type=Path, default=Path("benchmark-results"))
-    args = parser.parse_args()
-    if not torch.cuda.is_available():
-        parser.exit(1, "The benchmark needs a GPU, and torch sees none.\n")
+def measure_gpu(args: argparse.Namespace) -> dict:
     import cases
     import derived
     import kernels
@@ -52,6 +46,23 @@ def main() -> None:
         results["stalls"] = waits.changing_shapes()
     if "warm" in args.only:
         results["warm"] = waits.default_warm()
+    return results
+
+
+def main() -> None:
+    at_hand = ON_A_GPU * torch.cuda.is_available() + ("cpu",)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=(*ON_A_GPU, "cpu"), default=at_hand)
+    parser.add_argument("--shapes", type=int, default=160, help="in the sweep")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="a sweep for each")
+    parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
+    parser.add_argument("--out", type=Path, default=Path("benchmark-results"))
+    args = parser.parse_args()
+    if not set(args.only) <= set(at_hand):
+        parser.exit(1, "Only the part `cpu` runs without a GPU, and torch sees none.\n")
+    results = measure_gpu(args) if set(args.only) & set(ON_A_GPU) else {}
+    if "cpu" in args.only:
+        results["cpu"] = cpu.measure()
 
     print(report.markdown(results))
     args.out.mkdir(parents=True, exist_ok=True)

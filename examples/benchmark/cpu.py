@@ -1,13 +1,17 @@
 """CPU calls beside `copy_` and torch, on several numbers of threads."""
 
 import os
+import platform
+import re
 import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
+import waits
 from torch import Tensor
 
 import gpuscan
@@ -22,7 +26,7 @@ LAYOUTS = {
     "8 columns": ((-1, 8), 0),
 }
 _SEGMENT = 100  # elements, on average
-_ROUNDS = 5
+_ROUNDS, _PATIENCE_SECONDS = 5, 0.3
 
 
 class Case(NamedTuple):
@@ -75,6 +79,8 @@ def _seconds(works: dict[str, Callable], calls: int = 1, rounds: int = _ROUNDS) 
     times = {name: [] for name in works}
     for _ in range(rounds):
         for name, work in works.items():
+            if name == "torch" and sum(times[name]) > _PATIENCE_SECONDS:
+                continue
             start = time.perf_counter()
             for _ in range(calls):
                 work()
@@ -118,10 +124,19 @@ def large_calls(cases: list[Case] = CASES) -> list[dict]:
     return [_measure(case, [n for n in (1, 2, 16) if n <= cores]) for case in cases]
 
 
-def small_calls() -> list[dict]:
-    rows = []
-    for function in ("cumsum", "cummax", "logcumsumexp", "sum", "amax", "argmax", "logsumexp"):
-        works, _ = _works(Case(function, "one long line"), SMALL, with_out=False)
-        gpuscan.wait_for_builds()
-        rows.append({"name": function, "seconds": _seconds(works, 1000, 25)})
-    return rows
+def small_calls() -> dict:
+    functions = ("cumsum", "cummax", "logcumsumexp", "sum", "amax", "argmax", "logsumexp")
+    works = {each: _works(Case(each, "one long line"), SMALL, False)[0] for each in functions}
+    gpuscan.wait_for_builds()
+    return {name: _seconds(each, 1000, 25) for name, each in works.items()}
+
+
+def measure() -> dict:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    machine = [model[1] if model else platform.machine(), torch.backends.cpu.get_cpu_capability()]
+    return {
+        "machine": ", ".join([*machine, f"torch {torch.__version__}"]),
+        "large": large_calls(),
+        "small": small_calls(),
+        "first_call": waits.first_call_on_the_cpu(),
+    }

@@ -1,6 +1,7 @@
 """The results as Markdown and as a plot."""
 
 import itertools
+import math
 import statistics
 from pathlib import Path
 
@@ -8,12 +9,17 @@ PEERS = ("torch", "compiled", "CUB")
 TABLES = {"cases": PEERS, "sums": ("torch", "CUB", "two kernels"), "corners": ("torch",)}
 TABLES["operators"] = ()
 SWEEP_TARGETS = (0.92, 0.70, 0.50)
+MOST_CPU_RATIO = 1.1  # to torch's time
 OPTIONS = ("mask", "offsets", "resets")
 
 
 def _table(headings, rows) -> str:
     lines = [headings, ["---"] + ["--:"] * (len(headings) - 1), *rows]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def _bold_if(is_bold: bool, cell: str) -> str:
+    return f"**{cell}**" if is_bold else cell
 
 
 def _with_target(figure: float, target: float | None) -> str:
@@ -50,13 +56,10 @@ def _sweep_row(name: str, cases: list[dict]) -> list[str]:
     shares = [case["share"] for case in cases]
     worst = min(case["share"] for case in cases if not _is_limited_by_arithmetic(case))
     figures = statistics.median(shares), statistics.quantiles(shares, n=10)[0], worst
-    cells = [f"{figure:.2f}" for figure in figures]
-    cells = [
-        f"**{cell}**" if float(cell) < aim else cell for cell, aim in zip(cells, SWEEP_TARGETS)
-    ]
+    cells = [_bold_if(round(x, 2) < aim, f"{x:.2f}") for x, aim in zip(figures, SWEEP_TARGETS)]
     timed = [case["microseconds"] for case in cases if "torch" in case["microseconds"]]
     losses = sum(times["gpuscan"] > 1.05 * times["torch"] for times in timed)
-    lost = f"**{losses}**" if losses else "0"
+    lost = _bold_if(losses > 0, str(losses))
     return [f"Seed {name.split()[1]}", *cells, f"{min(shares):.2f}", f"{lost} of {len(timed)}"]
 
 
@@ -87,8 +90,35 @@ def _gradients(cases: list[dict]) -> str:
     return _table([*headings, *[f"`{each}`" for each in OPTIONS]], rows)
 
 
+def _cpu_row(case: dict) -> list[str]:
+    shares, ratios = [], []
+    for times in case["seconds"].values():
+        share, ratio = (
+            times["copy"] / times["gpuscan"],
+            times["gpuscan"] / times.get("torch", math.nan),
+        )
+        shares.append(_bold_if(round(share, 2) < (case["target"] or 0), f"{share:.2f}"))
+        ratios.append(
+            _bold_if(round(ratio, 2) > MOST_CPU_RATIO, f"{ratio:.2f}") * ("torch" in times)
+        )
+    return [case["name"], _with_target(1, case["target"]), *shares, *ratios]
+
+
+def _cpu(results: dict) -> str:
+    counts = list(results["large"][0]["seconds"])
+    headings = ["Case", "Target", *[f"{kind}, {n}" for kind in ("Share", "Ratio") for n in counts]]
+    small = [
+        _ratio_row(f"`{name}`", 1e6 * times["gpuscan"], 1e6 * times["torch"], 1.5)
+        for name, times in results["small"].items()
+    ]
+    tables = [_table(headings, map(_cpu_row, results["large"]))]
+    tables.append(_table(["1,024 elements, µs", "gpuscan", "torch", "Ratio", "Target"], small))
+    first = f"A first call on an empty cache: {results['first_call']:.1f} s.\n"
+    return "\n".join([results["machine"] + "\n", *tables, first])
+
+
 def markdown(results: dict) -> str:
-    parts = [results["machine"] + "\n"]
+    parts = [results["machine"] + "\n"] if "machine" in results else []
     parts += [_cases(results[part], peers) for part, peers in TABLES.items() if part in results]
     if sweeps := {part: cases for part, cases in results.items() if part.startswith("sweep")}:
         parts.append(_sweeps(sweeps))
@@ -130,6 +160,8 @@ def markdown(results: dict) -> str:
             for name, times in results["loader"].items()
         ]
         parts.append(_table(["First call in a process", "Empty cache", "Warm cache"], rows))
+    if "cpu" in results:
+        parts.append(_cpu(results["cpu"]))
     return "\n".join(parts)
 
 

@@ -37,21 +37,27 @@ load_inline("stock", declaration + ";", source, functions=["run"]).run(x, y)
 }
 
 
-def first_call(code: str, cache: str) -> float:
+def first_call(code: str, cache: str, device: str = "cuda") -> float:
     """Seconds in a new process, once torch and CUDA have started."""
     script = f"""
 import time, torch
-x, y = torch.rand(2, 2**24, device="cuda")
-torch.cuda.synchronize()
+x, y = torch.rand(2, 2**24, device="{device}")
+torch.{device}.synchronize()
 start = time.perf_counter()
 {code}
-torch.cuda.synchronize()
+torch.{device}.synchronize()
 print(time.perf_counter() - start)
 """
-    arch = "{}.{}".format(*torch.cuda.get_device_capability())
-    ours = {"GPUSCAN_CACHE_DIR": cache, "TORCH_EXTENSIONS_DIR": cache, "TORCH_CUDA_ARCH_LIST": arch}
+    ours = {"GPUSCAN_CACHE_DIR": cache, "TORCH_EXTENSIONS_DIR": cache}
+    if device == "cuda":
+        ours["TORCH_CUDA_ARCH_LIST"] = "{}.{}".format(*torch.cuda.get_device_capability())
     command = [sys.executable, "-c", script]
     return float(subprocess.check_output(command, env=os.environ | ours).split()[-1])
+
+
+def first_call_on_the_cpu() -> float:
+    with tempfile.TemporaryDirectory() as cache:
+        return first_call(FIRST_CALLS["gpuscan.cumsum"], cache, "cpu")
 
 
 def first_calls() -> dict[str, dict[str, float]]:

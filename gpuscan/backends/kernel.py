@@ -153,7 +153,10 @@ def cached_kernels(work: Work, target: Target) -> Iterator[Kernel]:
         if found := pattern.search(library):
             with contextlib.suppress(TypeError, ValueError):  # another release wrote it
                 accesses, *ranks, tiles, named = json.loads(found[1])
-                accesses, tiles = tuple([Access(*each) for each in accesses]), tiles and Tiling(*tiles)
+                accesses, tiles = (
+                    tuple([Access(*each) for each in accesses]),
+                    tiles and Tiling(*tiles),
+                )
                 tiles = tiles and tiles._replace(shape=Shape(*tiles.shape))
                 if tiles or instructions.runs_here(named):
                     yield Kernel(work, Variant(accesses, *ranks, tiles, named), target)  # type: ignore[call-arg]
