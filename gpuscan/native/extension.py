@@ -135,6 +135,8 @@ def is_ready() -> bool:
     if not _is_settled and not background.is_pending(source(), Target()):
         if _obstacle() or not background.is_enabled() or loader.try_load(source(), Target()):
             load()
-        else:
-            _is_settled = not background.submit(source(), Target(), quietly=True)
+        elif not background.submit(source(), Target(), quietly=True):
+            # Another thread may have just asked for it. Otherwise its build has failed.
+            is_coming = background.is_pending(source(), Target())
+            _is_settled = not (is_coming or loader.try_load(source(), Target()))
     return repeat is not _decline

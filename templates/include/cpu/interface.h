@@ -72,6 +72,7 @@ struct Kernel {
   Areas areas;
 
   void (*fill_with_identity)(Frame&, Index to, int count);
+  void (*copy)(Frame&, Index to, Index from, int count);
   void (*start)(Frame&, const Tile&, Index to);  // from the initial values; null without them
   void (*lift)(Frame&, const Tile&);             // to the first area
   int (*sweep_up)(Frame&, const Tile&);          // returns where the lines' totals are

@@ -13,6 +13,13 @@ template <class Call> void fill_with_identity(Frame& frame, Index to, int count)
     in_lanes<States<Call>::kLanes>(first, [&](Index n) GPUSCAN_INLINE_LAMBDA { states.set(n, Elements<Call>::identity()); });
 }
 
+template <class Call> void copy(Frame& frame, Index to, Index from, int count) {
+  auto& states = States<Call>::of(frame);
+  Loops<Call>(frame).template at_least<States<Call>::kLanes>(count, States<Call>::kLanes, [&](Index n) GPUSCAN_INLINE_LAMBDA {
+    states.set(to + n, states.get(from + n));
+  });
+}
+
 template <class Call> void start(Frame& frame, const Tile& tile, Index to) {
   auto& states = States<Call>::of(frame);
   const Cursor<Call> cursor(frame, tile);
@@ -53,7 +60,7 @@ template <class Call, class... Os> constexpr Kernel described(List<Os...>) {
                 Call::kElementwise, S::kTile, S::kLanes, S::kAreas};
   kernel.finish = finish<Call>;
   if constexpr (!Call::kElementwise) {
-    kernel.fill_with_identity = fill_with_identity<Call>, kernel.lift = lift<Call>;
+    kernel.fill_with_identity = fill_with_identity<Call>, kernel.copy = copy<Call>, kernel.lift = lift<Call>;
     kernel.sweep_up = Sweeps<Call>::up, kernel.combine = Sweeps<Call>::combine;
     if constexpr (kScans<Call>) kernel.sweep_down = Sweeps<Call>::down;
     if constexpr (Call::Initial::kSize > 0) kernel.start = start<Call>;

@@ -3,18 +3,15 @@
 #include "../elements.h"
 #include "interface.h"
 
-#ifndef TB
-#define TB 8192
-#define TT kMostElements
-#endif
 namespace gpuscan::cpu {
 
 template <class... Os> constexpr int element_bytes(List<Os...>) { return (0 + ... + sizeof(typename Os::Type)); }
 
 template <class Call> struct States {
   using State = StateOf<Call>;
+  static constexpr int kTileBytes = 8192;  // of states; a scan has three such in use
   static constexpr int kWidest = max(int(sizeof(State)), element_bytes(typename Call::Operands{}) / 4);
-  static constexpr int kTile = min(max(power_of_two_below(TB / kWidest), 8), TT);
+  static constexpr int kTile = min(max(power_of_two_below(kTileBytes / kWidest), 8), kMostElements);
   // A user's own C++ might trap on what lies past the end of a loop.
   static constexpr int kLanes = Call::kHasCxx ? 1 : min(max(kTile / 16, 1), Call::kVectorBytes > 32 ? 16 : 8);
   // An area has room for a tile's prefixes, those through its lines, and each level of its tree to

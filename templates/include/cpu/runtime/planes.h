@@ -118,9 +118,10 @@ class Planes {
         if (const Range range = range_of(n, tile); range.begin < range.end) copy(box(n, tile, range).turned_round());
   }
 
-  GPUSCAN_INLINE void look_ahead_to(const Tile& tile) {
+  GPUSCAN_INLINE void look_ahead_to(const Tile& read, const Tile& written) {
     for (int n = 0; n < kernel.operand_count; ++n) {
       if (kernel.operands[n].is_per_line) continue;
+      const Tile& tile = kernel.operands[n].role == Role::outputs ? written : read;
       Ahead& ahead = planes[n].ahead;
       ahead.next = call.address(n, tile.first, tile.start) + own[n].lowest;
       ahead.end = ahead.next + ahead.run_bytes, ahead.runs_left = own[n].runs - 1;

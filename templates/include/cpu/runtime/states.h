@@ -41,11 +41,7 @@ class States {
   int rounded(int count) const { return (count + kernel.lanes - 1) & -kernel.lanes; }
   void fill_with_identity(int to, int count) { kernel.fill_with_identity(frame, to, count); }
   void combine(int to, int left, int right, int count) { kernel.combine(frame, to, left, right, count); }
-
-  // Like a kernel's loops, it runs on to a whole number of lanes.
-  void copy(int to, int from, int count) {
-    for_fields([&](char* array, Index size) { memcpy(array + to * size, array + from * size, rounded(count) * size); });
-  }
+  void copy(int to, int from, int count) { kernel.copy(frame, to, from, count); }
 
   // From so many runs side by side to runs `stride` apart.
   void spread(int to, int stride, int from, int runs, int width) {

@@ -56,16 +56,19 @@ class Tasks {
     }
   }
 
-  // A scan reads its piece twice, the second time from the cache.
+  // A scan reads its piece twice, and meanwhile brings its next one into the cache.
   void take_pieces(Worker& worker) {
     for (Index piece = claim(); piece < tiling.bundles * pieces;) {
       Index pushed = piece / pieces * pieces;
       const Index end = pushed + pieces;
-      for (Stack stack = worker.new_stack(first_tile(piece)); piece < end; pushed = piece + 1, piece = claim()) {
+      for (Stack stack = worker.new_stack(first_tile(piece)); piece < end;) {
         const Tile tile = first_tile(piece);
         if (!call.scans || (looks_back && piece + 1 < end)) publish(worker, piece, tile, stack.first_free());
         if (looks_back) push_published(worker, stack, pushed, piece, tile.columns);
-        if (call.scans) worker.take(tile, steps_of(piece), stack, true);
+        const Index next = claim();
+        Tile later = first_tile(next);
+        if (call.scans) worker.take(tile, steps_of(piece), stack, true, looks_back ? &later : nullptr);
+        pushed = piece + 1, piece = next;
       }
     }
   }

@@ -46,7 +46,9 @@ class Tiling {
     if (call.columns > 1) cut_columns(threads);
     steps = (call.covered - 1 >> bits_of(whole.positions - 1)) + 1;
     if (steps == 1 && call.rows > 1) {
-      whole.rows = min(call.rows, call.kernel.tile_size / whole.size());
+      // Padded lines have to be copied, and the copies need room in the cache too.
+      const int room = call.kernel.tile_size / (whole.positions > call.length ? 2 : 1);
+      whole.rows = min(call.rows, max(room / whole.size(), 1));
       row_tiles = covering(call.rows, whole.rows);
     }
     bundles = call.batch.size * row_tiles * column_tiles;

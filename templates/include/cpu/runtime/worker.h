@@ -86,10 +86,12 @@ class Worker {
   }
 
   // Takes so many tiles of one bundle, and returns the next. Unless it `scans`, it only totals them.
-  GPUSCAN_OUTLINED Tile take(Tile tile, Index count, Stack& stack, bool scans) {
+  // If their inputs are in the cache already, it can prefetch those of the tiles from `later` on.
+  GPUSCAN_OUTLINED Tile take(Tile tile, Index count, Stack& stack, bool scans, Tile* later = nullptr) {
     for (Tile next; count > 0; --count, tile = next) {
       next = tiling.after(tile);
-      planes.look_ahead_to(next);
+      planes.look_ahead_to(later ? *later : next, next);
+      if (later) *later = tiling.after(*later);
       if (call.offsets >= 0) segments.move_to(tile, frame);
       planes.fetch(tile, [&](Role role) {
         return role < Role::offsets || role == Role::static_mask || (role == Role::initial && kernel.is_segmented);
