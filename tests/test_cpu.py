@@ -115,6 +115,15 @@ def test_log_sums_are_within_a_few_roundings(dtype):
     torch.testing.assert_close(gpuscan.logsumexp(x, 1), expected, **tolerances)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_exp_covers_its_whole_range(dtype):
+    x = torch.cat([torch.linspace(-760, 720, 50_001), torch.tensor([0, torch.inf, torch.nan])])
+    x, limits = torch.cat([x, -x]).to(dtype)[:, None], torch.finfo(dtype)
+    found = gpuscan.scan(x, gpuscan.Operator(lambda a, b: a + b, 0, lift=torch.exp))
+    tolerances = {"rtol": 2 * limits.eps, "atol": limits.tiny * limits.eps}
+    torch.testing.assert_close(found, x.double().exp().to(dtype), equal_nan=True, **tolerances)
+
+
 def test_a_users_cxx_sees_only_real_states():
     euclid = "[](long x, long y) { for (long r; (r = x % y); y = r) x = y; return y; }(a, b)"
     gcd = gpuscan.Operator(euclid, 5040)  # it traps on a zero
@@ -123,7 +132,8 @@ def test_a_users_cxx_sees_only_real_states():
 
 
 THREADS_AND_FORKS = """
-import os, torch
+import os, threading, torch
+from concurrent.futures import ThreadPoolExecutor
 torch.set_num_threads(3)
 x = torch.randn(1 << 21)
 x.add(1)  # starts torch's threads
@@ -144,6 +154,9 @@ assert set(os.listdir("/proc/self/task")) == threads
 in_a_fork(lambda: total() == expected)
 loader = torch.utils.data.DataLoader([0, 1], num_workers=1, collate_fn=lambda _: total())
 assert list(loader) == [expected] * 2
+
+threading.stack_size(1 << 17)
+assert ThreadPoolExecutor().submit(total).result() == expected
 """
 
 

@@ -32,7 +32,7 @@ from .cuda.tiles import Shape, Tiling
 from .view import Operand, View
 
 _LONGEST_INLINED = 400  # statements of combine; beyond it, a build would take minutes
-_FEWEST_GENERAL_BATCH_AXES = 2  # so that one kernel serves every rank up to 4
+_RANK_OF_ONE_KERNEL = 4  # tensors of up to so many dims share a general kernel
 
 
 class Work(NamedTuple):
@@ -125,17 +125,19 @@ def best_kernel(problem: Problem, view: View, card: Card | None) -> tuple[View, 
 
 def general_kernel(problem: Problem, view: View, card: Card | None) -> Kernel:
     """One for the same work and dims that takes any sizes and strides, and any processor."""
-    work, is_folded, tiles = _work(problem, view), len(problem.dims) > 1, None
+    work, length_rank, tiles = _work(problem, view), len(problem.dims), None
+    if card is None and work.reduce:  # there, spare axes cost nothing
+        length_rank = max(length_rank, _RANK_OF_ONE_KERNEL)
 
     def accesses(across: bool) -> tuple[Access, ...]:
         places = range(len(view.operands))
-        return tuple([any_access(problem, view, n, across, is_folded) for n in places])
+        return tuple([any_access(problem, view, n, across, length_rank > 1) for n in places])
 
     if card:
         tiles = tiling.general(problem, Arrangement(view, accesses(False)), card)
-    batch_rank = max(len(problem.shape) - len(problem.dims) - 1, _FEWEST_GENERAL_BATCH_AXES)
+    batch_rank = max(len(problem.shape) - len(problem.dims) - 1, _RANK_OF_ONE_KERNEL - 2)
     has_columns = tiles is not None and tiles.shape.columns > 1
-    ranks, portable = (1, batch_rank, len(problem.dims)), None if card else instructions.PORTABLE
+    ranks, portable = (1, batch_rank, length_rank), None if card else instructions.PORTABLE
     variant = Variant(accesses(has_columns), *ranks, True, tiles, portable)
     return Kernel(work, variant, card.target if card else Target())
 

@@ -63,7 +63,7 @@ def _argument(tensor: Tensor, is_number: bool) -> tuple[int, int]:
 
 
 def raise_launch_error(error: bytes) -> None:
-    raise RuntimeError(f"CUDA could not launch: {error.decode()}; try `gpuscan doctor`")
+    raise RuntimeError(f"a kernel could not be launched: {error.decode()}; try `gpuscan doctor`")
 
 
 class Launch:

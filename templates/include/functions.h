@@ -1,6 +1,6 @@
 // What an operator's expressions call. gpuscan/expressions/printer.py writes the calls.
 #pragma once
-#include "log_sums.h"
+#include "exponentials.h"
 
 namespace gpuscan::math {
 
@@ -15,11 +15,16 @@ namespace gpuscan::math {
   template <class... T> GPUSCAN_INLINE double ours(double x, T... y) { return GPUSCAN_LIBM(name)(x, y...); }
 GPUSCAN_FROM_LIBM(floor, floor) GPUSCAN_FROM_LIBM(ceil, ceil) GPUSCAN_FROM_LIBM(trunc, trunc)
 GPUSCAN_FROM_LIBM(round, rint) GPUSCAN_FROM_LIBM(sqrt, sqrt) GPUSCAN_FROM_LIBM(hypot, hypot)
-GPUSCAN_FROM_LIBM(exp, exp) GPUSCAN_FROM_LIBM(expm1, expm1) GPUSCAN_FROM_LIBM(log, log)
+GPUSCAN_FROM_LIBM(expm1, expm1) GPUSCAN_FROM_LIBM(log, log)
 GPUSCAN_FROM_LIBM(log1p, log1p) GPUSCAN_FROM_LIBM(sin, sin) GPUSCAN_FROM_LIBM(cos, cos)
 GPUSCAN_FROM_LIBM(tanh, tanh) GPUSCAN_FROM_LIBM(atan2, atan2) GPUSCAN_FROM_LIBM(erf, erf)
 GPUSCAN_FROM_LIBM(copysign, copysign)
 GPUSCAN_FROM_LIBM(float_abs, fabs) GPUSCAN_FROM_LIBM(float_mod, fmod) GPUSCAN_FROM_LIBM(float_pow, pow)
+#ifdef __CUDACC__
+GPUSCAN_FROM_LIBM(exp, exp)
+#else
+template <class T> GPUSCAN_INLINE T exp(T x) { return branchless_exp(x); }
+#endif
 #undef GPUSCAN_FROM_LIBM
 #undef GPUSCAN_LIBM
 

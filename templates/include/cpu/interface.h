@@ -7,6 +7,7 @@ namespace gpuscan::cpu {
 
 constexpr int kCacheLine = 64;
 constexpr int kMostElements = 2048, kMostColumns = 1024;  // of a tile
+constexpr int kSpareLanes = 14;  // what a tile's tree needs beside its nodes, for its levels to run on
 
 constexpr Index covering(Index whole, Index part) { return (whole + part - 1) / part; }
 constexpr int bits_of(Index n) { return n > 0 ? 64 - __builtin_clzll(n) : 0; }
@@ -55,11 +56,12 @@ struct OperandKind {
   bool is_per_line;
 };
 
-// The states are three areas for a tile's sweeps, and then the stack.
+// Among the states. A sweep goes back and forth between the first two. The third has the nodes that
+// a scan needs on its way down: those of one tile, or of several while it waits for other threads.
 struct Areas {
-  int first, second, lefts, stack, end;
+  int first, second, kept, stack, end;
 
-  constexpr int other(int area) const { return first + second - area; }
+  constexpr int other(int area) const { return area == first ? second : first; }
 };
 
 struct Kernel {
@@ -73,19 +75,19 @@ struct Kernel {
 
   void (*fill_with_identity)(Frame&, Index to, int count);
   void (*copy)(Frame&, Index to, Index from, int count);
-  void (*start)(Frame&, const Tile&, Index to);  // from the initial values; null without them
-  void (*lift)(Frame&, const Tile&);             // to the first area
-  int (*sweep_up)(Frame&, const Tile&);          // returns where the lines' totals are
+  void (*start)(Frame&, const Tile&, Index to);     // from the initial values; null without them
+  void (*lift)(Frame&, const Tile&);                // to the first area
+  int (*sweep_up)(Frame&, const Tile&, int lefts);  // returns where the lines' totals are
   void (*combine)(Frame&, int to, int left, int right, int count);
   // From the prefixes in front of the lines. Returns where those in front of the elements are.
-  int (*sweep_down)(Frame&, const Tile&, int prefixes);
+  int (*sweep_down)(Frame&, const Tile&, int lefts, int prefixes);
   void (*finish)(Frame&, const Tile&, Index results);
 };
 
 // `Geometry::runtime` points to one. gpuscan/backends/cpu/runtime.py fills it in.
 struct Runtime {
-  // The sizes are followed by the strides, as in Geometry.
-  void (*run)(const Runtime&, const Kernel&, Index results, Index segments, const Index* sizes, Argument* operands);
+  // The sizes are followed by the strides, as in Geometry. It fails only for lack of memory.
+  bool (*run)(const Runtime&, const Kernel&, Index results, Index segments, const Index* sizes, Argument* operands);
   // torch's own threads, or null.
   void (*run_on_threads)(void (*work)(void*), void* argument, unsigned threads, unsigned flags);
   int (*thread_count)();

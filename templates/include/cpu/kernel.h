@@ -80,8 +80,8 @@ template <class Call> const char* run(const void* packed_geometry, const void* p
   auto buffers = unpacked<typename Call::Buffers>(packed_buffers);
   if constexpr (Call::kStaticMask) buffers.operands[Call::Operands::kSize - 1].data = const_cast<char*>(Call::kMaskBytes);
   const auto& runtime = *static_cast<const cpu::Runtime*>(geometry.runtime);
-  runtime.run(runtime, kKernel, geometry.results, geometry.segments, geometry.sizes, buffers.operands);
-  return nullptr;
+  const bool has_run = runtime.run(runtime, kKernel, geometry.results, geometry.segments, geometry.sizes, buffers.operands);
+  return has_run ? nullptr : "out of memory";
 }
 
 }  // namespace gpuscan

@@ -1,7 +1,7 @@
 // A thread's states, with each field in an array of its own so that loops over them vectorise.
 #pragma once
 #include "../elements.h"
-#include "interface.h"
+#include "loops.h"
 
 namespace gpuscan::cpu {
 
@@ -14,10 +14,10 @@ template <class Call> struct States {
   static constexpr int kTile = min(max(power_of_two_below(kTileBytes / kWidest), 8), kMostElements);
   // A user's own C++ might trap on what lies past the end of a loop.
   static constexpr int kLanes = Call::kHasCxx ? 1 : min(max(kTile / 16, 1), Call::kVectorBytes > 32 ? 16 : 8);
-  // An area has room for a tile's prefixes, those through its lines, and each level of its tree to
-  // run on. The stack has room for 2^63 positions.
-  static constexpr int kArea = 2 * kTile + 12 * kLanes, kStack = max(18 * kTile, 140 * kLanes);
-  static constexpr Areas kAreas{0, kArea, 2 * kArea, 3 * kArea, int(covering(3 * kArea + kStack, kCacheLine) * kCacheLine)};
+  // A sweep also needs room for the prefixes through its lines, and the stack for 2^63 positions.
+  static constexpr int kTree = kTile + kSpareLanes * kLanes, kSweep = kTree + kTile;
+  static constexpr int kStackAt = 2 * kSweep + kScans<Call> * 16 * kTree, kStack = max(18 * kTile, 140 * kLanes);
+  static constexpr Areas kAreas{0, kSweep, 2 * kSweep, kStackAt, int(covering(kStackAt + kStack, kCacheLine) * kCacheLine)};
 
   typename Call::template Fields<kAreas.end> fields;
   int restarts[Call::kSegmented ? kAreas.end : 1];

@@ -33,7 +33,7 @@ template <class Call> class Sweeps {
   }
 
   static GPUSCAN_OUTLINED void combine_runs(Frame& frame, int count, int width, Places to, Places left, Places right, Places copy) {
-    if (Call::kIsLight && width <= kFewLanes && count > 1)
+    if (kLanes > 1 && width <= kFewLanes && count > 1)
       return combine_runs<kFewLanes, kScans<Call>>(frame, count, kFewLanes, to, left, right, {copy.at, max(copy.stride, 1)});
     combine_runs<kLanes, kScans<Call>>(frame, count, width, to, left, right, copy);
   }
@@ -43,10 +43,10 @@ template <class Call> class Sweeps {
     combine_runs(frame, 1, count, {to}, {left}, {right}, {});
   }
 
-  static int up(Frame& frame, const Tile& tile) {
+  static int up(Frame& frame, const Tile& tile, int first_left) {
     S& states = S::of(frame);
     const int rows = tile.rows, width = tile.columns;
-    Index from = S::kAreas.first, to = S::kAreas.second, lefts = S::kAreas.lefts;
+    Index from = S::kAreas.first, to = S::kAreas.second, lefts = first_left;
     auto for_levels = [&](auto level) GPUSCAN_INLINE_LAMBDA {
       for (int pairs = rows * tile.positions / 2; pairs >= rows; pairs /= 2) {
         level(pairs);
@@ -68,10 +68,10 @@ template <class Call> class Sweeps {
     });
   }
 
-  static int down(Frame& frame, const Tile& tile, int prefixes) {
+  static int down(Frame& frame, const Tile& tile, int first_left, int prefixes) {
     S& states = S::of(frame);
     const int width = tile.columns, end = tile.rows * tile.positions;
-    Index from = prefixes, to = S::kAreas.other(from), lefts = S::kAreas.lefts;
+    Index from = prefixes, to = S::kAreas.other(from), lefts = first_left;
     for (int pairs = tile.rows; pairs < end; pairs *= 2) lefts += rounded(pairs * width);
     auto for_levels = [&](auto level) GPUSCAN_INLINE_LAMBDA {
       for (int pairs = tile.rows; pairs < end; pairs *= 2) {

@@ -32,9 +32,9 @@ class States {
   States(const Kernel& kernel, Frame& frame, int tile_size, Arena& arena) : kernel(kernel), frame(frame) {
     frame.states = arena.take<char>(bytes(kernel));
     // What loops run on into must not be stray bytes: denormals are slow.
-    const int used = kernel.areas.second - 2 * kernel.tile_size + tile_size;
+    const int used = tile_size + kSpareLanes * kernel.lanes;
     for_fields([&](char* array, Index size) {
-      for (int area = 0; area < kernel.areas.stack; area += kernel.areas.second) memset(array + area * size, 0, used * size);
+      for (int area = 0; area <= kernel.areas.kept; area += kernel.areas.second) memset(array + area * size, 0, used * size);
     });
   }
 

@@ -9,7 +9,7 @@
 namespace gpuscan::cpu {
 
 class Tasks {
-  static constexpr int kPieceBytes = 256 << 10, kTasksAThread = 8;
+  static constexpr int kElementsAPiece = 1 << 17, kTasksAThread = 8;
   // Lines are split if whole bundles would keep less than this share of the threads busy.
   static constexpr double kBusyEnoughToScan = 0.7, kBusyEnough = 0.9;
 
@@ -21,6 +21,7 @@ class Tasks {
   // For each piece, its lines' totals, and then a byte that says they are there.
   char* published = nullptr;
   size_t slot_bytes = 0;
+  void (Tasks::*job)(Worker&) = nullptr;
   alignas(kCacheLine) Index claimed = 0;
 
   Index claim() { return __atomic_fetch_add(&claimed, 1, __ATOMIC_RELAXED); }
@@ -33,18 +34,15 @@ class Tasks {
       Tile tile = first ? tiling.tile(first, 0) : tiling.whole;
       for (Index left = min(bundles_a_task, tiling.bundles - first); left > 0; --left) {
         Stack stack = worker.new_stack(tile);
-        const Tile next = worker.take(tile, tiling.steps, stack, call.scans);
+        const Tile next = worker.take(tile, tiling.steps, stack);
         if (!call.scans) worker.finish_lines(tile, stack);
         tile = next;
       }
     }
   }
 
-  // It waits for nothing, so no chain of waits runs along a line.
-  void publish(Worker& worker, Index piece, const Tile& tile, int floor) {
-    Stack stack(worker.states, floor, tile.columns, false);
-    worker.take(tile, steps_of(piece), stack, false);
-    worker.states.save(slot(piece), stack.folded(), tile.columns);
+  void publish(Worker& worker, Index piece, Stack& stack, int columns) {
+    worker.states.save(slot(piece), stack.folded(), columns);
     __atomic_store_n(slot(piece + 1) - 1, 1, __ATOMIC_RELEASE);
   }
 
@@ -56,18 +54,32 @@ class Tasks {
     }
   }
 
-  // A scan reads its piece twice, and meanwhile brings its next one into the cache.
+  // Those that need nothing of each other.
   void take_pieces(Worker& worker) {
+    for (Index piece; (piece = claim()) < tiling.bundles * pieces;) {
+      const Tile tile = first_tile(piece);
+      Stack stack = worker.new_stack(tile);
+      worker.take(tile, steps_of(piece), stack);
+      if (!call.scans) publish(worker, piece, stack, tile.columns);
+    }
+  }
+
+  // Each publishes its totals before it waits for those in front, so no chain of waits runs along a line.
+  void scan_pieces(Worker& worker) {
     for (Index piece = claim(); piece < tiling.bundles * pieces;) {
       Index pushed = piece / pieces * pieces;
       const Index end = pushed + pieces;
-      for (Stack stack = worker.new_stack(first_tile(piece)); piece < end;) {
+      Worker::Outlook outlook{first_tile(piece)};
+      for (Stack line = worker.new_stack(first_tile(piece)); piece < end;) {
         const Tile tile = first_tile(piece);
-        if (!call.scans || (looks_back && piece + 1 < end)) publish(worker, piece, tile, stack.first_free());
-        if (looks_back) push_published(worker, stack, pushed, piece, tile.columns);
+        outlook.written = tile;
+        Stack own(worker.states, line.first_free(), tile.columns, false);
+        worker.take_half(true, tile, steps_of(piece), own, outlook);
+        publish(worker, piece, own, tile.columns);
+        push_published(worker, line, pushed, piece, tile.columns);
         const Index next = claim();
-        Tile later = first_tile(next);
-        if (call.scans) worker.take(tile, steps_of(piece), stack, true, looks_back ? &later : nullptr);
+        outlook.read = first_tile(next);
+        worker.take_half(false, tile, steps_of(piece), line, outlook);
         pushed = piece + 1, piece = next;
       }
     }
@@ -82,43 +94,46 @@ class Tasks {
     }
   }
 
-  template <void (Tasks::*kJob)(Worker&)> static void work(void* given) { static_cast<Tasks*>(given)->with_a_worker(kJob); }
-
-  GPUSCAN_OUTLINED void with_a_worker(void (Tasks::*job)(Worker&)) {
+  static GPUSCAN_OUTLINED void work(void* given) {
+    Tasks& tasks = *static_cast<Tasks*>(given);
     [[maybe_unused]] const DefaultArithmetic arithmetic;
-    void* memory = __builtin_alloca_with_align(Worker::bytes(call.kernel), 8 * kCacheLine);
-    Worker worker(call, tiling, {static_cast<char*>(memory)});
-    (this->*job)(worker);
+    char* const memory = thread_memory(Worker::bytes(tasks.call.kernel));
+    if (!memory) return;  // it leaves the tasks to other threads
+    Worker worker(tasks.call, tasks.tiling, {memory});
+    (tasks.*tasks.job)(worker);
   }
 
   void split_if_need_be() {
-    int element_bytes = 0;
-    for (int n = 0; call.kernel.operands[n].role == Role::inputs; ++n) element_bytes += call.kernel.operands[n].size;
-    steps_a_piece = power_of_two_below(max(kPieceBytes / (max(element_bytes, 4) * tiling.whole.size()), 1));
+    const Areas& areas = call.kernel.areas;
+    steps_a_piece = power_of_two_below(looks_back ? (areas.stack - areas.kept) / Worker::kept_by(call.kernel, tiling.whole)
+                                                  : kElementsAPiece / tiling.whole.size());
     const Index count = covering(tiling.steps, steps_a_piece), capacity = covering(tiling.bundles, threads) * threads;
     if (count == 1 || tiling.bundles >= (looks_back ? kBusyEnoughToScan : kBusyEnough) * capacity) return;
     slot_bytes = Arena::room_for(tiling.whole.columns * States::bytes_of_one(call.kernel) + 1);
     // Without the memory, fewer threads have work.
-    if ((published = static_cast<char*>(__builtin_calloc(tiling.bundles * count, slot_bytes)))) pieces = count;
+    if ((published = static_cast<char*>(calloc(tiling.bundles * count, slot_bytes)))) pieces = count;
   }
 
  public:
   Tasks(const Call& call, int threads) : call(call), threads(threads) {}
 
-  void run(const Runtime& runtime) {
+  bool run(const Runtime& runtime) {
+    if (!thread_memory(Worker::bytes(call.kernel))) return false;
     if (threads > 1) bundles_a_task = max(tiling.bundles / (kTasksAThread * threads), 1), split_if_need_be();
-    run_on_threads(runtime, pieces > 1 ? work<&Tasks::take_pieces> : work<&Tasks::take_bundles>, this, threads);
-    if (pieces > 1 && !call.scans) with_a_worker(&Tasks::join_pieces);
-    __builtin_free(published);
+    job = pieces == 1 ? &Tasks::take_bundles : looks_back ? &Tasks::scan_pieces : &Tasks::take_pieces;
+    run_on_threads(runtime, work, this, threads);
+    if (pieces > 1 && !call.scans) job = &Tasks::join_pieces, work(this);
+    free(published);
+    return claimed > 0;
   }
 };
 
-inline void run(const Runtime& runtime, const Kernel& kernel, Index results, Index segments, const Index* sizes,
+inline bool run(const Runtime& runtime, const Kernel& kernel, Index results, Index segments, const Index* sizes,
                 Argument* operands) {
   // With an address, a number is an operand like any other.
   for (int n = 0; n < kernel.operand_count; ++n) operands[n].data = operands[n].data ? operands[n].data : &operands[n].number;
   const Call call{kernel, results, segments, sizes, operands};
-  Tasks(call, threads_for(runtime, call.batch.size * call.rows * call.covered * call.columns)).run(runtime);
+  return Tasks(call, threads_for(runtime, call.batch.size * call.rows * call.covered * call.columns)).run(runtime);
 }
 
 }  // namespace gpuscan::cpu

@@ -1,6 +1,7 @@
 // Runs work on torch's own OpenMP threads, so that the two never compete for cores.
 #pragma once
 #include <pthread.h>
+#include <stdlib.h>
 
 #include "../interface.h"
 
@@ -18,6 +19,20 @@ struct DefaultArithmetic {
   ~DefaultArithmetic() { asm volatile("msr fpcr, %0" ::"r"(before) : "memory"); }
 #endif
 };
+
+// About 400 KB, which is too much for some stacks. It is kept until the thread ends.
+inline char* thread_memory(size_t bytes) {
+  static thread_local struct Kept {
+    void* memory = nullptr;
+    size_t bytes = 0;
+    ~Kept() { free(memory); }
+  } kept;
+  if (kept.bytes < bytes) {
+    free(kept.memory);
+    kept.memory = aligned_alloc(kCacheLine, bytes), kept.bytes = kept.memory ? bytes : 0;
+  }
+  return static_cast<char*>(kept.memory);
+}
 
 // Waking a thread must cost little beside its share. After a fork, threads have to be started.
 inline int threads_for(const Runtime& runtime, Index elements) {

@@ -40,15 +40,28 @@ class Worker {
     }
   }
 
-  void scan(const Tile& tile, Stack& stack) {
+  GPUSCAN_OUTLINED void fetch(const Tile& tile) {
+    if (call.offsets >= 0) segments.move_to(tile, frame);
+    planes.fetch(tile, [&](Role role) {
+      return role < Role::offsets || role == Role::static_mask || (role == Role::initial && kernel.is_segmented);
+    });
+  }
+
+  // Returns where the totals of the tile's lines are.
+  int total(const Tile& tile, int lefts) {
+    kernel.lift(frame, tile);
+    return kernel.sweep_up(frame, tile, lefts);
+  }
+
+  GPUSCAN_OUTLINED void scan(const Tile& tile, int totals, int lefts, Stack& stack) {
     if (tile.positions == 1 && !kernel.is_exclusive && !kernel.reduces) {
-      stack.push(kernel.areas.first, 1);
+      stack.push(totals, 1);
       return finish(tile, stack.prefix());
     }
-    const int totals = kernel.sweep_up(frame, tile), row_size = tile.positions * tile.columns;
     states.copy(kernel.areas.other(totals), stack.prefix(), tile.lines());
     stack.push(totals, tile.positions);
-    const int prefixes = kernel.sweep_down(frame, tile, kernel.areas.other(totals));
+    const int prefixes = kernel.sweep_down(frame, tile, lefts, kernel.areas.other(totals));
+    const int row_size = tile.positions * tile.columns;
     if (kernel.is_exclusive) return finish(tile, prefixes);
 
     // The prefix through an element is the one in front of the next, unless it is a row's last.
@@ -85,26 +98,41 @@ class Worker {
     return {states, kernel.areas.stack, tile.lines(), call.scans};
   }
 
-  // Takes so many tiles of one bundle, and returns the next. Unless it `scans`, it only totals them.
-  // If their inputs are in the cache already, it can prefetch those of the tiles from `later` on.
-  GPUSCAN_OUTLINED Tile take(Tile tile, Index count, Stack& stack, bool scans, Tile* later = nullptr) {
+  // Scans or totals so many tiles of one bundle, and returns the next.
+  GPUSCAN_OUTLINED Tile take(Tile tile, Index count, Stack& stack) {
     for (Tile next; count > 0; --count, tile = next) {
       next = tiling.after(tile);
-      planes.look_ahead_to(later ? *later : next, next);
-      if (later) *later = tiling.after(*later);
-      if (call.offsets >= 0) segments.move_to(tile, frame);
-      planes.fetch(tile, [&](Role role) {
-        return role < Role::offsets || role == Role::static_mask || (role == Role::initial && kernel.is_segmented);
-      });
-      if (kernel.is_elementwise) {
-        finish(tile, 0);
-        continue;
-      }
-      kernel.lift(frame, tile);
-      if (scans) scan(tile, stack);
-      else stack.push(kernel.sweep_up(frame, tile), tile.positions);
+      planes.look_ahead_to(next, next);
+      fetch(tile);
+      if (kernel.is_elementwise) finish(tile, 0);
+      else if (call.scans) scan(tile, total(tile, kernel.areas.kept), kernel.areas.kept, stack);
+      else stack.push(total(tile, kernel.areas.kept), tile.positions);
     }
     return tile;
+  }
+
+  // The states that one of several tiles keeps: its totals, and then its left nodes.
+  static int kept_by(const Kernel& kernel, const Tile& tile) {
+    return (covering(tile.size(), kernel.lanes) + kSpareLanes) * kernel.lanes;
+  }
+
+  // The next tiles whose inputs, and whose outputs, are to be prefetched.
+  struct Outlook {
+    Tile read, written;
+  };
+
+  // Half of a scan of so many tiles: up their trees, or later down them.
+  GPUSCAN_OUTLINED void take_half(bool goes_up, Tile tile, Index count, Stack& stack, Outlook& outlook) {
+    for (int n = 0; n < count; ++n, tile = tiling.after(tile)) {
+      if (n % 2 == 0) {  // it takes two halves to prefetch a tile
+        planes.look_ahead_to(outlook.read, outlook.written);
+        outlook = {tiling.after(outlook.read), tiling.after(outlook.written)};
+      }
+      const int totals = kernel.areas.kept + n * kept_by(kernel, tiling.whole), lefts = totals + states.rounded(tile.lines());
+      fetch(tile);
+      if (goes_up) states.copy(totals, total(tile, lefts), tile.lines()), stack.push(totals, tile.positions);
+      else scan(tile, totals, lefts, stack);
+    }
   }
 
   // Of a reduction, once the stack has had all of the tile's lines.

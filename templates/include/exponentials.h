@@ -1,5 +1,5 @@
-// Quick forms of exp and log1p, for sums of exponentials. They have no branch, so they vectorise on
-// a CPU. On a GPU, each is about one instruction in float.
+// Forms of exp and log1p that have no branch, and so vectorise on a CPU. The quick ones serve sums
+// of exponentials; on a GPU, each is about one instruction in float.
 #pragma once
 #include "numbers.h"
 
@@ -44,6 +44,21 @@ template <class T> struct Exponent {
   static GPUSCAN_INLINE T power_of_two(Bits n) { return bit_cast<T>((n + kBias) << kShift); }
 };
 
+// exp(x) = series * 2^n.
+template <class T> struct Exponential {
+  T series;
+  typename Exponent<T>::Bits n;
+
+  GPUSCAN_INLINE explicit Exponential(T x) {
+    // x = n ln 2 + r. Adding kRounder rounds n, and leaves it in the low bits.
+    constexpr T kRounder = kSame<T, float> ? 0x1.8p23 : 0x1.8p52;
+    const T shifted = multiply_add<T>(x, kLog2e, kRounder), whole = shifted - kRounder;
+    const T r = multiply_add<T>(-whole, kLn2[1], multiply_add<T>(-whole, kLn2[0], x));
+    series = multiply_add<T>(multiply_add<T>(polynomial<kSame<T, float> ? 6 : 10>(kExpSeries, r), r, 1), r, 1);
+    n = bit_cast<decltype(n)>(shifted) - bit_cast<decltype(n)>(kRounder);
+  }
+};
+
 // For x <= 0. Its error grows with -x, but a term that far below the peak weighs nothing.
 template <class T> GPUSCAN_INLINE T quick_exp(T x) {
   constexpr bool kFloat = kSame<T, float>;
@@ -53,13 +68,17 @@ template <class T> GPUSCAN_INLINE T quick_exp(T x) {
     return x;
   }
 #endif
-  // x = n ln 2 + r. Adding kRounder rounds n, and leaves it in the low bits.
-  constexpr T kRounder = kFloat ? 0x1.8p23 : 0x1.8p52, kLowest = kFloat ? -87 : -708;
-  const T shifted = multiply_add<T>(x, kLog2e, kRounder), n = shifted - kRounder;
-  const T r = multiply_add<T>(-n, kLn2[1], multiply_add<T>(-n, kLn2[0], x));
-  const T series = multiply_add<T>(multiply_add<T>(polynomial<kFloat ? 6 : 10>(kExpSeries, r), r, 1), r, 1);
-  const T result = series * Exponent<T>::power_of_two(bit_cast<typename Exponent<T>::Bits>(shifted));
-  return x < kLowest ? T(0) : result;
+  const Exponential<T> parts(x);
+  const T result = parts.series * Exponent<T>::power_of_two(parts.n);
+  return x < (kFloat ? -87 : -708) ? T(0) : result;
+}
+
+// For any x, to about one rounding. 2^n comes in halves, so the result can overflow or be denormal.
+template <class T> GPUSCAN_INLINE T branchless_exp(T x) {
+  constexpr T kFarthest = kSame<T, float> ? 110 : 750;
+  const Exponential<T> parts(min(max(x, -kFarthest), kFarthest));
+  const int n = parts.n, half = n >> 1;
+  return parts.series * Exponent<T>::power_of_two(half) * Exponent<T>::power_of_two(n - half);
 }
 
 template <class T> GPUSCAN_INLINE T quick_reciprocal(T x) {
