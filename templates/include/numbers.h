@@ -101,6 +101,7 @@ template <class T> GPUSCAN_INLINE auto widen(T x) {
 template <class To, class From> GPUSCAN_INLINE To cast(From x) {
   if constexpr (kSame<To, From>) return x;
   else if constexpr (kIs16BitFloat<To>) return To::nearest(float(widen(x)));
+  else if constexpr (kSame<From, bool> && kIsFloat<To>) return x ? To(1) : To(0);  // GCC vectorises only this form
   else if constexpr (kIsFloat<From> && !kIsFloat<To> && !kSame<To, bool> && sizeof(To) < 4)
     return To(int64_t(widen(x)));
   else return To(widen(x));
