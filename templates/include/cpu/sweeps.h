@@ -11,41 +11,48 @@ template <class Call> class Sweeps {
   using S = States<Call>;
   static constexpr int kLanes = S::kLanes, kFewLanes = min(kLanes, 8);
 
-  struct Places {
+  struct Runs {
     Index at, stride;
+
+    GPUSCAN_INLINE Index operator[](Index run) const { return at + run * stride; }
   };
 
   static GPUSCAN_INLINE int rounded(unsigned count) { return (count + kLanes - 1) / kLanes * kLanes; }
 
-  // For columns. Each run is written in turn, and so overwrites what the one before it ran on into.
-  template <int kWidth, bool kCopies>
-  static GPUSCAN_INLINE void combine_runs(Frame& frame, int count, int width, Places to, Places left, Places right, Places copy) {
+  // Each run is written in turn, and so overwrites what the one before it ran on into.
+  template <int kWidth>
+  static GPUSCAN_INLINE void combine_runs(Frame& frame, Index count, int width, Runs to, Runs left, Runs right, Runs copy) {
     S& states = S::of(frame);
     Loops<Call> loops(frame);
-    for (; count > 0; --count) {
-      for (Index first = 0; kCopies && copy.stride > 0 && first < width; first += kWidth)
-        in_lanes<kWidth>(first, [&](Index n) GPUSCAN_INLINE_LAMBDA { states.set(copy.at + n, states.get(left.at + n)); });
-      loops.template at_least<kWidth>(width, right.at, [&](Index n) GPUSCAN_INLINE_LAMBDA {
-        states.set(to.at + n, E::combine(states.get(left.at + n), states.get(right.at + n)));
+    for (Index run = 0; run < count; ++run) {
+      for (Index first = 0; kScans<Call> && copy.at >= 0 && first < width; first += kWidth)
+        in_lanes<kWidth>(first, [&](Index n) GPUSCAN_INLINE_LAMBDA { states.set(copy[run] + n, states.get(left[run] + n)); });
+      loops.template at_least<kWidth>(width, right[run], [&](Index n) GPUSCAN_INLINE_LAMBDA {
+        states.set(to[run] + n, E::combine(states.get(left[run] + n), states.get(right[run] + n)));
       });
-      to.at += to.stride, left.at += left.stride, right.at += right.stride, copy.at += copy.stride;
     }
   }
 
-  static GPUSCAN_OUTLINED void combine_runs(Frame& frame, int count, int width, Places to, Places left, Places right, Places copy) {
-    if (kLanes > 1 && width <= kFewLanes && count > 1)
-      return combine_runs<kFewLanes, kScans<Call>>(frame, count, kFewLanes, to, left, right, {copy.at, max(copy.stride, 1)});
-    combine_runs<kLanes, kScans<Call>>(frame, count, width, to, left, right, copy);
+  static GPUSCAN_OUTLINED void combine_long_runs(Frame& frame, int count, int width, Runs to, Runs left, Runs right, Runs copy) {
+    combine_runs<kLanes>(frame, count, width, to, left, right, copy);
+  }
+
+  // One level of a tile with several columns. A scan also copies the left operands.
+  static GPUSCAN_INLINE void across(Frame& frame, int pairs, int width, Runs to, Runs left, Runs right, Runs copy) {
+    if (copy.at < 0) __builtin_unreachable();
+    // A loop of their own is worth its time to build only where states are narrow.
+    if (sizeof(typename S::State) <= 16 && width <= kFewLanes) combine_runs<kFewLanes>(frame, pairs, kFewLanes, to, left, right, copy);
+    else combine_long_runs(frame, pairs, width, to, left, right, copy);
   }
 
  public:
   static void combine(Frame& frame, int to, int left, int right, int count) {
-    combine_runs(frame, 1, count, {to}, {left}, {right}, {});
+    combine_long_runs(frame, 1, count, {to}, {left}, {right}, {-1});
   }
 
   static int up(Frame& frame, const Tile& tile, int first_left) {
     S& states = S::of(frame);
-    const int rows = tile.rows, width = tile.columns;
+    const Index rows = tile.rows, width = tile.columns;
     Index from = S::kAreas.first, to = S::kAreas.second, lefts = first_left;
     auto for_levels = [&](auto level) GPUSCAN_INLINE_LAMBDA {
       for (int pairs = rows * tile.positions / 2; pairs >= rows; pairs /= 2) {
@@ -56,7 +63,7 @@ template <class Call> class Sweeps {
     };
     if (width > 1)
       return for_levels([&](int pairs) GPUSCAN_INLINE_LAMBDA {
-        combine_runs(frame, pairs, width, {to, width}, {from, 2 * width}, {from + width, 2 * width}, {lefts, width});
+        across(frame, pairs, width, {to, width}, {from, 2 * width}, {from + width, 2 * width}, {lefts, width});
       });
     Loops<Call> loops(frame);
     return for_levels([&](int pairs) GPUSCAN_INLINE_LAMBDA {
@@ -70,7 +77,7 @@ template <class Call> class Sweeps {
 
   static int down(Frame& frame, const Tile& tile, int first_left, int prefixes) {
     S& states = S::of(frame);
-    const int width = tile.columns, end = tile.rows * tile.positions;
+    const Index width = tile.columns, end = tile.rows * tile.positions;
     Index from = prefixes, to = S::kAreas.other(from), lefts = first_left;
     for (int pairs = tile.rows; pairs < end; pairs *= 2) lefts += rounded(pairs * width);
     auto for_levels = [&](auto level) GPUSCAN_INLINE_LAMBDA {
@@ -83,7 +90,7 @@ template <class Call> class Sweeps {
     };
     if (width > 1)
       return for_levels([&](int pairs) GPUSCAN_INLINE_LAMBDA {
-        combine_runs(frame, pairs, width, {to + width, 2 * width}, {from, width}, {lefts, width}, {to, 2 * width});
+        across(frame, pairs, width, {to + width, 2 * width}, {from, width}, {lefts, width}, {to, 2 * width});
       });
     Loops<Call> loops(frame);
     return for_levels([&](int pairs) GPUSCAN_INLINE_LAMBDA {
