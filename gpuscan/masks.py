@@ -17,8 +17,8 @@ MAX_DIMS = 64
 class StaticMask:
     """A mask known ahead of time, from nested lists or a tensor; nonzero keeps.
 
-    It broadcasts against the input, and a GPU never reads the elements it drops. Each distinct
-    mask is a kernel of its own, and holds at most 65,536 elements.
+    It broadcasts against the input, and the elements it drops are never read. Each distinct mask
+    is a kernel of its own, and holds at most 65,536 elements.
     """
 
     def __init__(self, rows: Any) -> None:

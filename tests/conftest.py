@@ -12,7 +12,7 @@ from gpuscan.backends.cuda import arrangements, cards, tiling
 from gpuscan.native import extension
 from gpuscan.routing import dispatch
 
-from . import emulator
+from . import emulator, unoptimised
 
 # Kept between runs, since entries are named by their content; never the user's own cache.
 os.environ.setdefault("GPUSCAN_CACHE_DIR", f"{tempfile.gettempdir()}/gpuscan-tests-{os.geteuid()}")
@@ -26,7 +26,7 @@ CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="run every case of the `halved` tests")
+    parser.addoption("--all", action="store_true", help="every case, with real CPU kernels")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -55,6 +55,12 @@ def no_plan_outlives_its_test():
     yield
     backends.forget_plans()
     pool.forget()
+
+
+@pytest.fixture(autouse=True)
+def quick_builds(request, monkeypatch):
+    if request.node.get_closest_marker("unoptimised") and not request.config.getoption("--all"):
+        unoptimised.install(monkeypatch)
 
 
 @pytest.fixture

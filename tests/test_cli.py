@@ -81,12 +81,12 @@ def test_a_recorded_job_runs_without_a_compiler(cli, device, tmp_path, folder):
 
 
 def test_version_1_lists_still_warm(cli):
-    assert cli("warm", "--from", FORMATS / "kernels-1.txt").startswith("12 built")
+    assert cli("warm", "--from", FORMATS / "kernels-1.txt").startswith("13 built")
     assert [path.name for path in cache.folders()] in (["cpu", "sm_90"], [*_own_gpu(), "cpu"])
 
 
 def test_version_2_lists_still_warm(cli):
-    assert cli("warm", "--from", FORMATS / "kernels-2.txt").startswith("5 built")
+    assert cli("warm", "--from", FORMATS / "kernels-2.txt").startswith("6 built")
 
 
 def _own_gpu():

@@ -132,8 +132,7 @@ def test_a_users_cxx_sees_only_real_states():
 
 
 THREADS_AND_FORKS = """
-import os, threading, torch
-from concurrent.futures import ThreadPoolExecutor
+import os, torch
 torch.set_num_threads(3)
 x = torch.randn(1 << 21)
 x.add(1)  # starts torch's threads
@@ -154,9 +153,6 @@ assert set(os.listdir("/proc/self/task")) == threads
 in_a_fork(lambda: total() == expected)
 loader = torch.utils.data.DataLoader([0, 1], num_workers=1, collate_fn=lambda _: total())
 assert list(loader) == [expected] * 2
-
-threading.stack_size(1 << 17)
-assert ThreadPoolExecutor().submit(total).result() == expected
 """
 
 

@@ -13,6 +13,8 @@ from . import loops
 from .oracle import assert_same
 from .random_calls import RandomCall
 
+pytestmark = pytest.mark.unoptimised
+
 FIRST = int(os.environ.get("GPUSCAN_TEST_SEED", 0))
 LOOPS = loops.OPERATORS | loops.BUILT_IN_SCANS | loops.BUILT_IN_REDUCTIONS
 COMPLEX = ("cumsum", "cumprod", "linear_recurrence", "sum", "prod", "mean", "matrices", "gated")

@@ -8,6 +8,8 @@ import gpuscan
 from .oracle import assert_same
 from .random_calls import DTYPES
 
+pytestmark = pytest.mark.unoptimised
+
 SCANS = ["cumsum", "cumprod", "cummax", "cummin", "logcumsumexp"]
 REDUCTIONS = ["sum", "prod", "mean", "amax", "amin", "argmax", "argmin", "logsumexp"]
 

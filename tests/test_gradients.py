@@ -8,6 +8,8 @@ from gpuscan.backends.cuda import cards
 from .oracle import assert_same
 from .planning import best_route, calls_made
 
+pytestmark = pytest.mark.unoptimised
+
 SCANS = ["cumsum", "cumprod", "logcumsumexp", "cummax", "cummin", "linear_recurrence"]
 REDUCTIONS = ["sum", "prod", "mean", "amax", "amin", "logsumexp"]
 SCAN_OPTIONS = [

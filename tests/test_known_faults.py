@@ -11,6 +11,8 @@ import gpuscan
 from .oracle import assert_same
 from .processes import run_python
 
+pytestmark = pytest.mark.unoptimised
+
 inf, nan = math.inf, math.nan
 
 

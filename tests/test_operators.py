@@ -10,6 +10,8 @@ from gpuscan import Config, Operator
 from . import oracle
 from .oracle import assert_same
 
+pytestmark = pytest.mark.unoptimised
+
 # Joins [a0, a1) to [b0, b1) only if they touch, so any wrong order, gap or repeat leaves -2.
 INTERVALS = Operator(
     combine=(
@@ -79,7 +81,7 @@ def test_the_widest_state_on_a_small_stack(device):
     x = torch.randn(len(parts), 9, 20, dtype=torch.float64, device=device)
     expected = gpuscan.scan(tuple(x), op, 0)
     assert_same(torch.stack(expected), oracle.cumsum(x, 1))
-    threading.stack_size(512 * 1024)
+    threading.stack_size(128 * 1024)
     try:
         found = ThreadPoolExecutor(1).submit(gpuscan.scan, tuple(x), op, 0).result()
     finally:

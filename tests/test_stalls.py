@@ -206,13 +206,16 @@ def test_a_quicker_kernel_takes_over_when_it_is_built(gpu, empty_cache, caplog):
     assert [record.threadName for record in caplog.records] == ["MainThread", "gpuscan-build"]
 
 
-# A second shape that the first one's kernel can run, though slowly.
-TWO_SHAPES = """
+# A call whose general kernel is in the cache, and can run it, though slowly.
+STOOD_IN_FOR = """
 import os, time, torch, gpuscan
+from gpuscan.warmup import ahead, catalog
 def slow_call():
-    return gpuscan.sum(torch.ones(12499)).item()
-gpuscan.sum(torch.ones(2, 3, 4), (0, 2))
-gpuscan.wait_for_builds()
+    return gpuscan.argmax(torch.arange(12500.0), 0).item()
+builds = ahead.builds_for(*catalog.call("argmax", torch.float32, (9,), 0), (), None, any_sizes=True)
+ahead.build_all(builds[-1:], 1, None)
+gpuscan.argmax(torch.ones(9), 0)
+gpuscan.jit.background.wait()
 """
 
 
@@ -221,8 +224,8 @@ def test_a_failed_build_warns_once_and_the_job_goes_on(empty_cache):
 os.environ["CXX"] = "false"
 print(slow_call(), gpuscan.wait_for_builds(), slow_call(), gpuscan.wait_for_builds())
 """
-    done = run_python(TWO_SHAPES + job)
-    assert done.stdout == "12499.0 True 12499.0 True\n"
+    done = run_python(STOOD_IN_FOR + job)
+    assert done.stdout == "12499 True 12499 True\n"
     assert done.stderr.count("a background build failed") == 1
 
 
@@ -243,8 +246,8 @@ def job():
 job() if {place == "here"} else multiprocessing.get_context("fork").Process(target=job).start()
 """
     with tempfile.TemporaryDirectory() as temporary:
-        done = run_python(TWO_SHAPES + job, TMPDIR=temporary)
-        assert done.stdout == "12499.0 False\n0\n" and "failed" not in done.stderr
+        done = run_python(STOOD_IN_FOR + job, TMPDIR=temporary)
+        assert done.stdout == "12499 False\n0\n" and "failed" not in done.stderr
         assert not list(Path(temporary).glob("gpuscan-*"))
     assert {path.suffix for path in (tmp_path / "cache" / "cpu").iterdir()} == {".so"}
     status = Path(f"/proc/{int((tmp_path / 'pid').read_text())}/status")

@@ -44,7 +44,8 @@ def test_dropped_elements_are_never_read(emulated):
         mask = gpuscan.StaticMask.from_lengths([5, 0], width)
         print(gpuscan.masked_sum(x.view(2, width), mask, 1).tolist())
     """
-    assert run_python(script).stdout == "[5.0, 0.0]\n"
+    # AVX-512 has loads that would hide a fault.
+    assert run_python(script, ATEN_CPU_CAPABILITY="default").stdout == "[5.0, 0.0]\n"
 
 
 def test_the_module(device):

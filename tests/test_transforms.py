@@ -13,6 +13,8 @@ from .loops import OPERATORS
 from .oracle import assert_same
 from .processes import run_python
 
+pytestmark = pytest.mark.unoptimised
+
 MASK = gpuscan.StaticMask([[1], [0], [1]])
 GATED = OPERATORS["gated"].operator()
 ADD = gpuscan.Operator("a + b", 0)

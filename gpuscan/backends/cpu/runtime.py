@@ -12,7 +12,6 @@ from ... import _torch
 from ...jit import background, loader
 from ...jit.rendering import BundledSource
 from ...jit.source import Source, Target
-from . import instructions
 
 _FORKED_WITHOUT_EXEC = 0x40  # among the flags that Linux keeps for a process
 
@@ -34,7 +33,8 @@ os.register_at_fork(after_in_child=lambda: setattr(_runtime, "is_forked", True))
 
 @functools.cache
 def source() -> Source:
-    return BundledSource("runtime", "runtime.cpp.j2", {}, instructions.flags(instructions.PORTABLE))
+    # It runs as fast as with -O2, and a first call waits less for it.
+    return BundledSource("runtime", "runtime.cpp.j2", {}, ("-O1", "-ftree-vectorize"))
 
 
 @functools.cache

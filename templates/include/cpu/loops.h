@@ -30,26 +30,31 @@ template <class Call, class = typename Call::Operands> class Loops;
 template <class Call, class... Os> class Loops<Call, List<Os...>> {
   static constexpr int kPace = 64;  // elements between prefetches
   static constexpr int kPassesOverATile = Call::kElementwise ? 1 : kScans<Call> ? 4 : 2;
+  // With so many operands, prefetching and vectorising them all would take long to build.
+  static constexpr bool kIsCrowded = sizeof...(Os) > 24;
+  template <class O> static constexpr bool kPrefetches = O::kStaged && !kIsCrowded;
   Plane* const planes;
   const char* next[sizeof...(Os)];
 
   // Once through, it goes over its last run again, which costs little.
   template <class O> GPUSCAN_INLINE void prefetch() {
-    constexpr int kBytes = kPace / kPassesOverATile * sizeof(typename O::Type);
-    Ahead& ahead = planes[O::kIndex].ahead;
-    const char*& at = next[O::kIndex];
+    if constexpr (kPrefetches<O>) {
+      constexpr int kBytes = kPace / kPassesOverATile * sizeof(typename O::Type);
+      Ahead& ahead = planes[O::kIndex].ahead;
+      const char*& at = next[O::kIndex];
 #pragma GCC unroll 16
-    for (int line = 0; line < kBytes; line += kCacheLine) __builtin_prefetch(at + line, 0, 2);
-    if (__builtin_expect((at += kBytes) < ahead.end, true)) return;
-    ahead.end += ahead.runs_left-- > 0 ? ahead.stride : 0;
-    at = ahead.end - ahead.run_bytes;
+      for (int line = 0; line < kBytes; line += kCacheLine) __builtin_prefetch(at + line, 0, 2);
+      if (__builtin_expect((at += kBytes) < ahead.end, true)) return;
+      ahead.end += ahead.runs_left-- > 0 ? ahead.stride : 0;
+      at = ahead.end - ahead.run_bytes;
+    }
   }
 
-  GPUSCAN_INLINE void prefetch_all() { ((Os::kStaged ? prefetch<Os>() : void()), ...); }
+  GPUSCAN_INLINE void prefetch_all() { (prefetch<Os>(), ...); }
 
  public:
-  GPUSCAN_INLINE explicit Loops(Frame& frame) : planes(frame.planes), next{planes[Os::kIndex].ahead.next...} {}
-  GPUSCAN_INLINE ~Loops() { ((Os::kStaged ? void(planes[Os::kIndex].ahead.next = next[Os::kIndex]) : void()), ...); }
+  GPUSCAN_INLINE explicit Loops(Frame& frame) : planes(frame.planes), next{kPrefetches<Os> ? planes[Os::kIndex].ahead.next : nullptr...} {}
+  GPUSCAN_INLINE ~Loops() { ((kPrefetches<Os> ? void(planes[Os::kIndex].ahead.next = next[Os::kIndex]) : void()), ...); }
 
   template <class Body> GPUSCAN_INLINE void exactly(unsigned count, Body body) {
     for (unsigned first = 0; first < count; first += 4 * kPace) {
@@ -57,7 +62,10 @@ template <class Call, class... Os> class Loops<Call, List<Os...>> {
 #pragma GCC unroll 1
       for (unsigned left = (end - first) / kPace; left > 0; --left) prefetch_all();
       GPUSCAN_VECTORISED
-      for (unsigned n = first; n < end; ++n) body(n);
+      for (unsigned n = first; n < end; ++n) {
+        if constexpr (kIsCrowded) asm volatile("");
+        body(n);
+      }
     }
   }
 

@@ -87,4 +87,15 @@ GPUSCAN_OUTLINED inline void copy(Box box) {
     copy({box.to + n * outer.to, box.from + n * outer.from, 1, {{box.size, 1, 1}, side, box.sides[1]}});
 }
 
+// `kept` has a byte for each element of the plane that the box is copied to.
+GPUSCAN_OUTLINED inline void copy_kept(Box box, const char* plane, const char* kept) {
+  box.simplify();
+  const Index size = box.size, count = box.sides[0].count, step = box.sides[0].to / size, stride = box.sides[0].from;
+  box.for_runs([&](char* to, const char* from) {
+    const char* is_kept = kept + unsigned(to - plane) / unsigned(size);
+    for (Index n = count; n > 0; --n, is_kept += step, to += step * size, from += stride)
+      if (*is_kept) size == 4 ? memcpy(to, from, 4) : memcpy(to, from, size);  // a fixed size needs no call
+  });
+}
+
 }  // namespace gpuscan::cpu

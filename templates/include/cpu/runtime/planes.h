@@ -21,6 +21,7 @@ class Planes {
   const Call& call;
   const Kernel& kernel = call.kernel;
   const Tile whole;
+  const int static_mask = call.operand_in(Role::static_mask);  // what it drops must not be read
   Own* const own;
 
   // Those that the operand has something for.
@@ -56,12 +57,13 @@ class Planes {
       return call.address(n, tile.first, kernel.reverses ? call.length - 1 : 0);  // lowest in memory
     Range range = range_of(n, tile);
     const Box first = box(n, tile, range);
-    if (serves_as_plane(first, tile)) return first.from;
+    const bool skips_dropped = static_mask >= 0 && kind.role == Role::inputs && kind.reach == Reach::own && !kind.is_per_line;
+    if (serves_as_plane(first, tile) && !skips_dropped) return first.from;
     if (kind.role == Role::outputs) return own[n].copy;
     // Past the end of a line a plane may hold any element, but not stray bytes: denormals are slow.
     if (!own[n].is_cleared) memset(own[n].copy, 0, whole.size() * kind.size), own[n].is_cleared = true;
     for (Box part = first; range.begin < range.end; part = range.begin < range.end ? box(n, tile, range) : part) {
-      copy(part);
+      skips_dropped ? copy_kept(part, own[n].copy, planes[static_mask].data) : copy(part);
       range.begin += part.sides[1].count;
     }
     return own[n].copy;
@@ -99,7 +101,7 @@ class Planes {
       planes[n] = {nullptr, stride[Call::kRow], stride[Call::kColumn], stride[call.positions.first]};
       if (kind.is_per_line) continue;
       const Box all = box(n, whole, {0, whole.positions});
-      own[n].serves_whole_tiles = kind.shift == 0 && !straddles_axes && serves_as_plane(all, whole);
+      own[n].serves_whole_tiles = kind.shift == 0 && static_mask < 0 && !straddles_axes && serves_as_plane(all, whole);
       find_runs(n, all);
     }
   }
@@ -107,7 +109,7 @@ class Planes {
   // Of the operands whose role is `wanted`. For an output, it only finds where the plane is to be.
   template <class Wanted> GPUSCAN_INLINE void fetch(const Tile& tile, Wanted wanted) {
     const bool is_whole = tile.size() == whole.size() && tile.start + tile.positions <= call.length;
-    for (int n = 0; n < kernel.operand_count; ++n)
+    for (int n = kernel.operand_count - 1; n >= 0; --n)  // a static mask is the last, and is needed first
       if (wanted(kernel.operands[n].role))
         planes[n].data = is_whole && own[n].serves_whole_tiles ? call.address(n, tile.first, tile.start) : fetched(n, tile);
   }
