@@ -7,7 +7,7 @@
 // repeat the command line, which older versions forget at this pragma.
 #pragma GCC optimize("no-tree-sink", "no-thread-jumps", "no-tree-pre", "vect-cost-model=dynamic", \
                      "no-trapping-math", "fp-contract=off", "wrapv")
-#define GPUSCAN_VECTORISED _Pragma("GCC ivdep") _Pragma("GCC unroll 1")
+#define GPUSCAN_VECTORISED _Pragma("GCC ivdep") _Pragma("GCC unroll 2")
 #endif
 #define GPUSCAN_INLINE_LAMBDA __attribute__((always_inline))
 

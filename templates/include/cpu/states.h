@@ -9,11 +9,11 @@ template <class... Os> constexpr int element_bytes(List<Os...>) { return (0 + ..
 
 template <class Call> struct States {
   using State = StateOf<Call>;
-  static constexpr int kTileBytes = 8192;  // of states; a scan has three such in use
+  static constexpr int kTileBytes = 12 << 10;  // of states; a scan has three such in use
   static constexpr int kWidest = max(int(sizeof(State)), element_bytes(typename Call::Operands{}) / 4);
   static constexpr int kTile = min(max(power_of_two_below(kTileBytes / kWidest), 8), kMostElements);
   // A user's own C++ might trap on what lies past the end of a loop.
-  static constexpr int kLanes = Call::kHasCxx ? 1 : min(max(kTile / 16, 1), Call::kVectorBytes > 32 ? 16 : 8);
+  static constexpr int kLanes = Call::kHasCxx ? 1 : min(max(kTile / 16, 1), Call::kVectorBytes > 16 ? 16 : 8);
   // A sweep also needs room for the prefixes through its lines, and the stack for 2^63 positions.
   static constexpr int kTree = kTile + kSpareLanes * kLanes, kSweep = kTree + kTile;
   static constexpr int kStackAt = 2 * kSweep + kScans<Call> * 16 * kTree, kStack = max(18 * kTile, 140 * kLanes);
