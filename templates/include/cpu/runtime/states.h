@@ -29,13 +29,8 @@ class States {
 
   static size_t bytes(const Kernel& kernel) { return bytes_of_one(kernel) * kernel.areas.end; }
 
-  States(const Kernel& kernel, Frame& frame, int tile_size, Arena& arena) : kernel(kernel), frame(frame) {
+  States(const Kernel& kernel, Frame& frame, Arena& arena) : kernel(kernel), frame(frame) {
     frame.states = arena.take<char>(bytes(kernel));
-    // What loops run on into must not be stray bytes: denormals are slow.
-    const int used = tile_size + kSpareLanes * kernel.lanes;
-    for_fields([&](char* array, Index size) {
-      for (int area = 0; area <= kernel.areas.kept; area += kernel.areas.second) memset(array + area * size, 0, used * size);
-    });
   }
 
   int rounded(int count) const { return (count + kernel.lanes - 1) & -kernel.lanes; }

@@ -85,7 +85,7 @@ class Worker {
         planes(call, tiling.whole, arena),
         segments(call, arena),
         places(arena.take<int>(kernel.tile_size)),
-        states(kernel, frame, tiling.whole.size(), arena) {}
+        states(kernel, frame, arena) {}
 
   // For the start of the tile's lines.
   GPUSCAN_OUTLINED Stack new_stack(const Tile& tile) {
