@@ -11,7 +11,7 @@ from ..access import POSITIONS, SECTOR_BYTES, VECTOR_BYTES, Access, alignment, b
 from ..view import View, last_output_of, lead_of
 from .tiles import WARP
 
-_LONGEST_FLAT = 128
+_LONGEST_FLAT, _WIDEST_FLAT = 128, 16  # more columns are as quick to read directly
 _LONG_SIDE = 512  # elements; along a longer one, padding and short runs cost little
 _NARROWEST_SCANNED_DIRECTLY = 4  # bytes; narrower elements would fill the registers too soon
 
@@ -74,8 +74,9 @@ def _flattened(problem: Problem, way: Arrangement) -> Arrangement:
         return Access("flat", dense=True) if is_ragged and can_be else how
 
     # A flat plane has no padding, so the rows in a warp must not all start in the same banks.
-    shares_banks = 1 < view.columns.size < WARP and view.length % 8 == 0
-    return way.changed(change) if view.length <= _LONGEST_FLAT and not shares_banks else way
+    shares_banks = view.columns.size > 1 and view.length % 8 == 0
+    is_small = view.length <= _LONGEST_FLAT and view.columns.size <= _WIDEST_FLAT
+    return way.changed(change) if is_small and not shares_banks else way
 
 
 def _direct(problem: Problem, view: View) -> Iterator[Arrangement]:

@@ -37,7 +37,12 @@ def _widths(region: Region, most: int) -> list[int]:
 
 def _can_run(region: Region, shape: Shape, threads: int) -> bool:
     _, steps, across = shape.counts(region.extent)
-    return steps == across == 1 if region.is_flat else steps == 1 or shape.team(threads) > 1
+    if not region.is_flat:
+        return steps == 1 or shape.team(threads) > 1
+    # A flat plane moves by vectors only if every tile begins on one.
+    elements = shape.rows * region.extent.positions * region.extent.columns
+    flat = [each.itemsize for each in region.traffic if each.move == "flat"]
+    return steps == across == 1 and all(elements * each % VECTOR_BYTES == 0 for each in flat)
 
 
 def _for_small_calls(region: Region, block_size: int, threads: int) -> Iterator[Shape]:
