@@ -33,10 +33,12 @@ def pytest_collection_modifyitems(config, items):
     """Each case is a build, and CI has few cores. Counting bits mixes all the parameters."""
     seen = collections.Counter()
     for item in items:
-        if item.get_closest_marker("halved") and not item.get_closest_marker("gpu"):
-            if seen[item.function].bit_count() % 2 and not config.getoption("--all"):
-                item.add_marker(pytest.mark.skip("runs with --all"))
-            seen[item.function] += 1
+        if item.get_closest_marker("gpu") or config.getoption("--all"):
+            continue
+        is_other_half = item.get_closest_marker("halved") and seen[item.function].bit_count() % 2
+        if is_other_half or item.get_closest_marker("slow"):
+            item.add_marker(pytest.mark.skip("runs with --all"))
+        seen[item.function] += 1
 
 
 def pytest_runtest_setup(item):

@@ -67,6 +67,7 @@ def test_user_errors_are_one_line(cli, arguments, words):
     assert words in line
 
 
+@pytest.mark.slow
 def test_a_recorded_job_runs_without_a_compiler(cli, device, tmp_path, folder):
     listed, job = tmp_path / "kernels.txt", JOB.format(device=device)
     ranks = [start_python(job, GPUSCAN_RECORD=listed) for _ in range(2)]

@@ -38,6 +38,7 @@ def test_gpu_mode_entries(device):
     oracle.assert_same(vectorsum((x, x.new_empty(1))), x.double().sum().float())
 
 
+@pytest.mark.slow
 def test_torchrun():
     launcher = "-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 2"
     process = start(*launcher.split(), EXAMPLES / "sharded_sequence.py", GLOO_SOCKET_IFNAME="lo")

@@ -231,6 +231,7 @@ def test_a_cache_that_root_warmed_is_read_only_and_works(volume):
 
 
 @as_root
+@pytest.mark.slow
 def test_users_of_a_world_writable_volume_keep_to_their_own(volume):
     volume.mkdir()
     volume.chmod(0o777)

@@ -8,6 +8,8 @@ import gpuscan
 from . import oracle
 from .oracle import assert_same
 
+pytestmark = pytest.mark.unoptimised
+
 LENGTH = 20_000
 LAYOUTS = {
     "giant": [0, LENGTH],

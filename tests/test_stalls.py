@@ -95,7 +95,7 @@ LOOPS = {
 
 
 @pytest.mark.parametrize("calls_a_build", [1, 200])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *[pytest.param(n, marks=pytest.mark.slow) for n in (1, 2)]])
 @pytest.mark.parametrize("loop", LOOPS)
 @pytest.mark.halved
 def test_a_job_stalls_twice_and_builds_six_kernels_at_most(monkeypatch, loop, seed, calls_a_build):

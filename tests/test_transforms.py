@@ -108,6 +108,7 @@ def test_jit_trace_saves(tmp_path):
     torch.testing.assert_close(*grads)
 
 
+@pytest.mark.slow
 def test_an_aot_inductor_package(device, tmp_path):
     module, x = Gated().to(device), torch.randn(3, 5, device=device)
     path = str(tmp_path / "model.pt2")

@@ -11,6 +11,8 @@ from gpuscan.calls.request import Operands, Request
 from . import oracle
 from .oracle import assert_same
 
+pytestmark = pytest.mark.unoptimised
+
 DTYPES = [torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.int32, torch.int64]
 TREE_STRATEGIES = ["lookback", "persistent", "two_pass"]
 
