@@ -53,7 +53,8 @@ template <class Call, class... Os> class Loops<Call, List<Os...>> {
   GPUSCAN_INLINE void prefetch_all() { (prefetch<Os>(), ...); }
 
  public:
-  GPUSCAN_INLINE explicit Loops(Frame& frame) : planes(frame.planes), next{kPrefetches<Os> ? planes[Os::kIndex].ahead.next : nullptr...} {}
+  GPUSCAN_INLINE explicit Loops(Frame& frame)
+      : planes(frame.planes), next{kPrefetches<Os> ? planes[Os::kIndex].ahead.next : nullptr...} {}
   GPUSCAN_INLINE ~Loops() { ((kPrefetches<Os> ? void(planes[Os::kIndex].ahead.next = next[Os::kIndex]) : void()), ...); }
 
   template <class Body> GPUSCAN_INLINE void exactly(unsigned count, Body body) {
@@ -63,7 +64,7 @@ template <class Call, class... Os> class Loops<Call, List<Os...>> {
       for (unsigned left = (end - first) / kPace; left > 0; --left) prefetch_all();
       GPUSCAN_VECTORISED
       for (unsigned n = first; n < end; ++n) {
-        if constexpr (kIsCrowded) asm volatile("");
+        if constexpr (kIsCrowded) asm volatile("");  // stops the vectoriser
         body(n);
       }
     }

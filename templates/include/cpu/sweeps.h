@@ -39,9 +39,10 @@ template <class Call> class Sweeps {
 
   // One level of a tile with several columns. A scan also copies the left operands.
   static GPUSCAN_INLINE void across(Frame& frame, int pairs, int width, Runs to, Runs left, Runs right, Runs copy) {
-    if (copy.at < 0) __builtin_unreachable();
-    // A loop of their own is worth its time to build only where states are narrow.
-    if (sizeof(typename S::State) <= 16 && width <= kFewLanes) combine_runs<kFewLanes>(frame, pairs, kFewLanes, to, left, right, copy);
+    if (copy.at < 0) __builtin_unreachable();  // spares each run a test
+    // Few columns get a loop of their own, unless a wide state would make it slow to build.
+    constexpr bool kIsNarrow = sizeof(typename S::State) <= 16;
+    if (kIsNarrow && width <= kFewLanes) combine_runs<kFewLanes>(frame, pairs, kFewLanes, to, left, right, copy);
     else combine_long_runs(frame, pairs, width, to, left, right, copy);
   }
 

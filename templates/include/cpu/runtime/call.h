@@ -36,9 +36,13 @@ struct Call {
   const int offsets = operand_in(Role::offsets);
   const bool scans = !kernel.reduces || offsets >= 0;
 
-  GPUSCAN_INLINE const Index* strides(int operand) const { return sizes + (1 + operand) * (positions.first + kernel.length_rank); }
+  GPUSCAN_INLINE const Index* strides(int operand) const {
+    return sizes + (1 + operand) * (positions.first + kernel.length_rank);
+  }
 
-  GPUSCAN_INLINE Index length_of(int operand) const { return kernel.operands[operand].role == Role::outputs ? results : length; }
+  GPUSCAN_INLINE Index length_of(int operand) const {
+    return kernel.operands[operand].role == Role::outputs ? results : length;
+  }
 
   // `step` counts in the direction of the scan.
   GPUSCAN_INLINE char* address(int operand, LineIndex line, Index step) const {

@@ -66,7 +66,8 @@ class Worker {
 
     // The prefix through an element is the one in front of the next, unless it is a row's last.
     if (tile.rows == 1) states.copy(prefixes + row_size, stack.prefix(), tile.columns);
-    else if (tile.positions == call.length) states.spread(prefixes + row_size, row_size, stack.prefix(), tile.rows, tile.columns);
+    else if (tile.positions == call.length)
+      states.spread(prefixes + row_size, row_size, stack.prefix(), tile.rows, tile.columns);
     if (kernel.reduces) finish_segments(tile, prefixes + tile.columns, kernel.areas.other(prefixes));
     else finish(tile, prefixes + tile.columns);
   }
