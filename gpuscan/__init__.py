@@ -11,8 +11,10 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from . import distributed, jit, nn
     from .config import Config
+    from .distributions import cdf, softmax
     from .masks import StaticMask
     from .operators import Operator
+    from .patching import patch
     from .reductions import (
         amax,
         amin,
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
         prod,
         reduce,
         sum,
+        var,
+        var_mean,
     )
     from .scans import cummax, cummin, cumprod, cumsum, linear_recurrence, logcumsumexp, scan
     from .warmup import wait_for_builds, warm
@@ -31,9 +35,11 @@ if TYPE_CHECKING:
 _SUBMODULES = ("distributed", "jit", "nn")
 _NAMES_BY_MODULE = {
     "config": "Config",
+    "distributions": "cdf softmax",
     "masks": "StaticMask",
     "operators": "Operator",
-    "reductions": "amax amin argmax argmin logsumexp masked_sum mean prod reduce sum",
+    "patching": "patch",
+    "reductions": "amax amin argmax argmin logsumexp masked_sum mean prod reduce sum var var_mean",
     "scans": "cummax cummin cumprod cumsum linear_recurrence logcumsumexp scan",
     "warmup": "wait_for_builds warm",
 }
@@ -47,6 +53,7 @@ __all__ = [
     "amin",
     "argmax",
     "argmin",
+    "cdf",
     "cummax",
     "cummin",
     "cumprod",
@@ -59,10 +66,14 @@ __all__ = [
     "masked_sum",
     "mean",
     "nn",
+    "patch",
     "prod",
     "reduce",
     "scan",
+    "softmax",
     "sum",
+    "var",
+    "var_mean",
     "wait_for_builds",
     "warm",
 ]

@@ -132,3 +132,37 @@ def constant_under_compile(function: _Function) -> _Function:
     """`torch.compiler.assume_constant_result`, without the seconds that importing Dynamo takes."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
+
+
+def cached(function: _Function) -> _Function:
+    """As a plain function, since Dynamo looks inside `lru_cache`'s wrapper."""
+    remembering = functools.lru_cache(maxsize=1024)(function)
+    return cast(_Function, lambda *arguments: remembering(*arguments))
+
+
+def ragged_dim(jagged: torch.Tensor) -> int:
+    return cast(int, jagged._ragged_idx)  # type: ignore[attr-defined]
+
+
+def jagged_like(like: Any, values: torch.Tensor, ragged: int) -> torch.Tensor:
+    """It keeps the extreme lengths that `like` knows, since finding them again would sync."""
+    known = [getattr(like, f"_maybe_{end}_seqlen", None) for end in ("min", "max")]
+    return torch.nested.nested_tensor_from_jagged(
+        values, like.offsets(), like.lengths(), ragged, *known
+    )
+
+
+def dispatch_keys(name: str) -> Any:
+    return torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, name))
+
+
+def unregister(library: torch.library.Library) -> None:
+    library._destroy()
+
+
+def never_compiled(function: _Function) -> _Function:
+    """`torch.compiler.disable`, without importing Dynamo or adding a frame."""
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function

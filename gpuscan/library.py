@@ -40,12 +40,11 @@ _SCHEMA_TYPES = {
 # `empty` is the text of a number, which the first release passed in place of `if_empty`.
 # `revision` is not read. It keeps torch's compile cache from serving another version's gradients.
 _TYPES = get_type_hints(Operands) | get_type_hints(Request) | {"empty": str, "revision": str | None}
-_OPTIONAL = ("if_empty", "revision")
+_OPTIONAL = {"if_empty": "=None", "revision": "=None", "return_carry": "=False"}
 _PARAMETERS = (*[name for name in _TYPES if name not in _OPTIONAL], *_OPTIONAL)
 _SCHEMA = "({}) -> Tensor[]".format(
     ", ".join(
-        f"{_SCHEMA_TYPES[_TYPES[name]]} {name}" + "=None" * (name in _OPTIONAL)
-        for name in _PARAMETERS
+        f"{_SCHEMA_TYPES[_TYPES[name]]} {name}{_OPTIONAL.get(name, '')}" for name in _PARAMETERS
     ).replace("? inputs", " inputs")
 )
 
@@ -66,6 +65,7 @@ def _named(arguments: Sequence[Any]) -> dict[str, Any]:
 def _call(*arguments: Any) -> tuple[Request, Operands]:
     named = _named(arguments)
     named |= {name: named[name] or () for name in ("dims", "initial")}
+    named.setdefault("return_carry", False)
     if named["empty"] != "nan":
         named["if_empty"] = torch.tensor(float(named["empty"]), dtype=torch.float64, device="cpu")
     return Request(*map(named.get, Request._fields)), Operands(*map(named.get, Operands._fields))  # type: ignore[arg-type]

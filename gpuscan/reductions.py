@@ -11,6 +11,7 @@ Options, which combine freely:
 
 from __future__ import annotations
 
+from numbers import Real
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from torch import Tensor
 from . import dtypes
 from .calls import arguments, numbers
 from .calls.arguments import Dims, Mask
+from .calls.problem import check_broadcasts
 from .calls.request import Operands, Request
 from .config import Config
 from .masks import StaticMask
@@ -36,6 +38,10 @@ def _reduce(
     keepdims: bool | None, dtype: torch.dtype | None, accumulate: torch.dtype | None,
     config: Config | None,
 ) -> tuple[Request, Operands]:
+    if operator.startswith("weighted"):
+        weights, input = arguments.tensor(given[0], "weights"), arguments.tensor(given[1], "input")
+        if not input.is_nested:
+            check_broadcasts("weights", weights.shape, input.shape)
     inputs, dtype = arguments.inputs(operator, given, accumulate), arguments.dtype(dtype)
     is_settled = dtype is not None or out is not None or dtypes.is_inexact(inputs[-1].dtype)
     if traits_of(operator).reduces_integers_as_floats and not is_settled:
@@ -57,10 +63,11 @@ def sum(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None,
     out: Tensor | None = None, mask: Mask = None, offsets: Tensor | None = None,
     accumulate: torch.dtype | None = None, config: Config | None = None,
-    axis: Dims = None, keepdims: bool | None = None,
+    axis: Dims = None, keepdims: bool | None = None, weights: Tensor | None = None,
 ) -> Tensor:
     """The sum, like `torch.sum`. Options: see `gpuscan.reductions`."""
-    return _reduce((input,), mask, None, offsets, None, None, out, "sum",
+    given, operator = ((input,), "sum") if weights is None else ((weights, input), "weighted_sum")
+    return _reduce(given, mask, None, offsets, None, None, out, operator,
                    dim, axis, keepdim, keepdims, dtype, accumulate, config)[0]
 
 
@@ -80,21 +87,56 @@ def mean(
     out: Tensor | None = None, mask: Mask = None, offsets: Tensor | None = None,
     accumulate: torch.dtype | None = None, config: Config | None = None,
     axis: Dims = None, keepdims: bool | None = None,
-    empty: float | None = None,
+    empty: float | None = None, weights: Tensor | None = None,
 ) -> Tensor:
     """The mean of the kept elements, like `torch.mean`; `empty`, or NaN, where there are none."""
-    return _reduce((input,), mask, None, offsets, None, empty, out, "mean",
+    given, operator = ((input,), "mean") if weights is None else ((weights, input), "weighted_mean")
+    return _reduce(given, mask, None, offsets, None, empty, out, operator,
                    dim, axis, keepdim, keepdims, dtype, accumulate, config)[0]
+
+
+def var(
+    input: Tensor, dim: Dims = None, *, correction: float = 1, keepdim: bool = False,
+    mask: Mask = None, offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
+    config: Config | None = None, axis: Dims = None, keepdims: bool | None = None,
+) -> Tensor:
+    """The variance."""
+    return _reduce((input,), mask, None, offsets, None, _checked(correction), None, "var",
+                   dim, axis, keepdim, keepdims, None, accumulate, config)[0]
+
+
+def var_mean(
+    input: Tensor, dim: Dims = None, *, correction: float = 1, keepdim: bool = False,
+    mask: Mask = None, offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
+    config: Config | None = None, axis: Dims = None, keepdims: bool | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The variance and the mean."""
+    variance, mean = _reduce((input,), mask, None, offsets, None, _checked(correction), None,
+                             "var_mean", dim, axis, keepdim, keepdims, None, accumulate, config)
+    return variance, mean
+
+
+def _checked(correction: Any) -> float:
+    if correction is not None and not isinstance(correction, (int, float, Real)):
+        raise TypeError(f"correction must be a number, not {type(correction).__name__}")
+    return 1.0 if correction is None else float(correction)
+
+
+def _or_empty(operator: str, empty: Any, input: Tensor, dtype: Any) -> str:
+    dtype = arguments.dtype(dtype) or arguments.tensor(input, "input").dtype
+    numbers.check_empty_fits(empty, dtype)
+    return f"{operator}_or_empty"
 
 
 def amax(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None,
     out: Tensor | None = None, mask: Mask = None, offsets: Tensor | None = None,
     accumulate: torch.dtype | None = None, config: Config | None = None,
-    axis: Dims = None, keepdims: bool | None = None,
+    axis: Dims = None, keepdims: bool | None = None, empty: float | None = None,
 ) -> Tensor:
     """The maximum, like `torch.amax`; the dtype's lowest value where nothing is kept."""
-    return _reduce((input,), mask, None, offsets, None, None, out, "amax",
+    operator = "amax" if empty is None else _or_empty("amax", empty, input, dtype)
+    return _reduce((input,), mask, None, offsets, None, empty, out, operator,
                    dim, axis, keepdim, keepdims, dtype, accumulate, config)[0]
 
 
@@ -102,10 +144,11 @@ def amin(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None,
     out: Tensor | None = None, mask: Mask = None, offsets: Tensor | None = None,
     accumulate: torch.dtype | None = None, config: Config | None = None,
-    axis: Dims = None, keepdims: bool | None = None,
+    axis: Dims = None, keepdims: bool | None = None, empty: float | None = None,
 ) -> Tensor:
     """The minimum, like `torch.amin`; the dtype's highest value where nothing is kept."""
-    return _reduce((input,), mask, None, offsets, None, None, out, "amin",
+    operator = "amin" if empty is None else _or_empty("amin", empty, input, dtype)
+    return _reduce((input,), mask, None, offsets, None, empty, out, operator,
                    dim, axis, keepdim, keepdims, dtype, accumulate, config)[0]
 
 

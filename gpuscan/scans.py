@@ -9,6 +9,7 @@ Options, which combine freely:
 - `mask`: a broadcastable tensor (nonzero keeps) or a `StaticMask`; the rest count as the identity.
 - `resets`: broadcastable flags; the scan starts afresh at a flagged element.
 - `offsets`: 1-D segment boundaries along `dim`, from 0 to its length.
+- `carry` and `return_carry`: continue from the state that an earlier call returned.
 - `accumulate`: the dtype of the running state; float32 for 16-bit floats unless given.
 - `config`: a `Config` that overrides the per-GPU choice.
 - `axis`: another name for `dim`, as in torch.
@@ -16,6 +17,7 @@ Options, which combine freely:
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -23,28 +25,33 @@ from torch import Tensor
 
 from .calls import arguments, numbers
 from .calls.arguments import Initial, Mask
-from .calls.request import Operands, Request
+from .calls.problem import surely
+from .calls.request import Operands, Request, Results
 from .config import Config
-from .operators import Operator
-from .routing.dispatch import repeatable
+from .operators import Operator, texts
+from .routing import carry as carrying
+from .routing import dispatch
+from .routing import out as out_rules
+
+Carry = Initial | tuple[Initial, ...]
 
 # Every function spells out the options, so that editors show them and calls stay cheap.
 # fmt: off
 
 
-@repeatable
-def _scan(
+def _parse(
     given: Any, mask: Mask, resets: Tensor | None, offsets: Tensor | None, initial: Any,
     if_empty: None, out: Any, operator: str, dim: int, axis: int | None, dtype: torch.dtype | None,
     exclusive: bool, reverse: bool, include_initial: bool, accumulate: torch.dtype | None,
-    config: Config | None,
+    config: Config | None, return_carry: bool = False,
 ) -> tuple[Request, Operands]:
     inputs, dtype = arguments.inputs(operator, given, accumulate), arguments.dtype(dtype)
     tensor_mask, static_mask = arguments.mask(mask)
     request = Request(
         operator, (arguments.dim(arguments.either("dim", dim, -1, "axis", axis)),),
         exclusive=bool(exclusive), reverse=bool(reverse), include_initial=bool(include_initial),
-        dtype=dtype, accumulate=accumulate, static_mask=static_mask, **arguments.config(config),
+        dtype=dtype, accumulate=accumulate, static_mask=static_mask, return_carry=return_carry,
+        **arguments.config(config),
     )
     operands = Operands(
         inputs, tensor_mask, arguments.optional_tensor(resets, "resets"),
@@ -54,16 +61,61 @@ def _scan(
     return request, operands
 
 
+_scan = dispatch.repeatable(_parse)
+
+
+def _with_carry(carry: Carry, return_carry: bool, given: tuple[Any, ...]) -> Results:
+    """`given` is what `_parse` takes."""
+    inputs, mask, resets, offsets, initial, _, out, operator, *options = given
+    _, _, _, exclusive, _, include_initial, _, _ = options
+    lead = inputs[-1] if isinstance(inputs, (tuple, list)) and inputs else inputs
+    lead = arguments.tensor(lead, "input")
+    if lead.is_nested:
+        raise ValueError("carry does not go with a jagged tensor; pass its .values() and offsets=")
+    # Without segments, a carry is an initial value, and a kernel's last state is the next one.
+    is_simple = not return_carry or (out is None and not (exclusive or include_initial))
+    if is_simple and resets is None and offsets is None and not surely(lead.numel() == 0):
+        front = initial if carry is None else carry
+        return _scan(inputs, mask, None, None, front, None, out, operator, *options, return_carry)
+    request, operands = _parse(*given, return_carry)  # type: ignore[call-arg]
+    out = () if out is None else arguments.tensors(out, "out")
+    request = dispatch.with_dtype(request, operands, out)
+    front = numbers.initial(carry, operator, operands.inputs, request.dtype, request.accumulate)
+    results = carrying.scan(request, operands, dispatch.run, front or None)
+    shown = len(results) - return_carry * len(texts.trailing_dims(operator)[1])
+    return out_rules.copy(results[:shown], out) + results[shown:] if out else results
+
+
+def _call(form: Callable[[Any], Any], carry: Carry, return_carry: bool, *given: Any) -> Any:
+    """`form` makes what the caller gets of the results."""
+    if carry is None and not return_carry:
+        return form(_scan(*given))
+    results = _with_carry(carry, bool(return_carry), given)
+    if not return_carry:
+        return form(results)
+    operator, dim, axis = given[7:10]
+    dim, trailing = arguments.dim(dim if axis is None else axis), texts.trailing_dims(operator)[1]
+    shown = len(results) - len(trailing)
+    state = [x.squeeze(dim - len(own) * (dim < 0)) for x, own in zip(results[shown:], trailing)]
+    return form(results[:shown]), state[0] if len(state) == 1 else tuple(state)
+
+
+def _only(results: Results) -> Tensor:
+    return results[0]
+
+
 def cumsum(
     input: Tensor, dim: int = -1, *, dtype: torch.dtype | None = None, out: Tensor | None = None,
     exclusive: bool = False, reverse: bool = False, initial: Initial = None,
     include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
     config: Config | None = None, axis: int | None = None,
-) -> Tensor:
+    carry: Carry = None, return_carry: bool = False,
+) -> Any:
     """Running sums along `dim`, like `torch.cumsum`. Options: see `gpuscan.scans`."""
-    return _scan((input,), mask, resets, offsets, initial, None, out, "sum", dim, axis,
-                 dtype, exclusive, reverse, include_initial, accumulate, config)[0]
+    return _call(_only, carry, return_carry, (input,), mask, resets, offsets, initial, None, out,
+                 "sum", dim, axis, dtype, exclusive, reverse, include_initial, accumulate,
+                 config)
 
 
 def cumprod(
@@ -72,10 +124,12 @@ def cumprod(
     include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
     config: Config | None = None, axis: int | None = None,
-) -> Tensor:
+    carry: Carry = None, return_carry: bool = False,
+) -> Any:
     """Running products along `dim`, like `torch.cumprod`. Options: see `gpuscan.scans`."""
-    return _scan((input,), mask, resets, offsets, initial, None, out, "prod", dim, axis,
-                 dtype, exclusive, reverse, include_initial, accumulate, config)[0]
+    return _call(_only, carry, return_carry, (input,), mask, resets, offsets, initial, None, out,
+                 "prod", dim, axis, dtype, exclusive, reverse, include_initial, accumulate,
+                 config)
 
 
 def logcumsumexp(
@@ -84,10 +138,12 @@ def logcumsumexp(
     include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
     config: Config | None = None, axis: int | None = None,
-) -> Tensor:
+    carry: Carry = None, return_carry: bool = False,
+) -> Any:
     """`log(cumsum(exp(input)))` without overflow, like `torch.logcumsumexp`."""
-    return _scan((input,), mask, resets, offsets, initial, None, out, "logsumexp", dim, axis,
-                 dtype, exclusive, reverse, include_initial, accumulate, config)[0]
+    return _call(_only, carry, return_carry, (input,), mask, resets, offsets, initial, None, out,
+                 "logsumexp", dim, axis, dtype, exclusive, reverse, include_initial, accumulate,
+                 config)
 
 
 def cummax(
@@ -96,11 +152,12 @@ def cummax(
     include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
     config: Config | None = None, axis: int | None = None,
-) -> torch.return_types.cummax:
+    carry: Carry = None, return_carry: bool = False,
+) -> Any:
     """Running maxima and their indices, like `torch.cummax`; -1 where no element is the maximum."""
-    return torch.return_types.cummax(
-        _scan((input,), mask, resets, offsets, initial, None, out, "cummax", dim, axis,
-              None, exclusive, reverse, include_initial, accumulate, config))  # type: ignore[arg-type]
+    return _call(torch.return_types.cummax, carry, return_carry, (input,), mask, resets, offsets,
+                 initial, None, out, "cummax", dim, axis, None, exclusive, reverse, include_initial,
+                 accumulate, config)
 
 
 def cummin(
@@ -109,11 +166,12 @@ def cummin(
     include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
     config: Config | None = None, axis: int | None = None,
-) -> torch.return_types.cummin:
+    carry: Carry = None, return_carry: bool = False,
+) -> Any:
     """Running minima and their indices, like `torch.cummin`; -1 where no element is the minimum."""
-    return torch.return_types.cummin(
-        _scan((input,), mask, resets, offsets, initial, None, out, "cummin", dim, axis,
-              None, exclusive, reverse, include_initial, accumulate, config))  # type: ignore[arg-type]
+    return _call(torch.return_types.cummin, carry, return_carry, (input,), mask, resets, offsets,
+                 initial, None, out, "cummin", dim, axis, None, exclusive, reverse, include_initial,
+                 accumulate, config)
 
 
 def linear_recurrence(
@@ -122,10 +180,12 @@ def linear_recurrence(
     include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
     config: Config | None = None, axis: int | None = None,
-) -> Tensor:
+    carry: Carry = None, return_carry: bool = False,
+) -> Any:
     """`h[t] = a[t] * h[t-1] + b[t]` from `initial` or 0. A masked step carries the state on."""
-    return _scan((a, b), mask, resets, offsets, initial, None, out, "recurrence", dim, axis,
-                 None, exclusive, reverse, include_initial, accumulate, config)[0]
+    return _call(_only, carry, return_carry, (a, b), mask, resets, offsets, initial, None, out,
+                 "recurrence", dim, axis, None, exclusive, reverse, include_initial, accumulate,
+                 config)
 
 
 def scan(
@@ -134,12 +194,16 @@ def scan(
     include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
     config: Config | None = None, axis: int | None = None,
+    carry: Carry = None, return_carry: bool = False,
 ) -> Any:
     """Scans a tensor, or a tuple of them, with your own `Operator`.
 
     Returns what its `finish` returns, or else the states: a tensor or a tuple.
     """
     operator, is_tuple = arguments.operator_form(op, input, False)
-    results = _scan(input, mask, resets, offsets, initial, None, None, operator,
-                    dim, axis, None, exclusive, reverse, include_initial, accumulate, config)
-    return results if is_tuple else results[0]
+    found = _call(tuple if is_tuple else _only, carry, return_carry, input, mask, resets, offsets,
+                  initial, None, None, operator, dim, axis, None, exclusive, reverse,
+                  include_initial, accumulate, config)
+    if return_carry and isinstance(op.identity, (tuple, list)) and len(op.identity) == 1:
+        return found[0], (found[1],)
+    return found

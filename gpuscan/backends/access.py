@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from ..calls.problem import Problem
+from ..operators.formula import TABLES
 from .view import Operand, View
 
 ROWS, POSITIONS, COLUMNS = range(3)  # the sides of a tile
@@ -39,7 +40,7 @@ class Access(NamedTuple):
 
 def _is_always_per_line(problem: Problem, view: View, n: int) -> bool:
     role, _, is_number, _, reach = view.operands[n]
-    if reach in ("segment", "last"):
+    if reach in (*TABLES, "last"):
         return True
     if role == "outputs":
         return problem.request.reduce

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import operator
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .. import _torch, masks
 from ..config import Config
 from ..masks import StaticMask
 from ..operators import Operator, traits_of
 from . import numbers
+from .request import Operands, Request, Run
 
 Dims = int | Sequence[int] | None
 Mask = Tensor | StaticMask | None
@@ -82,7 +85,26 @@ def mask(value: Any) -> tuple[Tensor | None, str | None]:
         return None, value.text
     if value is not None and not isinstance(value, Tensor):
         raise TypeError(f"mask must be a tensor or a StaticMask, not {type(value).__name__}")
+    if value is not None and value.requires_grad and torch.is_grad_enabled():
+        _warn_of_unused_gradient()
     return value, None
+
+
+@_torch.constant_under_compile
+def _warn_of_unused_gradient() -> None:
+    message = "mask only selects, and gets no gradient; to multiply by it, pass it as weights="
+    warnings.warn(message, UserWarning, stacklevel=7)
+
+
+@_torch.constant_under_compile
+def _shape_of_mask(text: str) -> tuple[int, ...]:
+    return masks.parse(text)[0]
+
+
+def mask_as_tensor(text: str, device: torch.device, run: Run) -> Tensor:
+    """A static mask. A kernel makes it, since a copy from the host would sync."""
+    ones = torch.ones((1, *_shape_of_mask(text)), dtype=torch.bool, device=device)
+    return run(Request("amax", (0,), True, static_mask=text), Operands((ones,)))[0]
 
 
 def config(value: Any) -> dict[str, Any]:

@@ -123,3 +123,16 @@ def multiplier(a: Any, b: Tensor, accumulate: torch.dtype | None) -> Tensor:
 
 def if_empty(value: Any, like: Tensor) -> Tensor | None:
     return None if value is None else _tensor(float(value), "empty", like, torch.float64)
+
+
+def check_empty_fits(value: Any, dtype: torch.dtype) -> None:
+    """A kernel takes it as a float64."""
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"empty must be a number, not {type(value).__name__}")
+    if dtype in dtypes.ALL and not dtypes.is_inexact(dtype):
+        lowest, highest = dtypes.integer_range(dtype)
+        if not (lowest <= value <= highest and int(float(value)) == value):  # type: ignore[operator]
+            raise ValueError(
+                f"empty={value} is not both a {dtypes.name(dtype)} and a float64; pass a whole "
+                f"number from {max(lowest, -(2**53))} to {min(highest, 2**53)}"
+            )

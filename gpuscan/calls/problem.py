@@ -70,12 +70,23 @@ def leading_shape(shapes: Sequence[Sequence[int]], ports: Sequence[Port]) -> tup
     return broadcast([leading("an input", shape, port.shape) for shape, port in pairs])
 
 
+def input_shape(operator: str, inputs: Sequence[torch.Tensor]) -> tuple[int, ...]:
+    """The same for a call that users make, in a form that torch.compile traces."""
+    pairs = zip(inputs, texts.trailing_dims(operator)[0])
+    return broadcast([leading("an input", each.shape, own) for each, own in pairs])
+
+
 def describe(request: Request, operands: Operands) -> Problem:
     formula = rewrites.for_kernel(formula_of(request, operands))
-    input_shape = leading_shape([each.shape for each in operands.inputs], formula.inputs)
-    dims = resolved_dims(request.dims, len(input_shape))
-    _check_options(request, formula, operands, input_shape, dims)
-    shape = input_shape or (1,)
+    given_shape = leading_shape([each.shape for each in operands.inputs], formula.inputs)
+    dims = resolved_dims(request.dims, len(given_shape))
+    check_line_operands(request, operands, given_shape, dims)
+    if request.include_initial and formula.results_read("x"):
+        raise ValueError(
+            "include_initial makes a result with no element, and finish reads the inputs; "
+            "use exclusive=True, or a finish that takes only the state"
+        )
+    shape = given_shape or (1,)
 
     segments = 0 if operands.offsets is None else operands.offsets.shape[0] - 1
     if operands.offsets is not None and request.reduce:
@@ -93,7 +104,7 @@ def describe(request: Request, operands: Operands) -> Problem:
         for dim, size in enumerate(shape)
         if dim not in dims or request.keepdim or not collapses
     )
-    if not input_shape and not request.include_initial and operands.offsets is None:
+    if not given_shape and not request.include_initial and operands.offsets is None:
         result_shape = ()
     lead_dtype = request.dtype or operands.inputs[-1].dtype
     return Problem(request, formula, lead_dtype, shape, dims, result_shape, length, segments)
@@ -142,7 +153,7 @@ def broadcast(shapes: Sequence[Sequence[int]]) -> tuple[int, ...]:
     return tuple(result)
 
 
-def _check_broadcasts(what: str, shape: Sequence[int], to: Sequence[int]) -> None:
+def check_broadcasts(what: str, shape: Sequence[int], to: Sequence[int]) -> None:
     pairs = zip(reversed(shape), reversed(to))
     if len(shape) > len(to) or not all(_spreads(size, full) for size, full in pairs):
         raise RuntimeError(
@@ -156,7 +167,7 @@ def _check_operands(request: Request, operands: Operands) -> None:
     if len(operands.inputs) != inputs:
         raise ValueError(f"the operator takes {inputs} inputs, not {len(operands.inputs)}")
     if len(operands.initial) not in (0, initials):
-        raise ValueError(f"initial needs {initials} values, not {len(operands.initial)}")
+        raise ValueError(f"initial or carry needs {initials} values, not {len(operands.initial)}")
     device = operands.inputs[-1].device
     if device.type not in ("cpu", "cuda", "meta") or (device.type == "cuda" and torch.version.hip):
         raise RuntimeError(f"gpuscan runs on NVIDIA GPUs and CPUs, not {device}; use .cpu()")
@@ -167,31 +178,22 @@ def _check_operands(request: Request, operands: Operands) -> None:
             raise RuntimeError(f"{name} is on {tensor.device}; move it to {device}")
 
 
-def _check_options(
-    request: Request,
-    formula: Formula,
-    operands: Operands,
-    shape: tuple[int, ...],
-    dims: tuple[int, ...],
+def check_line_operands(
+    request: Request, operands: Operands, shape: tuple[int, ...], dims: tuple[int, ...]
 ) -> None:
+    """Those other than the inputs, which have this shape."""
     mask, resets, offsets = operands.mask, operands.resets, operands.offsets
     if request.include_initial and (request.exclusive or resets is not None or offsets is not None):
         raise ValueError("include_initial does not go with exclusive, resets or offsets; drop one")
-    if request.include_initial and formula.results_read_inputs():
-        raise ValueError(
-            "include_initial makes a result with no element, and finish reads the inputs; "
-            "use exclusive=True, or a finish that takes only the state"
-        )
     if request.static_mask is not None:
-        _check_broadcasts("the StaticMask", masks.parse(request.static_mask)[0], shape)
+        check_broadcasts("the StaticMask", masks.parse(request.static_mask)[0], shape)
     for name, flags in (("mask", mask), ("resets", resets)):
         if flags is not None:
-            _check_broadcasts(name, flags.shape, shape)
-    for each, port in zip(operands.initial, formula.initials):
-        line_shape = [size for dim, size in enumerate(shape) if dim not in dims]
-        _check_broadcasts(
-            "initial (which leaves out dim)", leading("initial", each.shape, port.shape), line_shape
-        )
+            check_broadcasts(name, flags.shape, shape)
+    line_shape = [size for dim, size in enumerate(shape) if dim not in dims]
+    for each, own in zip(operands.initial, texts.trailing_dims(request.operator)[1]):
+        found = leading("initial or carry", each.shape, own)
+        check_broadcasts("initial or carry (which leaves out dim)", found, line_shape)
     if offsets is not None:
         if offsets.dtype not in (torch.int32, torch.int64):
             raise TypeError(f"offsets must be int32 or int64, not {offsets.dtype}")
@@ -215,4 +217,5 @@ def _dtypes(request: Request, traits: Traits, operands: Operands) -> operators.D
         accumulate=dtypes.name(request.accumulate) if request.accumulate else None,
         cast=dtypes.name(request.dtype) if request.dtype else None,
         common=common,
+        has_carry=request.return_carry,
     )

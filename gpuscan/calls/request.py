@@ -25,6 +25,7 @@ class Request(NamedTuple):
     strategy: str | None = None
     block_size: int | None = None
     warps: int | None = None
+    return_carry: bool = False  # each line's last state follows the results
 
 
 class Operands(NamedTuple):
@@ -38,7 +39,7 @@ class Operands(NamedTuple):
     resets: Tensor | None = None
     offsets: Tensor | None = None
     initial: tuple[Tensor, ...] = ()
-    if_empty: Tensor | None = None  # the mean of nothing
+    if_empty: Tensor | None = None  # the result of nothing, or a variance's correction
 
 
 Results = tuple[Tensor, ...]

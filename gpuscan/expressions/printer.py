@@ -43,10 +43,19 @@ def _is_finite(node: Node) -> bool:
     return node.op == "quick_exp" or (node.op == "number" and math.isfinite(node.value))
 
 
+def _users_own(node: Node, args: list[str], label: str) -> str:
+    """C++ in a0, a1, ... and b0, b1, ..., which the compiler's errors should point into."""
+    names = [f"{letter}{n}" for letter in "ab" for n in range(len(args) // 2)]
+    bound = [*zip(names, node.args, args), *(zip("ab", node.args, args) if len(args) == 2 else ())]
+    parameters = [f"[[maybe_unused]] const {cxx_type(each.dtype)} {n}" for n, each, _ in bound]
+    body = f'return cast<{cxx_type(node.dtype)}>((\n#line 1 "{label}"\n{node.detail}\n));'
+    return f"[]({', '.join(parameters)}) {{ {body} }}({', '.join([v for _, _, v in bound])})"
+
+
 def _expression(node: Node, args: list[str], label: str) -> str:
     op, type = node.op, cxx_type(node.dtype)
-    if op == "text":  # a user's own C++, which the compiler's errors should point into
-        return f'cast<{type}>((\n#line 1 "{label}"\n{node.detail}\n))'
+    if op == "text":
+        return _users_own(node, args, label)
     if op in _WITH_A_DTYPE:
         return _WITH_A_DTYPE[op].format(cxx_type(node.detail), *args)
     if node.dtype == "bool" and op in _LOGICAL:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .. import masks
+from ..calls.arguments import mask_as_tensor
 from ..calls.problem import leading_shape, surely
 from ..calls.request import Operands, Request, changed, gathered, resolved_dims
 from .call import Derivative, ReverseCall
@@ -53,10 +53,7 @@ class Backward:
         self.dims = resolved_dims(call.request.dims, len(self.shape))
         self.dim, self.device = self.dims[-1], self.each("grad")[0][1].device
         if (text := call.request.static_mask) is not None:
-            # Made by a kernel, since a copy from the host would sync.
-            ones = torch.ones((1, *masks.parse(text)[0]), dtype=torch.bool, device=self.device)
-            as_tensor = Request("amax", (0,), True, static_mask=text)
-            (tensors[Source("mask")],) = call.run(as_tensor, Operands((ones,)))
+            tensors[Source("mask")] = mask_as_tensor(text, self.device, call.run)
 
     def each(self, *kinds: str) -> list[tuple[Source, Tensor]]:
         return [pair for pair in self.tensors.items() if pair[0].kind in kinds]
@@ -75,4 +72,6 @@ class Backward:
         if shape is not None:
             lead = lead.expand(shape + formula.inputs[-1].shape)
         operands = Operands((*others, lead), offsets=self.offsets)
+        if derivative.reads_number:
+            operands = operands._replace(if_empty=self.tensors.get(Source("if_empty")))
         return dict(zip(targets, self.call.run(derivative.request_along(self.dim), operands)))

@@ -32,6 +32,7 @@ class Derivative:
 
     def __init__(self, derived: Derived, forward: Request) -> None:
         self.derived, self.is_copy = derived, derived.is_copy()
+        self.reads_number = derived.formula.results_read("if_empty")
         self._requests: dict[int, Request] = {}
         self.request = Request(
             derived.formula.to_text(),
@@ -100,6 +101,7 @@ class ReverseCall(Call):
         # Then its tensors need no rearranging.
         self.is_simple = all(p.reach == "own" for p in formula.inputs + formula.outputs)
         self.is_simple &= not (request.include_initial or request.static_mask or formula.initials)
+        self.is_simple &= "if_empty" not in roles
 
     @functools.cached_property
     def only_states(self) -> str:

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import torch
-from torch import Tensor
-
-from ..calls import numbers
+from ..calls import numbers, segments
 from ..calls.request import changed
 from .backward import Backward, Shape, Tensors, states_again
 from .call import Derivative, ReverseCall
@@ -23,18 +20,13 @@ def gradients(
         for source, each in back.each("result", "grad"):
             tensors[source] = each.reshape((*kept, *call.trailing[source]))
     else:
-        tensors[Source("segment")] = _segment_numbers(back, back.offsets)
+        owners = segments.numbers(back.offsets, back.shape[back.dim])
+        tensors[Source("segment")] = segments.along(owners, back.dim, len(back.shape))
     if call.scans_again:
         return _by_scans(back, derivative)
     # Where it reads no element, it works out one gradient for all of them.
     found = back.run(derivative, tensors, None if back.offsets is None else back.shape)
     return {s: each.expand(back.shape + call.trailing[s]) for s, each in found.items()}
-
-
-def _segment_numbers(back: Backward, offsets: Tensor) -> Tensor:
-    positions = torch.arange(back.shape[back.dim], device=back.device)
-    found = torch.searchsorted(offsets[1:-1].contiguous(), positions, right=True, out_int32=True)
-    return found[(..., *[None] * (len(back.shape) - 1 - back.dim))]
 
 
 def _by_scans(back: Backward, derivative: Derivative) -> Tensors:

@@ -12,6 +12,7 @@ import torch
 
 from .. import _torch
 from ..backends import planner, steps
+from ..backends.plan import Blank
 from ..backends.structs import Struct
 from ..calls.context import PLAIN_TYPES
 from ..calls.request import Operands
@@ -49,10 +50,8 @@ class Lesson(NamedTuple):
 
     recipe: bytes
     geometry: bytes
-    result_shape: tuple[int, ...]
-    result_strides: tuple[int, ...]
-    products: bytes  # for those three, at other sizes
-    result_dtypes: tuple[torch.dtype, ...]
+    results: tuple[Blank, ...]
+    products: bytes  # for those two, at other sizes; then all results have one shape
     reasons_to_decline: tuple[Callable[[], Any], ...]
     allocate: Callable[..., torch.Tensor]
     take_scratch: Callable[[int, int], Any]

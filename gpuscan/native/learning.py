@@ -94,7 +94,7 @@ def _reasons_to_decline(
 
 def can_repeat(plan: Plan) -> bool:
     is_one_launch = len(plan.steps) == 1 and isinstance(plan.steps[0], Launch)
-    return is_one_launch and not plan.preparations and len(set(plan.problem.result_shapes)) == 1
+    return is_one_launch and not plan.preparations
 
 
 def remember(
@@ -122,14 +122,11 @@ def remember(
 
     if attach_gradient and not all(isinstance(each, Tensor) for each in items):
         attach_gradient = _taking_numbers(attach_gradient, tensors)
-    shape, strides, _ = plan.results[0]
     lesson = Lesson(
         recipe=_recipe(plan, launch, operands),
         geometry=launch.geometry,
-        result_shape=shape,
-        result_strides=strides,
+        results=tuple(plan.results),
         products=b"",
-        result_dtypes=plan.problem.result_dtypes,
         reasons_to_decline=_reasons_to_decline(plan, operands.inputs[-1], may_autocast),
         allocate=_torch.empty_on_cpu if plan.is_on_cpu else _torch.empty_on_current_gpu,
         take_scratch=functools.partial(scratch.take, plan.device, not launch.needs_zeros),

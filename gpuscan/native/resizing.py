@@ -17,6 +17,7 @@ from torch import Tensor
 from ..backends.cuda import cards
 from ..backends.steps import Launch
 from ..backends.view import Axis
+from ..operators.formula import TABLES
 
 
 class Product(NamedTuple):
@@ -46,7 +47,7 @@ def can_resize(launch: Launch, outputs: Sequence[Tensor]) -> bool:
     return (
         largest <= cards.SMALL
         and problem.request.static_mask is None
-        and not any(port.shape or port.reach in ("segment", "last") for port in ports)
+        and not any(port.shape or port.reach in (*TABLES, "last") for port in ports)
         and not (tiles and tiles.packed)
         and not any(each.layout == "flat" for each in launch.stage.kernel.variant.accesses)
         and not (outputs and has_own_length)

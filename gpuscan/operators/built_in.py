@@ -16,8 +16,8 @@ from .symbols import Symbol, elementwise
 
 Function = Callable[..., Any]
 
-_POSITION = Symbol((), [leaf("index", "")])
-_IF_EMPTY = Symbol((), [leaf("if_empty", "")])
+POSITION = Symbol((), [leaf("index", "")])
+NUMBER = Symbol((), [leaf("if_empty", "")])  # the one that a call may pass to `finish`
 
 
 class BuiltIn(NamedTuple):
@@ -32,19 +32,21 @@ class BuiltIn(NamedTuple):
     others: Function | None = None
     defeats_identity: Function | None = None
     inputs: int = 1
+    finish_takes_inputs: bool = False
 
     def traced(self) -> Definition:
         state = tracing.State(self.identity)
         a, b = state.leaves("a"), state.leaves("b")
+        inputs = tracing.scalars("x", self.inputs)
         defeats = self.defeats_identity and tracing.run("test", self.defeats_identity, [a])[0]
         return Definition(
             inputs=((),) * self.inputs,
             initials=((),),
             identity=state.identity,
-            lift=state.made_by("lift", self.lift, *tracing.scalars("x", self.inputs)),
+            lift=state.made_by("lift", self.lift, *inputs),
             start=state.made_by("start", self.start or self.lift, *tracing.scalars("initial", 1)),
             combine=state.made_by("combine", self.combine, a, b),
-            results=tracing.run("finish", self.finish, [a])[0],
+            results=tracing.run("finish", self.finish, [a, *inputs * self.finish_takes_inputs])[0],
             others=state.made_by("others", self.others, a, b) if self.others else (),
             defeats_identity=defeats[0].entries[0] if defeats else None,
         )
@@ -70,7 +72,7 @@ _SUMS = Traits(
     regroups=True,
     shards=("scan", "reduce"),
 )
-_SUM = BuiltIn(_SUMS, lambda a, b: a + b, 0)
+SUM = BuiltIn(_SUMS, lambda a, b: a + b, 0)
 
 
 def _multiply(a: Any, b: Any) -> Any:
@@ -97,12 +99,12 @@ _PROD = BuiltIn(
 # For a strategy that keeps the state in the output, where there is room for no more.
 BARE_PROD = BuiltIn(_PRODUCTS, lambda a, b: a * b, 1)
 
-_MEAN = BuiltIn(
+MEAN = BuiltIn(
     Traits("mean", integers="refuse", takes_complex=True, takes_dtype_of_out=True),
     combine=lambda a, b: (a[0] + b[0], a[1] + b[1]),
     identity=(0, 0),
     lift=lambda x: (x, _count(1)),
-    finish=lambda state: where(state[1] > 0, state[0] / state[1], _IF_EMPTY.to(state[0])),
+    finish=lambda state: where(state[1] > 0, state[0] / state[1], NUMBER.to(state[0])),
 )
 
 
@@ -119,7 +121,7 @@ def _add_logarithms(a: Any, b: Any) -> Any:
     return where(a_leads, a_peak, b_peak), rest
 
 
-_LOGSUMEXP = BuiltIn(
+LOGSUMEXP = BuiltIn(
     Traits(
         "logsumexp",
         integers="refuse",
@@ -148,7 +150,6 @@ _RECURRENCE = BuiltIn(
         takes_complex=True,
         may_round=True,
         shards=("scan",),
-        first_input_is_a_gate=True,
     ),
     _compose,
     identity=(1, 0, 0),
@@ -183,7 +184,7 @@ def _extremes(suffix: str, sign: str, strictly: str, identity: float) -> list[Bu
             Traits(name, needs_elements=True, always_loses=loser, may_round=True),  # type: ignore[arg-type]
             lambda a, b: tuple(where(b_wins(a, b), b[n], a[n]) for n in (0, 1)),
             identity=(identity, -1),
-            lift=lambda x: (x, _POSITION),
+            lift=lambda x: (x, POSITION),
             start=lambda x: (elementwise("saturated", x), -1),
             finish=finish,
         )
@@ -197,23 +198,28 @@ def _extremes(suffix: str, sign: str, strictly: str, identity: float) -> list[Bu
             finish=lambda state: state[0],
             others=lambda total, element: (total[0], total[1] - element[1]),
         ),
+        BuiltIn(
+            Traits(f"a{suffix}_or_empty"),
+            lambda a, b: (*with_count(a, b), a[2] | b[2]),
+            identity=(identity, 0, False),
+            lift=lambda x: (x, 1.0, True),
+            finish=lambda state: where(state[2], state[0], NUMBER.to(state[0])),
+            others=lambda total, element: (total[0], total[1] - element[1], total[2]),
+        ),
         with_index(f"arg{suffix}", lambda a, b: (a[1] < 0) | ~holds(a[0], b[0]), lambda s: s[1]),
         with_index(f"cum{suffix}", lambda a, b: (b[1] >= 0) & holds(b[0], a[0]), lambda s: s),
     ]
 
 
-BUILT_IN = {
-    each.traits.name: each
-    for each in (
-        _SUM,
-        _PROD,
-        _MEAN,
-        _LOGSUMEXP,
-        _RECURRENCE,
-        *_extremes("max", "ge", "gt", -math.inf),
-        *_extremes("min", "le", "lt", math.inf),
-    )
-}
+ALL = (
+    SUM,
+    _PROD,
+    MEAN,
+    LOGSUMEXP,
+    _RECURRENCE,
+    *_extremes("max", "ge", "gt", -math.inf),
+    *_extremes("min", "le", "lt", math.inf),
+)
 traced = functools.cache(BuiltIn.traced)
 
 
@@ -223,4 +229,4 @@ def improved(definition: Definition) -> Definition:
     spelled = (number(-math.inf), x, make("logaddexp", (a, b)), a)
     graphs = (definition.identity, definition.lift, definition.combine, definition.results)
     is_log_sum = graphs == tuple([(Array((), (each,)),) for each in spelled])
-    return traced(_LOGSUMEXP) if is_log_sum and len(definition.inputs) == 1 else definition
+    return traced(LOGSUMEXP) if is_log_sum and len(definition.inputs) == 1 else definition

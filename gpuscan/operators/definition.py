@@ -52,4 +52,3 @@ class Traits:
     # Ways to split the work.
     regroups: bool = False  # it is worth totalling in groups where the dims lie against memory
     shards: tuple[Kind, ...] = ()  # where each rank's total can stand for its elements
-    first_input_is_a_gate: bool = False  # it multiplies nothing at a reset, and may be NaN there

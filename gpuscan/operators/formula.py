@@ -6,7 +6,7 @@ Its leaves:
     x, initial               a word of an input, and of an initial value
     index                    the element's position
     is_lowest, is_highest    whether no lower, or no higher, position is in its line and offsets
-    if_empty                 what the mean of nothing is
+    if_empty                 the call's number: the result of nothing, or a variance's correction
 """
 
 from __future__ import annotations
@@ -23,8 +23,10 @@ from ..expressions import storage
 from ..expressions.nodes import FALSE, INDEX, Node, Nodes, in_order, leaf, make, rewritten
 
 # Which element of a tensor belongs to a position. An input may give its "lower" or "higher"
-# neighbour's, or that of its "segment"; an output may keep only the "last" of a line.
-Reach = Literal["own", "lower", "higher", "segment", "last"]
+# neighbour's, or be a table that is looked up by "segment" or by "position"; an output may keep
+# only the "last" of a line.
+Reach = Literal["own", "lower", "higher", "segment", "position", "last"]
+TABLES = ("segment", "position")
 
 
 def computed_in(dtype: str) -> str:
@@ -113,8 +115,9 @@ class Formula(NamedTuple):
     def state_ports(self, fields: Sequence[int]) -> tuple[Port, ...]:
         return tuple([Port("int64" if self.fields[n] == INDEX else self.fields[n]) for n in fields])
 
-    def results_read_inputs(self) -> bool:
-        return any(node.op == "x" for node in in_order(storage.nodes_in(self.results)))
+    def results_read(self, op: str) -> bool:
+        """Whether they have a leaf of this kind."""
+        return any(node.op == op for node in in_order(storage.nodes_in(self.results)))
 
     def to_text(self) -> str:
         return storage.dumps("formula", self)

@@ -10,6 +10,7 @@ from ..expressions.nodes import FALSE, INDEX, Node, Nodes, cast, leaf, make, num
 from .definition import Array, Arrays, Definition, Traits
 from .formula import Formula, Port, computed_in
 from .promotion import COMPLEX, FLOAT, Typing, Value, common_dtype, kind_of, real
+from .symbols import Symbol
 from .tracing import check_words
 
 
@@ -21,6 +22,7 @@ class Dtypes(NamedTuple):
     accumulate: str | None = None
     cast: str | None = None  # what each input becomes first
     common: str | None = None  # what all of a built-in's values are
+    has_carry: bool = False  # a line's last state follows the results, in the form of `initial`
 
 
 def _check_accumulate(accumulate: str | None, parts: Sequence[str]) -> None:
@@ -118,6 +120,21 @@ class _Lowering:
         dtype = self._dtype_of(array)
         return Port("int64" if dtype == INDEX else dtype, array.shape), self.words(array, dtype)
 
+    def carried(self, array: Array) -> tuple[Port, Nodes]:
+        """An output that keeps the precision of the state."""
+        dtype = self._dtype_of(array)
+        stored = self.typing.stored_as(dtype)
+        if kind_of(dtype) == COMPLEX:
+            stored = "complex128" if stored == "float64" else "complex64"
+        return Port(stored, array.shape, "last"), self.words(array, dtype)
+
+
+def _carry(definition: Definition) -> Arrays:
+    """A built-in's state may have more parts than its initial value, which is its first result."""
+    if len(definition.identity) != len(definition.initials):
+        return definition.results[:1]
+    return tuple([Symbol.of_leaves("a", *each).array() for each in enumerate(definition.initials)])
+
 
 def part_dtypes(definition: Definition, given: Dtypes) -> list[str]:
     return _Lowering(definition, given).parts
@@ -130,7 +147,8 @@ def lowered(definition: Definition, traits: Traits, given: Dtypes, may_wrap: boo
     _check_accumulate(given.accumulate, parts)
     for initial, part in zip(given.initials, parts):
         _check_initial(initial, part)
-    outputs, results = zip(*map(lowering.output, definition.results))
+    carry = map(lowering.carried, _carry(definition) if given.has_carry else ())
+    outputs, results = zip(*map(lowering.output, definition.results), *carry)
     defeats = definition.defeats_identity
     return Formula(
         traits.name,
@@ -156,7 +174,7 @@ def common_of(traits: Traits, dtype: str, is_asked_for: bool) -> str:
     if kind_of(dtype) == COMPLEX and not traits.takes_complex:
         raise TypeError(f"{traits.name} is not defined for torch.{dtype}; take .real or .abs()")
     if kind_of(dtype) < FLOAT and traits.integers == "refuse":
-        raise RuntimeError(f"{traits.name} needs a floating dtype, not torch.{dtype}; pass dtype=")
+        raise RuntimeError(f"{traits.name} needs a floating dtype, not torch.{dtype}; use .float()")
     widens = kind_of(dtype) < FLOAT and traits.integers == "widen" and not is_asked_for
     return "int64" if widens else dtype
 
@@ -186,10 +204,12 @@ def of_cxx(
             return make("text", (), a[n].dtype, identity[n])
         return _identity_word(value, fields[n], may_wrap[n])
 
+    carry = tuple([Port(each, reach="last") for each in fields if given.has_carry])
     return blank._replace(
+        outputs=inputs + carry,
         identity=tuple(map(identity_of, range(len(fields)))),
         lift=read("x", inputs),
         start=read("initial", initials),
         combine=tuple([make("text", a + b, a[n].dtype, each) for n, each in enumerate(combine)]),
-        results=tuple([(each,) for each in a]),
+        results=tuple([(each,) for each in a + a[: len(carry)]]),
     )

@@ -117,6 +117,8 @@ class Typing(NamedTuple):
             return self.converted(first, args[1].dtype)
         if op == "widened":
             return first if kind_of(first.dtype) >= FLOAT else self.converted(first, "int64")
+        if op == "computed":
+            return self.converted(first, computed_in(first.dtype))
         if op == "guarded":
             return self._arithmetic("like", args) if kind_of(args[1].dtype) >= FLOAT else args[1]
         if op == "probe":

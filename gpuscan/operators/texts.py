@@ -11,11 +11,12 @@ import functools
 from .. import _torch
 from ..expressions import storage
 from ..expressions.nodes import in_order
-from . import built_in, cxx, formula, lowering
-from .built_in import BUILT_IN
+from . import built_in, cxx, formula, lowering, statistics
 from .definition import Array, Definition, Traits
 from .formula import Formula
 from .lowering import Dtypes
+
+BUILT_IN = {each.traits.name: each for each in (*built_in.ALL, *statistics.ALL)}
 
 _CUSTOM = Traits("custom", is_custom=True, shards=("scan",))
 _MODULAR = ("a", "b", "x", "number", "add", "sub", "mul", "neg", "and", "or", "xor", "not")

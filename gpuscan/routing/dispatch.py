@@ -15,6 +15,7 @@ from ..calls import arguments, numbers
 from ..calls.context import is_plain, needs_gradient
 from ..calls.request import Operands, Request, Results, changed, flat, kind_of
 from ..native import extension, learning
+from . import jagged
 from . import out as out_rules
 
 Parser = Callable[..., tuple[Request, Operands]]
@@ -41,20 +42,18 @@ def _route(parser: Parser, given: tuple[Any, ...], autocasts: bool) -> Results:
     has_out = out is not None
     out = arguments.tensors(out, "out") if has_out else ()
     tensors, lead = [*flat(operands), *out], operands.inputs[-1]
-    if has_out:
-        if needs_gradient(tensors):
-            raise RuntimeError("out= does not support gradients; drop it, or use torch.no_grad()")
-        if request.dtype is None and operators.traits_of(request.operator).takes_dtype_of_out:
-            request = changed(request, dtype=out[0].dtype)
     may_autocast = autocasts and not has_out and _may_autocast(request, lead)
     is_autocast = may_autocast and torch.is_autocast_enabled(lead.device.type)
-    if is_autocast:
-        request = changed(request, dtype=torch.float32)
+    if has_out or is_autocast:
+        request = with_dtype(request, operands, out)
     if not is_plain(tensors):
+        if has_out and jagged.is_among(tensors):
+            raise ValueError("out= does not go with a jagged tensor; drop it, or pass .values()")
         results = _through_torch(request, operands)
         return out_rules.copy(results, out) if has_out else results
 
     can_remember = extension.is_ready() and not is_autocast and not _torch.is_in_forward_mode()
+    can_remember &= operands.mask is None or not operands.mask.requires_grad  # that warns
     if has_out and not out_rules.can_write_directly(request, operands, out):
         return out_rules.copy(backends.plan_for(request, operands)(operands), out)
     call = attach = None
@@ -70,6 +69,19 @@ def _route(parser: Parser, given: tuple[Any, ...], autocasts: bool) -> Results:
     return attach(results, *tensors) if attach else results
 
 
+def with_dtype(request: Request, operands: Operands, out: Results) -> Request:
+    """The one that `out` or autocast asks for, unless the call names its own."""
+    lead = operands.inputs[-1]
+    if not out:
+        is_autocast = _may_autocast(request, lead) and torch.is_autocast_enabled(lead.device.type)
+        return changed(request, dtype=torch.float32) if is_autocast else request
+    if needs_gradient([*flat(operands), *out]):
+        raise RuntimeError("out= does not support gradients; drop it, or use torch.no_grad()")
+    if request.dtype is None and operators.traits_of(request.operator).takes_dtype_of_out:
+        return changed(request, dtype=out[0].dtype)
+    return request
+
+
 def _may_autocast(request: Request, input: Tensor) -> bool:
     return (
         input.dtype in (torch.float16, torch.bfloat16)
@@ -79,9 +91,13 @@ def _may_autocast(request: Request, input: Tensor) -> bool:
 
 
 def _through_torch(request: Request, operands: Operands) -> Results:
+    if jagged.is_among(flat(operands)):
+        return jagged.run(request, operands, run)
     for each in flat(operands):
         if each.layout != torch.strided or each.is_nested:
-            raise TypeError("gpuscan takes dense tensors; see .to_dense(), or offsets= for ragged")
+            raise TypeError(
+                "gpuscan takes dense and jagged tensors; see .to_dense(), or layout=torch.jagged"
+            )
     operands = numbers.on_one_device(operands)
     # Imported here because plain calls need none of it.
     if not torch.compiler.is_compiling() and "torch.distributed.tensor" in sys.modules:

@@ -12,25 +12,18 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .. import _torch, operators
-from ..calls.problem import broadcast, formula_of, leading
-from ..calls.request import (
-    Operands,
-    Request,
-    Results,
-    Run,
-    changed,
-    flat,
-    gathered,
-    kind_of,
-    resolved_dims,
-    roles_of,
-)
+from ..calls.problem import formula_of, input_shape
+from ..calls.request import Operands, Request, Results, Run, changed, kind_of, resolved_dims
 from ..operators import rewrites, texts
+from ..operators.segmented import Flags, segmented
+from .carry import Kinds, blanks, flag_dtypes, kinds_of, with_dim
 
 
 def can_shard(request: Request, operands: Operands) -> bool:
     """Whether a shard's total is an element that the same operator can combine."""
-    if operands.offsets is not None or request.include_initial:
+    if operands.offsets is not None or request.include_initial or request.return_carry:
+        return False
+    if texts.is_formula(request.operator):  # it may ask where a line begins
         return False
     return kind_of(request) in operators.traits_of(request.operator).shards
 
@@ -83,9 +76,14 @@ class _Steps(NamedTuple):
 
 
 @_torch.constant_under_compile
-def _step_texts(request: tuple[Any, ...], roles: tuple[str, ...], kinds: Any) -> tuple[str, ...]:
-    tensors = [torch.empty((1,) * rank, dtype=dtype, device="meta") for rank, dtype in kinds]
-    formula = rewrites.simplified(formula_of(Request(*request), gathered(roles, tensors)))
+@_torch.cached
+def _step_texts(
+    request: tuple[Any, ...], inputs: Kinds, initial: Kinds, flags: tuple[Any, ...]
+) -> tuple[str, ...]:
+    formula = formula_of(Request(*request), Operands(blanks(inputs), initial=blanks(initial)))
+    if flags:
+        formula = segmented(formula, Flags(*flags), formula, Request(*request).exclusive)
+    formula = rewrites.simplified(formula)
     unstarted = formula._replace(initials=(), start=())
     steps = (
         rewrites.giving_states(unstarted),
@@ -97,14 +95,14 @@ def _step_texts(request: tuple[Any, ...], roles: tuple[str, ...], kinds: Any) ->
 
 
 def _steps(request: Request, operands: Operands) -> _Steps:
-    kinds = tuple([(each.ndim, each.dtype) for each in flat(operands)])
-    return _Steps(*_step_texts(tuple(request), roles_of(operands), kinds))
+    flags = () if operands.resets is None else flag_dtypes((operands.mask, operands.resets))
+    kinds = kinds_of(operands.inputs), kinds_of(operands.initial)
+    return _Steps(*_step_texts(tuple(request), *kinds, flags))
 
 
 def _totals(request: Request, steps: _Steps, operands: Operands, run: Run) -> Results:
     """The shard's state."""
-    total = changed(request, operator=steps.totals, reduce=True, exclusive=False)
-    return run(total, Operands(operands.inputs, operands.mask))
+    return run(changed(request, operator=steps.totals, reduce=True, exclusive=False), operands)
 
 
 def reduce(
@@ -116,41 +114,14 @@ def reduce(
 
 
 def scan(request: Request, operands: Operands, group: Any, run: Run) -> Results:
-    steps, rank = _steps(request, operands), dist.get_rank(group)
-    inputs, mask, resets, _, initial, _ = operands
+    steps, (inputs, mask, resets, _, initial, _) = _steps(request, operands), operands
+    if resets is not None:  # then they are inputs of the operator, and a carry stops at the first
+        rank = len(input_shape(request.operator, inputs))
+        fresh = with_dim(request, initial, resolved_dims(request.dims, rank)[0], rank)
+        inputs = (*[each for each in (mask, resets) if each is not None], *fresh, *inputs)
+        mask = None
+    totals = _Exchange.apply(group, False, *_totals(request, steps, Operands(inputs, mask), run))
     across = Request(steps.carries, (0,), exclusive=True, reverse=request.reverse)
-    onward = changed(request, operator=steps.continued)
-    if resets is None:
-        totals = _Exchange.apply(group, False, *_totals(request, steps, operands, run))
-        carry = tuple(each[rank] for each in run(across, Operands(totals, initial=initial)))
-        return run(onward, operands._replace(initial=carry))
-
-    # The carry reaches only the shard's first segment, and only its last one is handed on.
-    trailing = texts.trailing_dims(request.operator)[0]
-    shape = broadcast([leading("an input", x.shape, own) for x, own in zip(inputs, trailing)])
-    (dim,) = resolved_dims(request.dims, len(shape))
-    flags = resets.bool()[(None,) * (len(shape) - resets.ndim)]
-    flags = flags.expand([size if d == dim else -1 for d, size in enumerate(shape)])
-    any_flag = Request("sum", (dim,), dtype=torch.bool)
-    since_reset = run(changed(any_flag, reverse=request.reverse), Operands((flags,)))[0]
-    until_reset = run(
-        changed(any_flag, reverse=not request.reverse, exclusive=True), Operands((flags,))
-    )[0]
-
-    def without(dropped: Tensor) -> Tensor:
-        return ~dropped if mask is None else mask.bool() & ~dropped
-
-    last_segment = inputs
-    if operators.traits_of(request.operator).first_input_is_a_gate and not initial:
-        # The slope at a reset multiplies nothing, so it must not reach the total: it may be NaN.
-        last_segment = (torch.where(flags, torch.ones_like(inputs[0]), inputs[0]), *inputs[1:])
-    own = _totals(request, steps, Operands(last_segment, without(until_reset)), run)
-    has_reset = run(changed(any_flag, reduce=True), Operands((flags,)))[0].expand(own[0].shape)
-    *totals, restarts = _Exchange.apply(group, False, *own, has_reset)
-    restarts[rank] = False  # this shard's own resets come after its carry
-    carries = run(across, Operands(tuple(totals), resets=restarts, initial=initial))
-    carry = tuple(each[rank] for each in carries)
-    continued = run(onward, Operands(inputs, without(since_reset), initial=carry))
-    restarted = run(request, operands)
-    spread = [since_reset[(..., *[None] * (each.ndim - len(shape)))] for each in restarted]
-    return tuple([torch.where(*each) for each in zip(spread, restarted, continued)])
+    carries = run(across, Operands(totals, initial=initial))
+    carry = tuple([each[dist.get_rank(group)] for each in carries])
+    return run(changed(request, operator=steps.continued), Operands(inputs, mask, initial=carry))

@@ -108,15 +108,22 @@ def _from_catalog(ops: list[str], dtypes: list[Any], card: Card | None) -> Itera
         shapes += [(catalog.EXAMPLE_MASK.shape, 0)] * (op == "masked_sum")
         for name, (shape, dim) in itertools.product(dtypes or defaults, shapes):
             dtype = catalog.dtype_named(name)
-            request, operands = catalog.call(op, dtype, shape, dim)
-            traits = operators.traits_of(request.operator)
-            takes_it = dtype.is_floating_point or traits.integers != "refuse"
-            if ops or (traits.takes_complex if dtype.is_complex else takes_it):
-                # Unless they are asked for, the rarer calls leave some shapes to stand-ins.
-                left = [_HUGE, _ROWS] * (not ops and op not in _MAIN_OPS)
-                left += [_HUGE, *_BATCHES] * (not dtypes and name not in _OTHER_DTYPES)
+            if not (ops or _takes(op, dtype)):
+                continue
+            # Unless they are asked for, the rarer calls leave some shapes to stand-ins.
+            left = [_HUGE, _ROWS] * (not ops and op not in _MAIN_OPS)
+            left += [_HUGE, *_BATCHES] * (not dtypes and name not in _OTHER_DTYPES)
+            left += shapes * (not ops and op in catalog.STATISTICS)
+            for request, operands in catalog.calls(op, dtype, shape, dim):
                 builds = builds_for(request, operands, (), card, not request.static_mask)
                 yield from builds[-1:] if (shape, dim) in left else builds
+
+
+def _takes(op: str, dtype: torch.dtype) -> bool:
+    if op in catalog.STATISTICS or dtype.is_floating_point:
+        return dtype.is_floating_point
+    traits = operators.traits_of(catalog.call(op, dtype, (1,))[0].operator)
+    return traits.takes_complex if dtype.is_complex else traits.integers != "refuse"
 
 
 def builds_for(

@@ -7,8 +7,13 @@ from collections.abc import Sequence
 import torch
 
 from .. import dtypes
-from ..calls.request import Operands, Request
+from ..backends.stages import blank_results
+from ..calls.problem import describe
+from ..calls.request import Operands, Request, Results
 from ..masks import StaticMask
+from ..routing import normalise
+
+Call = tuple[Request, Operands]
 
 _SCANS = {
     "cumsum": "sum",
@@ -19,7 +24,10 @@ _SCANS = {
     "linear_recurrence": "recurrence",
 }
 _REDUCTIONS = ("sum", "prod", "mean", "amax", "amin", "argmax", "argmin", "logsumexp")
-NAMES = (*_SCANS, *_REDUCTIONS, "masked_sum")
+_VARIANCES = ("var", "var_mean")
+_NORMALISED = {"softmax": normalise.softmax, "cdf": normalise.cdf}
+STATISTICS = (*_VARIANCES, *_NORMALISED)
+NAMES = (*_SCANS, *_REDUCTIONS, "masked_sum", *STATISTICS)
 
 # One length from each size class.
 LENGTHS = (2**18, 2**22, 2**26, 2**28)
@@ -34,10 +42,29 @@ def dtype_named(name: str | torch.dtype) -> torch.dtype:
     return dtypes.BY_NAME[text]
 
 
-def call(
-    name: str, dtype: torch.dtype, shape: Sequence[int], dim: int = 0
-) -> tuple[Request, Operands]:
-    """`gpuscan.<name>` of contiguous tensors, which are on the meta device."""
+class Recorder(list[Call]):
+    """Its `run` lists calls in place of making them."""
+
+    def run(self, request: Request, operands: Operands) -> Results:
+        self.append((request, operands))
+        return blank_results(describe(request, operands))
+
+
+def calls(name: str, dtype: torch.dtype, shape: Sequence[int], dim: int = 0) -> list[Call]:
+    """All that `gpuscan.<name>` makes of contiguous tensors, which are on the meta device."""
+    if name not in _NORMALISED:
+        return [call(name, dtype, shape, dim)]
+    if not dtype.is_floating_point:
+        raise ValueError(f"{name} has kernels only for floating dtypes; name one of those")
+    input, made = torch.empty(tuple(shape), dtype=dtype, device="meta"), Recorder()
+    _NORMALISED[name](Request(f"{name}_total", (dim,), True, True), Operands((input,)), made.run)
+    return made
+
+
+def call(name: str, dtype: torch.dtype, shape: Sequence[int], dim: int = 0) -> Call:
+    """The last of them."""
+    if name in _NORMALISED:
+        return calls(name, dtype, shape, dim)[-1]
     if name not in NAMES:
         raise ValueError(f"unknown operation {name!r}; choose from {', '.join(NAMES)}")
     input = torch.empty(tuple(shape), dtype=dtype, device="meta")
@@ -45,5 +72,8 @@ def call(
         return Request("sum", (dim,), True, static_mask=EXAMPLE_MASK.text), Operands((input,))
     if name == "masked_sum":
         return Request("sum", (dim,), True), Operands((input,), input.bool())
+    if name in _VARIANCES:
+        correction = torch.empty((), dtype=torch.float64, device="meta")
+        return Request(name, (dim,), True), Operands((input,), if_empty=correction)
     inputs = (input, input) if name == "linear_recurrence" else (input,)
     return Request(_SCANS.get(name, name), (dim,), name not in _SCANS), Operands(inputs)

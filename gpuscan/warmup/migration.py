@@ -10,9 +10,8 @@ import itertools
 import torch
 
 from .. import gradients, operators
-from ..backends.stages import blank_results
-from ..calls.problem import describe
 from ..calls.request import PLURAL_ROLES, Operands, Request, Results, gathered, labelled, roles_of
+from .catalog import Recorder
 
 Call = tuple[Request, Operands, Results]
 
@@ -21,12 +20,7 @@ Call = tuple[Request, Operands, Results]
 @torch.enable_grad()
 def calls_of_gradients(request: Request, operands: Operands, outputs: Results) -> list[Call]:
     """The calls that a forward and a backward pass make, found by running them without data."""
-    calls: list[Call] = []
-
-    def run(request: Request, operands: Operands) -> Results:
-        calls.append((request, operands, ()))
-        return blank_results(describe(request, operands))
-
+    calls = Recorder()
     if outputs or operators.traits_of(request.operator).is_custom:
         return []
     given = labelled(operands)
@@ -37,10 +31,10 @@ def calls_of_gradients(request: Request, operands: Operands, outputs: Results) -
         for wanted in itertools.combinations(floats, count):
             tensors = [t.detach().requires_grad_(n in wanted) for n, (_, t) in enumerate(given)]
             leaves = gathered(roles_of(operands), tensors)
-            call = gradients.call_for(request, leaves, run)
+            call = gradients.call_for(request, leaves, calls.run)
             result, *_ = gradients.attacher(call, False)(
-                run(call.forward_request, leaves), *tensors
+                calls.run(call.forward_request, leaves), *tensors
             )
             if result.requires_grad:
                 result.backward(torch.empty_like(result))
-    return calls
+    return [(*each, ()) for each in calls]

@@ -1,5 +1,5 @@
 // Load, combine and store for one call: masks, segments and initial values wrapped round the
-// operator. A Place is anything with read<Operand>(), look_up<Operand>(segment) and write<Operand>(value).
+// operator. A Place is anything with read<Operand>(), look_up<Operand>(entry) and write<Operand>(value).
 #pragma once
 #include "view.h"
 

@@ -22,6 +22,7 @@ enum class Reach {
   own,
   lower, higher,  // that neighbour's; past the end of the line it is meaningless
   segment,        // the operand has one for each segment, which is looked up by its number
+  position,       // the same, but one for each position
   last,           // an output that keeps only the last result of each line
 };
 
@@ -42,6 +43,7 @@ struct Operand {
   static constexpr bool kDense = kDense_, kFolded = kFolded_, kSwapped = kSwapped_, kSkewed = kSkewed_;
   static constexpr bool kStaged = kLayout < Layout::direct;
   static constexpr Reach kReach = kReach_;
+  static constexpr bool kBySegment = kReach == Reach::segment;
   static constexpr int kShift = kLayout == Layout::per_line ? 0 : (kReach == Reach::higher) - (kReach == Reach::lower);
 };
 

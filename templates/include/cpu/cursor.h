@@ -13,7 +13,7 @@ template <class Call, class... Os> class Cursor<Call, List<Os...>> {
   const Plane* const planes;
   char* const data[sizeof...(Os)];
   const uint8_t *const opens, *const closes;
-  const Index last_segment;
+  const Index last_segment, last_position;
   const unsigned columns, reciprocal, position_bits;
   const int inside;            // how many of the tile's positions the lines have
   const int opening, closing;  // which of them are the lines' ends, if any
@@ -30,6 +30,7 @@ template <class Call, class... Os> class Cursor<Call, List<Os...>> {
         opens(frame.opens),
         closes(frame.closes),
         last_segment(frame.segments - 1),
+        last_position(frame.length - 1),
         columns(tile.columns),
         reciprocal(((1u << 21) - 1) / columns + 1),
         position_bits(bits_of(tile.positions - 1)),
@@ -47,11 +48,12 @@ template <class Call, class... Os> class Cursor<Call, List<Os...>> {
     template <class O> GPUSCAN_INLINE typename O::Type read() const { return elements<O>()[n]; }
     template <class O> GPUSCAN_INLINE void write(typename O::Type value) const { elements<O>()[n] = value; }
 
-    // Past the end of a line a segment's number is meaningless.
-    template <class O> GPUSCAN_INLINE typename O::Type look_up(Index segment) const {
+    // Past the end of a line the entry asked for is meaningless.
+    template <class O> GPUSCAN_INLINE typename O::Type look_up(Index entry) const {
       const Plane& plane = all.planes[O::kIndex];
       const unsigned place = all.row_and_position(n), row = place >> all.position_bits, column = n - place * all.columns;
-      return elements<O>()[row * plane.row + column * plane.column + min(max(segment, 0), all.last_segment) * plane.position];
+      const Index last = O::kBySegment ? all.last_segment : all.last_position;
+      return elements<O>()[row * plane.row + column * plane.column + min(max(entry, 0), last) * plane.position];
     }
   };
 

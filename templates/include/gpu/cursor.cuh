@@ -127,19 +127,29 @@ template <class Call, class O, Reach kReach> struct Cursor<Call, O, Layout::per_
   GPUSCAN_INLINE auto read(int) const { return held; }
 };
 
-// Past the end of a line a segment's number is meaningless, and with bad offsets there may be none.
-template <class Call, class O> struct Cursor<Call, O, Layout::per_line, Reach::segment> {
+// Past the end of a line the entry asked for is meaningless, and with bad offsets there may be none.
+template <class Call, class O> struct Table {
+  const Index entries;
   const typename O::Type* table;
   const unsigned last;
   const typename Call::Stride stride;
 
-  GPUSCAN_INLINE Cursor(const Tile<Call>& tile, Spot spot)
-      : table(tile.view().segments > 0 ? tile.cell(spot.row, spot.column).template address<O>()
-                                       : tile.args.template in_scratch<typename O::Type>(0)),
-        last(max(tile.view().segments - 1, 0)),
+  GPUSCAN_INLINE Table(const Tile<Call>& tile, Spot spot)
+      : entries(O::kBySegment ? tile.view().segments : tile.view().length),
+        table(entries > 0 ? tile.cell(spot.row, spot.column).template address<O>()
+                          : tile.args.template in_scratch<typename O::Type>(0)),
+        last(max(entries - 1, 0)),
         stride(tile.view().strides[O::kIndex].position[0]) {}
 
-  GPUSCAN_INLINE auto look_up(unsigned segment) const { return opaque(table)[Index(int(min(segment, last))) * stride]; }
+  GPUSCAN_INLINE auto look_up(unsigned entry) const { return opaque(table)[Index(int(min(entry, last))) * stride]; }
+};
+
+template <class Call, class O> struct Cursor<Call, O, Layout::per_line, Reach::segment> : Table<Call, O> {
+  using Table<Call, O>::Table;
+};
+
+template <class Call, class O> struct Cursor<Call, O, Layout::per_line, Reach::position> : Table<Call, O> {
+  using Table<Call, O>::Table;
 };
 
 template <class Call, class Operands> struct Cursors;
@@ -160,7 +170,7 @@ template <class Call, class... Os> struct Cursors<Call, List<Os...>> : Cursor<Ca
 
     template <class O> GPUSCAN_INLINE Cursor<Call, O>& cursor() const { return all; }
     template <class O> GPUSCAN_INLINE auto read() const { return cursor<O>().read(k); }
-    template <class O> GPUSCAN_INLINE auto look_up(int segment) const { return cursor<O>().look_up(segment); }
+    template <class O> GPUSCAN_INLINE auto look_up(int entry) const { return cursor<O>().look_up(entry); }
 
     template <class O> GPUSCAN_INLINE void write(typename O::Type x) const {
       if constexpr (O::kReach != Reach::last) cursor<O>().write(k, x);

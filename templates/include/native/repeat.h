@@ -115,13 +115,13 @@ class Repetition {
     auto boxed = [&](const Index* first) {
       return tuple_of(recipe.result_rank, [&](int n) { return PyLong_FromLongLong(first[n]); });
     };
-    const Owned sizes = result_sizes ? boxed(result_sizes) : shared_with_caller(part(Lesson::result_shape));
-    const Owned strides =
-        result_sizes ? boxed(result_sizes + recipe.result_rank) : shared_with_caller(part(Lesson::result_strides));
+    const Owned sizes = result_sizes ? boxed(result_sizes) : none();
+    const Owned strides = result_sizes ? boxed(result_sizes + recipe.result_rank) : none();
     if (!sizes || !strides) return nullptr;
-    return tuple_of(PyTuple_Size(part(Lesson::result_dtypes)), [&](int n) -> PyObject* {
-      Owned tensor =
-          call(part(Lesson::allocate), sizes.object, strides.object, PyTuple_GetItem(part(Lesson::result_dtypes), n));
+    return tuple_of(PyTuple_Size(part(Lesson::results)), [&](int n) -> PyObject* {
+      PyObject* seen = PyTuple_GetItem(part(Lesson::results), n);  // shape, strides and dtype
+      Owned tensor = result_sizes ? call(part(Lesson::allocate), sizes.object, strides.object, PyTuple_GetItem(seen, 2))
+                                  : PyObject_CallObject(part(Lesson::allocate), seen);
       DLTensor found;
       if (!tensor || dlpack->describe(tensor, &found)) return nullptr;
       buffers.operands[signature.operand_count + n].data = found.data + found.byte_offset;

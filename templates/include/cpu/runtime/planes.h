@@ -53,7 +53,7 @@ class Planes {
 
   GPUSCAN_OUTLINED char* fetched(int n, const Tile& tile) {
     const OperandKind& kind = kernel.operands[n];
-    if (kind.role == Role::offsets || kind.reach == Reach::segment)
+    if (kind.role == Role::offsets || kind.reach == Reach::segment || kind.reach == Reach::position)
       return call.address(n, tile.first, kernel.reverses ? call.length - 1 : 0);  // lowest in memory
     Range range = range_of(n, tile);
     const Box first = box(n, tile, range);

@@ -1,0 +1,59 @@
+"""From scores and weights to probabilities."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from .calls import arguments
+from .calls.arguments import Mask
+from .calls.request import Operands, Request
+from .routing import normalise
+from .routing.dispatch import run
+
+
+def _totalling(
+    operator: str, input: Tensor, dim: int, mask: Mask, offsets: Tensor | None = None
+) -> tuple[Request, Operands]:
+    tensor_mask, static_mask = arguments.mask(mask)
+    request = Request(operator, (arguments.dim(dim),), True, True, static_mask=static_mask)
+    offsets = arguments.optional_tensor(offsets, "offsets")
+    return request, Operands((input,), tensor_mask, offsets=offsets)
+
+
+def softmax(
+    input: Tensor, dim: int = -1, *, mask: Mask = None, offsets: Tensor | None = None
+) -> Tensor:
+    """`y[i] = exp(x[i]) / sum(exp(x))`, over the kept elements of each line or segment.
+
+    `mask` is a broadcastable tensor or a `StaticMask`; what it drops gives 0. `offsets` are segment
+    boundaries along `dim`. The result has the input's dtype, which must be floating.
+
+    >>> x, keep = torch.zeros(5), torch.tensor([1, 1, 0, 1, 0])
+    >>> gpuscan.softmax(x, mask=keep, offsets=torch.tensor([0, 3, 5])).tolist()
+    [0.5, 0.5, 0.0, 1.0, 0.0]
+    """
+    if not arguments.tensor(input, "input").is_floating_point():
+        raise TypeError(f"softmax needs a floating dtype, not {input.dtype}; convert with .float()")
+    return normalise.softmax(*_totalling("softmax_total", input, dim, mask, offsets), run)
+
+
+def cdf(weights: Tensor, dim: int = -1, *, mask: Mask = None) -> Tensor:
+    """`y[i] = sum(weights[: i + 1]) / sum(weights)`, in a form that a sampler can trust.
+
+    It never steps down, is flat over a weight that is zero or that `mask` drops, ends at exactly 1,
+    and has the same bits everywhere. A line with a negative, infinite or NaN weight, or with none
+    above zero, is NaN. Integer weights give the default floating dtype. It has no gradient.
+
+    >>> steps = gpuscan.cdf(torch.tensor([1.0, 0.0, 3.0, 0.0]))
+    >>> steps.tolist()
+    [0.25, 0.25, 1.0, 1.0]
+    >>> torch.searchsorted(steps, torch.tensor([0.0, 0.25, 0.99]), right=True).tolist()
+    [0, 2, 2]
+    """
+    weights = arguments.tensor(weights, "weights").detach()
+    if weights.is_complex():
+        raise TypeError(f"cdf is not defined for {weights.dtype}; take .real or .abs()")
+    if not weights.is_floating_point():
+        weights = weights.to(torch.get_default_dtype())
+    return normalise.cdf(*_totalling("cdf_total", weights, dim, mask), run)

@@ -1,0 +1,120 @@
+"""The operators behind `var`, `weights=`, `softmax` and `cdf`."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+
+from .built_in import LOGSUMEXP, MEAN, NUMBER, POSITION, SUM, BuiltIn
+from .definition import Traits
+from .functions import like, stop, where
+from .symbols import elementwise
+
+_WEIGHTED_SUM = SUM._replace(
+    traits=dataclasses.replace(SUM.traits, name="weighted_sum", regroups=False),
+    lift=lambda weight, x: weight * x,
+    start=lambda x: x,
+    inputs=2,
+)
+_WEIGHTED_MEAN = MEAN._replace(
+    traits=dataclasses.replace(MEAN.traits, name="weighted_mean"),
+    lift=lambda weight, x: (weight * x, weight),
+    start=lambda x: (x, 1),
+    finish=lambda state: where(state[1] == 0, NUMBER.to(state[0]), state[0] / state[1]),
+    inputs=2,
+)
+
+
+def _merge_moments(a: Any, b: Any) -> Any:
+    """The state is (count, pivot, mean - pivot, sum of squared deviations).
+
+    The pivot is the element nearest zero. Differences from it are exact where those from a rounded
+    mean would not be.
+    """
+    count, gap = a[0] + b[0], (b[1] - a[1]) + (b[2] - a[2])
+    share = 1 / count.maximum(1)
+    from_b = (a[0] == 0) | ((b[0] > 0) & (abs(b[1]) < abs(a[1])))
+    mean = where(from_b, b[2], a[2]) + gap * stop(where(from_b, -a[0], b[0]) * share)
+    squares = a[3] + b[3] + (gap * stop(a[0] * b[0] * share) * gap.conj()).real
+    return stop(count), stop(where(from_b, b[1], a[1])), mean, squares
+
+
+def _without_element(total: Any, element: Any) -> Any:
+    count = total[0] - 1
+    gap = (element[1] - total[1]) + (element[2] - total[2])
+    return count, total[1], total[2] - gap * stop(where(count > 0, 1 / count, 0)), total[3]
+
+
+def _variance(state: Any) -> Any:
+    """The call's number is the correction."""
+    freedom = stop((state[0] - NUMBER.to(state[0])).clamp(min=0))
+    return where((state[0] > 0) & state[1].isfinite(), state[3] / freedom, math.nan)
+
+
+_VAR = BuiltIn(
+    Traits("var", integers="refuse", takes_complex=True),
+    _merge_moments,
+    identity=(0, 0, 0, 0),
+    lift=lambda x: (1.0, stop(x), like(0.0, x), 0.0),
+    finish=_variance,
+    others=_without_element,
+)
+_VAR_MEAN = _VAR._replace(
+    traits=dataclasses.replace(_VAR.traits, name="var_mean"),
+    finish=lambda s: (_variance(s), where(s[0] > 0, stop(s[1]) + s[2], math.nan)),
+)
+
+# A softmax is exp(x - peak) * scale, and 16 bits would not do for those.
+_PEAK_AND_SCALE = LOGSUMEXP._replace(
+    traits=Traits("softmax_total", integers="refuse"),
+    lift=lambda x: LOGSUMEXP.lift(elementwise("computed", x)),
+    finish=lambda state: (stop(state[0]), 1 / (1 + state[1])),
+)
+
+# A cdf adds whole numbers, which is exact. The weights of a line come to this many.
+_WHOLE = 2.0**62
+# Where a float64 total would overflow, or _WHOLE over it would, the weights are scaled first.
+_SHRINK, _GROW = 2.0**-64, 2.0**256
+
+
+def _weigh(weight: Any) -> Any:
+    """The state is (total, shrunk total, the last position that has weight)."""
+    wide = where(weight >= 0, weight, math.nan).double()
+    return wide, wide * _SHRINK, where(weight > 0, POSITION, -1)
+
+
+def _cdf_scales(state: Any) -> Any:
+    """Two factors that turn weights into whole numbers. The second is 0 if there is no cdf."""
+    total, shrunk, last = state
+    one = total.new_ones(())
+    first = where(total == math.inf, _SHRINK, where(total < 1 / _GROW, _GROW, one))
+    scaled = where(total == math.inf, shrunk, total * first)
+    return first, where(scaled > 0, _WHOLE / scaled, 0), last
+
+
+def _cdf_value(so_far: Any, first: Any, second: Any, last: Any, weight: Any) -> Any:
+    """Rounding leaves the whole numbers a little off _WHOLE, so the end is set to 1."""
+    share = (so_far.to(weight) * (1 / _WHOLE)).clamp(max=1)
+    return where(second > 0, where(last <= POSITION, 1, share), math.nan)
+
+
+_CDF_TOTAL = BuiltIn(
+    Traits("cdf_total", is_custom=True),
+    lambda a, b: (a[0] + b[0], a[1] + b[1], a[2].maximum(b[2])),
+    identity=(0, 0, -1),
+    lift=_weigh,
+    finish=_cdf_scales,
+)
+_CDF = BuiltIn(
+    Traits("cdf", is_custom=True),
+    lambda a, b: a + b,
+    identity=0,
+    lift=lambda first, second, last, weight: (weight.double() * first * second).long(),
+    start=lambda x: x,
+    finish=_cdf_value,
+    inputs=4,
+    finish_takes_inputs=True,
+)
+
+ALL = (_WEIGHTED_SUM, _WEIGHTED_MEAN, _VAR, _VAR_MEAN, _PEAK_AND_SCALE, _CDF_TOTAL, _CDF)
