@@ -86,23 +86,23 @@ class _Override:
         original, is_in_place = torch.library.get_kernel(f"aten::{name}", key), name[-1] == "_"
         keys = _torch.dispatch_keys(key)
 
+        # torch leaves out the arguments that have their defaults.
         def kernel(input: Tensor, *args: Any, **kwargs: Any) -> Any:
-            written = [each for each in kwargs.values() if isinstance(each, Tensor)]
-            written = [input] if is_in_place else written
-            # torch counts the change itself, and `.data` has a count of its own.
-            out = tuple([each.data if each.numel() else each for each in written])
-            given = (
-                *(input, None, None, None, None, None, out),
-                *(operator, args[0] if args else None, reduce, len(args) > 1, kwargs.get("dtype")),
-            )
-            results = extension.repeat(_parse, given) or _run(given)
-            for patch in self.patches:
-                patch.gpuscan_calls += results is not None
-                patch.torch_calls += results is None
-            if results is None:
+            dim, keepdim, dtype = args[0] if args else None, len(args) > 1, kwargs.get("dtype")
+            written: Results = ()
+            out = written
+            if is_in_place or kwargs:
+                written = (input,) * is_in_place + tuple(filter(torch.is_tensor, kwargs.values()))
+                # torch counts the change itself, and `.data` has a count of its own.
+                out = tuple([each.data if each.numel() else each for each in written])
+            given = input, None, None, None, None, None, out, operator, dim, reduce, keepdim, dtype
+            if not (results := extension.repeat(_parse, given) or _run(given)):
+                for patch in self.patches:
+                    patch.torch_calls += 1
                 return original.call_boxed(keys, input, *args, **kwargs)
-            results = tuple(written) or results
-            return results if len(results) > 1 else results[0]
+            for patch in self.patches:
+                patch.gpuscan_calls += 1
+            return (written or results) if len(results) > 1 else (written or results)[0]
 
         return kernel
 

@@ -98,7 +98,8 @@ def test_only_the_first_segment_is_continued(device, offsets, reverse, results, 
     assert (found[0].tolist(), found[1].item()) == (results, carry)
     offsets[-1] = 3
     if device == "cpu":
-        pytest.raises(ValueError, gpuscan.cumsum, x, **options).match("offsets must run")
+        with pytest.raises(ValueError, match="offsets must run"):
+            gpuscan.cumsum(x, **options)
     else:
         assert all(each.isnan().all() for each in gpuscan.cumsum(x, **options, return_carry=True))
 

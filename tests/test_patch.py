@@ -59,7 +59,8 @@ def test_what_gpuscan_cannot_take_goes_to_torch():
     x = torch.randn(5, dtype=torch.complex64)
     with gpuscan.patch() as calls:
         found = x.logcumsumexp(0)
-        pytest.raises(IndexError, x.cumsum, 3)
+        with pytest.raises(IndexError):
+            x.cumsum(3)
         with pytest.warns(UserWarning, match="An output with one or more elements"):
             torch.cumsum(x, 0, out=x[:2].clone())
     assert_same(found.real, x.logcumsumexp(0).real)

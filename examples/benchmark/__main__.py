@@ -13,7 +13,7 @@ import cpu
 import report
 import torch
 
-TIMED_BESIDE_A_COPY = ("cases", "sums", "sweep", "corners", "gradients", "operators")
+TIMED_BESIDE_A_COPY = ("cases", "sums", "sweep", "corners", "gradients", "operators", "models")
 ON_A_GPU = (*TIMED_BESIDE_A_COPY, "calls", "loader", "stalls", "warm")
 
 
@@ -21,13 +21,14 @@ def measure_gpu(args: argparse.Namespace) -> dict:
     import cases
     import derived
     import kernels
+    import models
     import small_calls
     import sweep
     import waits
 
     versions = f"torch {torch.__version__}, CUDA {torch.version.cuda}"
     results = {"machine": f"{torch.cuda.get_device_name()}, {versions}"}
-    chosen = {"cases": cases.listed(), "sums": cases.sums()}
+    chosen = {"cases": cases.listed(), "sums": cases.sums(), "models": models.listed()}
     chosen |= {"gradients": derived.gradients(), "operators": derived.operators()}
     chosen["corners"] = [each.case() for each in sweep.CORNERS]
     for seed in args.seeds:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 PEERS = ("torch", "compiled", "CUB")
 TABLES = {"cases": PEERS, "sums": ("torch", "CUB", "two kernels"), "corners": ("torch",)}
-TABLES["operators"] = ()
+TABLES |= {"operators": (), "models": ("torch",)}
 SWEEP_TARGETS = (0.92, 0.70, 0.50)
 MOST_CPU_RATIO = 1.1  # to torch's time
 OPTIONS = ("mask", "offsets", "resets")

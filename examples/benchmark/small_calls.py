@@ -11,6 +11,7 @@ import torch
 import gpuscan
 
 ROUNDS, CALLS = 25, 1000
+PATCHED = "`torch.cumsum` under `patch`"
 
 
 def _pairs() -> dict[str, tuple]:
@@ -19,6 +20,7 @@ def _pairs() -> dict[str, tuple]:
     leaf, keep, small = x.clone().requires_grad_(), x > 0.5, torch.rand(4, 20, device="cuda")
     static = gpuscan.StaticMask.from_lengths([8, 12, 10, 18], width=20)
     offsets = torch.tensor([0, 100, 300, 512], device="cuda")
+    carry = torch.zeros(8, device="cuda")
 
     def cumsum():
         return torch.cumsum(x, 1)
@@ -39,6 +41,9 @@ def _pairs() -> dict[str, tuple]:
         "recurrence, a number": (lambda: gpuscan.linear_recurrence(0.9, x, 1), cumsum, 1.3),
         "recurrence, a tensor": (lambda: gpuscan.linear_recurrence(gates, x, 1), cumsum, 1.3),
         "`offsets=`": (lambda: gpuscan.cumsum(x, 1, offsets=offsets), cumsum, 2.5),
+        "a carry in and out": (lambda: gpuscan.cumsum(x, 1, carry=carry, return_carry=True),
+                               cumsum, None),
+        PATCHED: (cumsum, cumsum, 1.6),
         "input needs a gradient": (lambda: gpuscan.cumsum(leaf, 1),
                                    lambda: torch.cumsum(leaf, 1), 1.7),
         "forward and backward": (both_ways(gpuscan.cumsum), both_ways(torch.cumsum), 1.3),
@@ -73,7 +78,9 @@ def wall_times() -> list[dict]:
     times = {(name, side): [] for name in pairs for side in (0, 1)}
     for turn in range(ROUNDS):
         for name, side in random.Random(turn).sample(list(times), len(times)):
-            times[name, side].append(_mean_microseconds(pairs[name][side], arguments[name][turn]))
+            with gpuscan.patch(devices=["cuda"] * ((name, side) == (PATCHED, 0))):
+                mean = _mean_microseconds(pairs[name][side], arguments[name][turn])
+            times[name, side].append(mean)
     rows = []
     for name, (*_, target) in pairs.items():
         ours, theirs = (statistics.median(times[name, side]) for side in (0, 1))

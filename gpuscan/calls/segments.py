@@ -8,17 +8,18 @@ from torch import Tensor
 
 def numbers(offsets: Tensor, length: int) -> Tensor:
     """Each position's segment."""
-    positions = torch.arange(length, device=offsets.device)
-    return torch.searchsorted(offsets[1:-1].contiguous(), positions, right=True, out_int32=True)
+    starts, zero = offsets[1:-1].clamp(0, length), offsets.new_zeros((), dtype=torch.int32)
+    begun = zero.expand(length + 1).index_add(0, starts, (zero + 1).expand(starts.shape))
+    return begun[:length].cumsum(0, dtype=torch.int32)
 
 
 def numbers_at_starts(offsets: Tensor, length: int) -> Tensor:
     """The same, but set only where a segment begins, and so far quicker to make."""
     starts = offsets[:-1]
-    places = starts.clamp(0, length).masked_fill_(starts == offsets[1:], length)
+    places = starts.clamp(0, length).masked_fill_(starts == offsets[1:], length).long()
     found = torch.empty(length + 1, dtype=torch.int32, device=offsets.device)
-    found[places] = torch.arange(len(starts), dtype=torch.int32, device=offsets.device)
-    return found[:length]
+    owners = torch.arange(len(starts), dtype=torch.int32, device=offsets.device)
+    return found.scatter_(0, places, owners)[:length]
 
 
 def along(line: Tensor, dim: int, rank: int) -> Tensor:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-
 from torch import Tensor
 
 from .. import _torch, dtypes
@@ -11,38 +9,35 @@ from ..calls import segments
 from ..calls.arguments import mask_as_tensor
 from ..calls.context import is_plain, needs_gradient
 from ..calls.request import Operands, Request, Run, changed, flat, resolved_dims
-from ..expressions.nodes import INDEX, TRUE, Node, apply, cast, leaf, number, select
+from ..expressions.nodes import INDEX, TRUE, apply, cast, leaf, number, select
 from ..operators import Formula, Port
+from ..operators.formula import Reach
 from . import jagged
+from .carry import flag_dtypes
 
 
 @_torch.constant_under_compile
 @_torch.cached
-def _softmax_text(dtype: str, mask: str | None, owners: str | None) -> str:
+def _softmax_text(dtype: str, mask: str | None, owners: Reach | None) -> str:
     """Its inputs are the segments' numbers and the mask, if any, then peaks, scales and elements.
 
-    `owners` is the reach of those numbers. As a table they are read only where a segment begins,
-    and the state carries them on.
+    `owners` is the reach of those numbers. As a table, they are read only where a segment begins.
     """
-    total = Port(
-        dtypes.name(dtypes.widened(dtypes.BY_NAME[dtype])), (), "segment" if owners else "own"
-    )
-    ports = [Port("int32", (), owners)] if owners else []  # type: ignore[arg-type]
+    wide = dtypes.name(dtypes.widened(dtypes.BY_NAME[dtype]))
+    total = Port(wide, reach="segment" if owners else "own")
+    ports = [Port("int32", reach=owners)] if owners else []
     ports += [*([Port(mask)] if mask else []), total, total, Port(dtype)]
     formula = Formula("softmax", tuple(ports), (), (Port(dtype),), (), (), (), (), (), ())
-    segment: Node | None = ports[0].leaves("x", 0)[0] if owners else None
-    if owners == "position":
-        start = select(leaf("is_lowest", "bool"), leaf("index", INDEX), 0)
-        segment, later = (leaf(letter, "int32", 0) for letter in "ab")
+    start = None
+    if owners == "position":  # the state is where the element's segment begins
+        start, later = (leaf(letter, INDEX, 0) for letter in "ab")
         formula = formula._replace(
-            fields=("int32",),
-            identity=(number(0, "int32"),),
-            lift=ports[0].leaves("x", 0, start),
-            combine=(apply("maximum", segment, later),),
+            fields=(INDEX,),
+            identity=(number(0, INDEX),),
+            lift=(select(leaf("is_lowest", "bool"), leaf("index", INDEX), 0),),
+            combine=(apply("maximum", start, later),),
         )
-        if os.environ.get("LATE"):  # TEMP
-            formula = formula._replace(lift=(cast(start, "int32"),))
-            (segment,) = ports[0].leaves("x", 0, segment)
+    segment = ports[0].leaves("x", 0, start)[0] if owners else None
     last = len(ports) - 1
     (peak,), (scale,) = (total.leaves("x", n, segment) for n in (last - 2, last - 1))
     value = apply("quick_exp", ports[last].leaves("x", last)[0] - peak) * scale
@@ -61,20 +56,18 @@ def softmax(request: Request, operands: Operands, run: Run) -> Tensor:
     peak, scale = run(request, operands)
     if request.static_mask is not None:
         mask = mask_as_tensor(request.static_mask, input.device, run)
-    given, owners = [*([] if mask is None else [mask.detach()]), peak.detach(), scale, input], None
+    given = [*([] if mask is None else [mask.detach()]), peak.detach(), scale, input]
+    owners: Reach | None = None
     if offsets is not None:
         (dim,) = resolved_dims(request.dims, input.ndim)
         length = input.shape[dim] if input.ndim else 1
         # Derivatives cannot follow a look-up that the state steers.
-        is_quick = is_plain([input, offsets]) and not needs_gradient([input]) and length < 2**31
-        owners = "position" if is_quick and not os.environ.get("DENSE") else "own"
-        found = (segments.numbers_at_starts if owners == "position" else segments.numbers)(
-            offsets, length
-        )
-        given.insert(0, segments.along(found, dim, input.ndim))
-    text = _softmax_text(
-        dtypes.name(input.dtype), None if mask is None else dtypes.name(mask.dtype), owners
-    )
+        if is_plain([input, offsets]) and not needs_gradient([input]) and length < 2**31:
+            owners, numbers = "position", segments.numbers_at_starts(offsets, length)
+        else:
+            owners, numbers = "own", segments.numbers(offsets, length)
+        given.insert(0, segments.along(numbers, dim, input.ndim))
+    text = _softmax_text(dtypes.name(input.dtype), flag_dtypes((mask,))[0], owners)
     return run(Request(text, request.dims), Operands(tuple(given), offsets=offsets))[0]
 
 

@@ -32,6 +32,7 @@ _DERIVATIVE_REGISTERS = 16
 _ADDRESS_REGISTERS = 16  # where a plane is folded, or moves in an unusual order
 _DIRECT_REGISTERS = 4  # for each such operand, beside the elements that it holds
 _SKEW_REGISTERS = 8
+_TABLE_REGISTERS = 32  # for the loads in flight from a table that positions look up
 _KEPT_TOTALS = 7
 _LONG_FLAG_REGISTERS = 40  # where a chunk's offset flags need more than one word
 _FEWEST_TO_STREAM = 56
@@ -112,6 +113,7 @@ def measure(
     is_unusual = any(how.folded or how.swapped or how.layout == "down" for how in accesses)
     registers = _DIRECT_REGISTERS * len(direct) + _ADDRESS_REGISTERS * is_unusual
     registers += _SKEW_REGISTERS * sum(side != POSITIONS for side in skewed)
+    registers += _TABLE_REGISTERS * any(each.reach == "position" for each in view.operands)
     keeps_nodes = reduces and view.has("offsets")
     return Footprint(
         element_bytes=sum(size for _, size in planes),

@@ -28,6 +28,7 @@ _NARROWEST_DOUBLED_BYTES, _MOST_DOUBLED_BYTES = 4, 12
 _TALL_POSITIONS = 4096
 _SHORT_LINES_A_TILE = 3
 _TINY_LINE, _TINY_SEGMENT = 8, 24
+_WIDE_STATE_FIELDS, _WIDE_STATE_TILE = 4, 4096
 _LONG_ROW = 2**18
 
 
@@ -76,6 +77,9 @@ def _adapted(
         return block_size, 2 * table.warps
     if region.is_flat:
         return block_size, table.warps
+    # Joining a wide state takes many instructions, and short chunks keep them in the cache.
+    if is_total and len(problem.formula.fields) >= _WIDE_STATE_FIELDS:
+        return min(block_size, _WIDE_STATE_TILE), table.warps
     if region.is_aligned:
         is_doubled = (
             is_total and _NARROWEST_DOUBLED_BYTES <= needs.element_bytes <= _NARROW_ELEMENT_BYTES
