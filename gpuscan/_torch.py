@@ -106,7 +106,7 @@ def watchers_in_cxx() -> tuple[int, ...]:
         is_on = ctypes.CDLL("libc10.so")[
             "_ZN3c104impl28tls_is_dispatch_key_includedENS_11DispatchKeyE"
         ]
-        names = ("FuncTorchDynamicLayerFrontMode", "Python", "Tracer")
+        names = ("FuncTorchDynamicLayerFrontMode", "Python", "Tracer", "PreDispatch")
         keys = [int(torch._C._dispatch_key_parse(name)) for name in names]  # type: ignore[call-overload]
     except (AttributeError, OSError, RuntimeError):
         return ()
@@ -162,7 +162,14 @@ def unregister(library: torch.library.Library) -> None:
 
 def never_compiled(function: _Function) -> _Function:
     """`torch.compiler.disable`, without importing Dynamo or adding a frame."""
-    frames = torch._C._dynamo.eval_frame
-    skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    try:
+        frames = torch._C._dynamo.eval_frame
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    except AttributeError:
+        return cast(_Function, torch.compiler.disable(function))
     return function
+
+
+def break_graph(reason: str) -> None:
+    torch._dynamo.graph_break(msg=reason)

@@ -1,9 +1,10 @@
-"""Times GPU work, for `gpuscan tune` and the benchmark."""
+"""Times work, for tuning and the benchmark."""
 
 from __future__ import annotations
 
 import statistics
 import time
+import timeit
 from collections.abc import Callable
 
 import torch
@@ -33,3 +34,9 @@ def microseconds(work: Callable[[], object], repeats: int = 15) -> float:
         end.record()
     torch.cuda.synchronize()
     return 1000 * statistics.median(start.elapsed_time(end) for start, end in pairs)
+
+
+def host_microseconds(work: Callable[[], object], repeats: int = 15) -> float:
+    """The median wall time of `work`."""
+    work()
+    return 1e6 * statistics.median(timeit.repeat(work, number=1, repeat=repeats))

@@ -9,7 +9,7 @@ import torch
 from gpuscan import backends
 from gpuscan.backends import pool
 from gpuscan.backends.cuda import arrangements, cards, tiling
-from gpuscan.native import extension
+from gpuscan.jit import extension
 from gpuscan.routing import dispatch
 
 from . import emulator, unoptimised
@@ -105,7 +105,7 @@ def device(request):
 
 @pytest.fixture
 def needs_native_path():
-    if obstacle := extension._obstacle():
+    if obstacle := extension.obstacle():
         pytest.skip(obstacle)
 
 

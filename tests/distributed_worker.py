@@ -134,6 +134,16 @@ def check_dtensors():
         lambda x: gpuscan.mean(x, 1, offsets=offsets),
         lambda x: gpuscan.masked_sum(x, gpuscan.StaticMask([1, 0, 1, 1, 0])),
     ]
+    if world == 2:
+        calls += [
+            lambda x: gpuscan.cumsum(x, 1, resets=flags, carry=x[:, 0], return_carry=True)[1],
+            lambda x: gpuscan.cumsum(x, 1, carry=x[:, 0]),
+            lambda x: gpuscan.var(x, 1),
+            lambda x: gpuscan.sum(x, 1, weights=x),
+            lambda x: gpuscan.softmax(x, 1, mask=flags),
+            lambda x: gpuscan.softmax(x, 1, offsets=offsets),
+            lambda x: gpuscan.cdf(x.abs()) * x,
+        ]
     choices = [Shard(0), Shard(1), Replicate()]
     for placements, call in itertools.product(itertools.product(choices, repeat=mesh.ndim), calls):
         whole = random(4, 5)

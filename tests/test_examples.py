@@ -11,7 +11,7 @@ from .processes import ROOT, finish, start
 
 EXAMPLES = ROOT / "examples"
 SCRIPTS = "top_p expert_slots cu_seqlens mean_pooling advantages transmittance linear_rnn"
-SCRIPTS += " complex_lru biquad hidden_markov"
+SCRIPTS += " complex_lru biquad hidden_markov hardcoded_mask warp_sum"
 
 
 @pytest.mark.parametrize(
@@ -68,13 +68,29 @@ def test_the_notebook_runs_and_survives_an_interrupted_build(tmp_path, monkeypat
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
-def test_the_manual(page, capsys):
-    """A page's blocks share their names. `print(...)  # text` promises that output."""
-    text, names = page.read_text(), {}
-    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+def run_blocks(page, fence, capsys):
+    """They share their names. `print(...)  # text` promises that output."""
+    names = {}
+    for block in re.findall(f"```{fence}\n(.*?)```", page.read_text(), re.DOTALL):
         exec(block, names)
         promised = re.findall(r"^print\(.*\)  # (.*)$", block, re.MULTILINE)
         assert capsys.readouterr().out.splitlines() == promised
-    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / link).exists(), link
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+@pytest.mark.unoptimised
+def test_the_manual(page, capsys):
+    run_blocks(page, "python", capsys)
+    for file, place in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text()):
+        target = page.parent / (file or page.name)
+        assert target.exists(), file
+        if place:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert place in [re.sub(r"[^\w -]", "", h).replace(" ", "-").lower() for h in headings]
+
+
+@pytest.mark.gpu
+def test_the_port_from_load_inline(capsys, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "{}.{}".format(*torch.cuda.get_device_capability()))
+    run_blocks(ROOT / "docs" / "own-kernels.md", "python cuda", capsys)

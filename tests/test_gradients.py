@@ -185,7 +185,7 @@ def test_the_backward_pass_honours_accumulate_and_config(device):
     assert (found / exact - 1).abs().max() < 1e-7
     config = gpuscan.Config("persistent", 256, 2)
     calls = calls_made(lambda: gradient(gpuscan.prod, gates.to("meta"), config=config))
-    assert [request[-3:] for request, _ in calls] == [("persistent", 256, 2)] * 3
+    assert [gpuscan.Config(r.strategy, r.block_size, r.warps) for r, _ in calls] == [config] * 3
 
 
 def test_a_config_that_suits_only_the_forward_pass():

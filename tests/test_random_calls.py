@@ -4,7 +4,7 @@ import random
 import pytest
 
 from gpuscan.backends import planner
-from gpuscan.native import extension
+from gpuscan.jit import extension
 
 from .random_calls import RandomCall
 
@@ -34,4 +34,4 @@ def test_random_call_matches_the_oracle(backend, seed, size_class, arrangement, 
     call.check(call.run())
     # The second time is the native path's, unless Python has more to do than one launch.
     is_one_launch = all(len(plan.steps) == 1 for plan in planner._plans.values())
-    assert python_calls.count == (1 if is_one_launch and not extension._obstacle() else 2)
+    assert python_calls.count == (1 if is_one_launch and not extension.obstacle() else 2)

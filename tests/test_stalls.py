@@ -296,7 +296,7 @@ def test_the_default_warm_covers_batches(monkeypatch):
     job = Job(monkeypatch, 1)
     monkeypatch.setattr(ahead, "build_all", lambda builds, *rest: builds)
     job.ready_at = {kernel: 0 for kernel, _ in gpuscan.warm(arch="sm_90")}
-    assert len(job.ready_at) <= 230  # about a minute on 16 cores
+    assert len(job.ready_at) <= 240  # over a minute on 16 cores
     kernels = [each for each in job.ready_at if isinstance(each, Kernel)]
     generator = random.Random(0)
     for _ in range(200):

@@ -66,9 +66,15 @@ def test_mistakes_are_exceptions(scale, arguments, words):
         (SCALE, "'shift' is undefined"),
         ("int x;\n{% for %}", "line 2"),
         ("int hidden() { return 1; }", "exports nothing"),
+        ('#if 0\nextern "C" int hidden() { return 1; }\n#endif', "exports nothing"),
         ("missing.cu.j2", "cannot read"),
+        ("int x;\nstd::vector<int> v{{4,5}};", r"line 2: ..4,5.. would be.*{% raw %}"),
+        ("std::vector<int> v({{4}});", "line 1.*{% raw %}"),
+        ("Pair p{{a, b}};", "'a' is undefined.*{% raw %}"),
+        ("int m[2][2] = {{1, 2}, {3, 4}};", "line 1.*{% raw %}"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*does not use type")
 def test_bad_templates(template, words):
     with pytest.raises(jit.TemplateError, match=words):
         jit.load(template, type="float")
@@ -79,6 +85,70 @@ def test_compile_errors_and_missing_names():
         jit.load(SCALE, type="float", shift="nonsense")
     with pytest.raises(AttributeError, match="exports scale, but no commented_out"):
         _ = jit.load(SCALE, type="float", shift=1).commented_out
+
+
+EXPORTS = r"""
+#include <functional>
+#define CONSTANT(name, value) extern "C" int name() { return value; }
+CONSTANT(by_macro, 1)
+extern "C" {
+#include <math.h>
+static int hidden() { return '}'; }
+struct Point { int x() { return 1; } };
+int table[] = {2'000, 2}, (*pointer)() = nullptr;
+int in_a_block() { return table[1]; }
+extern "C++" int overloaded(int) { return 0; }
+}
+extern "C" __attribute__((noinline)) auto decorated() noexcept -> int { return 3; }
+namespace outer::inner { namespace {
+const char* text = R"x(extern "C" int quoted() { )" )x";
+extern "C" int nested() { return 4; }
+} }
+extern "C" int declared(), elsewhere();
+int declared() try { return 5; } catch (...) { return 0; }
+#if 0
+extern "C" int left_out() { return 0; }
+#endif
+std::function<int(int)> plain() { return {}; }
+#define T float
+extern "C" [[nodiscard]] int result(T by = T(1)) { return 6; }
+"""
+
+
+def test_exports_are_what_the_compiler_sees():
+    module = jit.load(EXPORTS, jit.Options(["-Wall", "-Wextra", "-Wno-unused", "-Werror"]))
+    names = ["by_macro", "in_a_block", "decorated", "nested", "declared"]
+    assert repr(module) == f"<gpuscan.jit.Module inline: {', '.join(names)}, result>"
+    assert [getattr(module, name)() for name in names] + [module.result(1)] == [1, 2, 3, 4, 5, 6]
+
+
+def test_how_parameters_are_printed(tmp_path):
+    (tmp_path / "part.j2").write_text("{{ dtype }} {{ dtype == wanted }} {{ 'a' if dtype }}")
+    text = '{{ on }} {{ on | int }} {{ on | string }} {{ 4 }} {% include "part.j2" %} {{ "{{" }}'
+    (path := tmp_path / "main.j2").write_text(f'extern "C" void f() {{}} // {text}')
+    with pytest.warns(UserWarning, match="does not use extra_cflags;.*Options") as caught:
+        module = jit.load(path, on=True, dtype=torch.int64, wanted=torch.long, extra_cflags=["-O3"])
+    assert module.source.endswith("// true 1 True 4 long true a {{")
+    assert [each.filename for each in caught] == [__file__]
+
+
+def test_a_header_through_a_macro_is_refused(tmp_path):
+    (tmp_path / "value.h").write_text("#define VALUE 1")
+    text = '#define HEADER {{ header }}\n#include HEADER\nextern "C" int f() { return 1; }'
+    assert jit.load(text, header="<limits.h>").f() == 1
+    with pytest.raises(jit.TemplateError, match=r"value\.h through a macro"):
+        jit.load(text, header=f'"{tmp_path}/value.h"')
+
+
+def test_text_that_is_not_utf_8(tmp_path):
+    main, part = tmp_path / "main.j2", tmp_path / "part.h"
+    main.write_bytes('// é\nextern "C" int size() { return sizeof "e"; }'.encode("latin-1"))
+    assert jit.load(main).size() == 2
+    part.write_bytes('/* é\n */ char text[] = "é";'.encode("latin-1"))
+    for text in ('#include "part.h"', '{% include "part.h" %}'):
+        main.write_text(text)
+        pytest.raises(jit.TemplateError, jit.load, main).match(r"part\.h(, line 2)? is not UTF-8")
+    pytest.raises(jit.TemplateError, jit.load, part).match("line 2 is not UTF-8")
 
 
 def test_parameters_reach_only_the_source(tmp_path):

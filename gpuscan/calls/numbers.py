@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from .. import dtypes, operators
+from ..context import is_plain
 from ..operators import texts
-from .context import is_plain
 from .request import Operands, mapped
 
 _INT64_RANGE = dtypes.integer_range(torch.int64)

@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--older-than", type=_days, default=30, metavar="DAYS", help="days since the build (30)"
     )
     actions.add_parser("clear", help="delete every entry").add_argument(
-        "--tuning", action="store_true", help="delete the results of `gpuscan tune` too"
+        "--tuning", action="store_true", help="delete the results of tuning too"
     )
 
 
@@ -46,8 +46,7 @@ def _age(seconds: float) -> str:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..backends.cuda import winners
-    from ..jit import cache
+    from ..jit import cache, results
 
     if args.action == "path":
         print(cache.root())
@@ -81,7 +80,7 @@ def run(args: argparse.Namespace) -> int:
         for folder in cache.folders():
             cache.sweep(folder)
             if args.action == "clear" and args.tuning:
-                (folder / winners.FILE_NAME).unlink(missing_ok=True)
+                results.delete_all(folder)
         for folder in {entry.path.parent for entry in entries}:
             with contextlib.suppress(OSError):  # something else is in it
                 folder.rmdir()

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import argparse
 
+from ..progress import progress_bar
 from . import common
 
 
@@ -25,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
     from ..warmup.tune import tune
 
     ops, dtypes = args.op or ["cumsum", "sum"], args.dtype or ["float32"]
-    with common.progress_bar() as progress:
+    with progress_bar() as progress:
         outcomes = list(tune(ops, dtypes, args.jobs, progress))
     if args.json:
         common.print_json([each._asdict() | {"winner": vars(each.winner)} for each in outcomes])

@@ -123,6 +123,13 @@ def writable_folder(target: Target) -> Path:
     raise PermissionError(f"{root() / base} is not writable")
 
 
+def cannot_store(error: OSError) -> str:
+    return (
+        f"cannot write to the kernel cache {root()} ({error.strerror or error}); "
+        "set GPUSCAN_CACHE_DIR to a writable folder with room"
+    )
+
+
 def write_atomically(path: Path, data: bytes) -> None:
     """Readers see the old file or the new one, whenever we are killed."""
     leftovers.sweep(path.parent, STAGING_PREFIX)

@@ -15,3 +15,7 @@ class BuildError(RuntimeError):
 
 class CacheMiss(RuntimeError):
     """A kernel is not in the cache, and GPUSCAN_NO_BUILD forbids building it."""
+
+
+class KernelError(RuntimeError):
+    """A user's function threw an exception, or a launch of its failed."""

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from . import cache, leftovers, machine, processes
 from .build import build
+from .compiler import room_for
 from .errors import BuildError, CacheMiss
 from .source import Source, Target
 
@@ -76,27 +77,16 @@ def _one_builder(entry: Path) -> Iterator[None]:
 
 
 def _build(source: Source, target: Target) -> cache.Contents:
-    with leftovers.private_folder() as folder:
-        try:
-            return build(source, target, folder)
-        except OSError as error:
-            raise BuildError(
-                f"cannot build {source.name} in {folder.parent} ({error}): "
-                "make room there, or set TMPDIR to another folder"
-            ) from error
-
-
-def _cannot_store(error: OSError) -> str:
-    return (
-        f"cannot write to the kernel cache {cache.root()} ({error.strerror or error}); "
-        "set GPUSCAN_CACHE_DIR to a writable folder with room"
-    )
+    with room_for(source) as folder:
+        return build(source, target, folder)
 
 
 def _warn_unwritable(error: OSError) -> None:
     if cache.root() not in _unwritable:
         _unwritable.add(cache.root())
-        message = f"gpuscan {_cannot_store(error)}. Until then every process builds its kernels."
+        message = (
+            f"gpuscan {cache.cannot_store(error)}. Until then every process builds its kernels."
+        )
         warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
@@ -121,7 +111,8 @@ def _build_and_load(source: Source, target: Target, name: str, why: str, level: 
     try:
         return machine.load(name, contents)
     except cache.Unusable as problem:
-        raise BuildError(f"{source.name} was built, but {problem}; check CXX") from None
+        remedy = "add -Wl,-rpath,FOLDER to link_flags" if source.link_flags else "check CXX"
+        raise BuildError(f"{source.name} was built, but {problem}; {remedy}") from None
 
 
 def may_build() -> bool:
@@ -167,5 +158,5 @@ def store(source: Source, target: Target) -> bool:
                 return False
             cache.publish(entry, _build(source, target))
     except OSError as error:
-        raise BuildError(_cannot_store(error)) from error
+        raise BuildError(cache.cannot_store(error)) from error
     return True

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,31 +19,59 @@ if TYPE_CHECKING:
 _REFERENCE = re.compile(r'(?:\{% (?:include|extends)|#include) "([^"]+)"')
 
 
-@functools.lru_cache(maxsize=64)
-def _compile(text: str, folder: Path) -> jinja2.Template:
+RAW_HINT = "If it is C++, put a space after the first brace, or use {% raw %} ... {% endraw %}"
+Finalize = Callable[[Any], Any] | None  # turns what `{{ }}` is about to print into something else
+
+
+def environment(folder: Path, finalize: Finalize) -> Any:
     import jinja2
 
+    class Loader(jinja2.FileSystemLoader):
+        def get_source(self, environment: Any, template: str) -> Any:
+            try:
+                return super().get_source(environment, template)
+            except UnicodeDecodeError:
+                raise TemplateError(f"{folder / template} is not UTF-8; save it as UTF-8") from None
+
     return jinja2.Environment(
-        loader=jinja2.FileSystemLoader(folder, encoding="utf-8-sig"),
+        loader=Loader(folder, encoding="utf-8-sig"),
         undefined=jinja2.StrictUndefined,
+        finalize=finalize,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
-    ).from_string(text)
+    )
 
 
-def render(name: str, template: str, folder: Path, parameters: Mapping[str, Any]) -> str:
-    """Fills in a template whose Jinja includes lie in `folder`."""
+@functools.lru_cache(maxsize=64)
+def _compile(text: str, folder: Path, finalize: Finalize) -> jinja2.Template:
+    return environment(folder, finalize).from_string(text)
+
+
+@contextlib.contextmanager
+def explained(name: str, folder: Path) -> Iterator[None]:
     import jinja2
 
     try:
-        return _compile(template, folder).render(parameters)
+        yield
     except jinja2.UndefinedError as error:
-        raise TemplateError(f"template {name}: {error}; pass it as a keyword argument") from None
+        message = f"template {name}: {error}; pass it as a keyword argument. {RAW_HINT}"
+        raise TemplateError(message) from None
     except jinja2.TemplateSyntaxError as error:
-        raise TemplateError(f"template {name}, line {error.lineno}: {error.message}") from None
+        place = f"template {error.name or name}, line {error.lineno}"
+        raise TemplateError(f"{place}: {str(error.message).rstrip('.')}. {RAW_HINT}") from None
     except jinja2.TemplateNotFound as error:
         raise TemplateError(f"template {name} needs {error}, which is not in {folder}") from None
+    except RecursionError:
+        raise TemplateError(f"template {name} nests too deeply; does it include itself?") from None
+
+
+def render(
+    name: str, template: str, folder: Path, parameters: Mapping[str, Any], finalize: Finalize = None
+) -> str:
+    """Fills in a template whose Jinja includes lie in `folder`."""
+    with explained(name, folder):
+        return _compile(template, folder, finalize).render(parameters)
 
 
 def _with_all_it_includes(path: Path, found: dict[Path, str]) -> dict[Path, str]:

@@ -6,9 +6,13 @@ import hashlib
 import json
 import platform
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .compiler import Compiler
 
 ENTRY_FORMAT = 2
 
@@ -47,6 +51,7 @@ class Source:
     """Rendered text with the headers it includes, which need no other file of ours to build."""
 
     flags: tuple[str, ...] = ()  # for the compiler, beside the target's
+    link_flags: tuple[str, ...] = ()
 
     def __init__(self, name: str, text: str, headers: Mapping[str, str]) -> None:
         self.name, self.files, self.digest = name, (text, headers), digest_of(text, headers)
@@ -59,10 +64,24 @@ class Source:
     def headers(self) -> Mapping[str, str]:
         return self.files[1]
 
+    def flags_for(self, target: Target) -> list[str]:
+        return [*target.flags, *self.flags]
+
+    def text_to_build(self, compiler: Compiler) -> str:
+        return self.text
+
     def entry_name(self, target: Target) -> str:
-        flags = [*target.flags, *self.flags]
+        flags = [self.flags_for(target), self.link_flags]
         digest = digest_of(ENTRY_FORMAT, self.digest, flags, platform.machine())
         return f"{safe_name(self.name)}-{digest[:32]}.so"
+
+
+def parse_arch(arch: object) -> tuple[int, str]:
+    """(90, "a") for "sm_90a", and (90, "") for "sm_90" or "9.0"."""
+    match = re.fullmatch(r"(?:sm_?)?(\d{1,2})\.?(\d)([af]?)", str(arch))
+    if not match or int(match[1] + match[2]) < 75:
+        raise ValueError(f"unknown architecture {arch!r}; write sm_75 or later, like sm_90")
+    return int(match[1] + match[2]), match[3]
 
 
 def digest_of(*parts: object) -> str:
@@ -80,7 +99,9 @@ def read_text(path: Path) -> str:
     return re.sub("\r\n?", "\n", data.decode(encoding, errors="replace"))
 
 
-def with_headers(name: str, text: str, folder: Path) -> Source:
+def with_headers(
+    name: str, text: str, folder: Path, read: Callable[[Path], str] = read_text, prefix: str = ""
+) -> Source:
     """Gathers the quoted includes under flat names, so the bytes hashed are the bytes built."""
     names: dict[Path, str] = {}
     headers: dict[str, str] = {}
@@ -92,9 +113,9 @@ def with_headers(name: str, text: str, folder: Path) -> Source:
             if path is None:  # a system header in quotes, or the compiler will name it
                 return include[0]
             if path not in names:
-                flat = f"{safe_name(path.stem)}.{safe_name(path.suffix)}"
+                flat = f"{prefix}{safe_name(path.stem)}.{safe_name(path.suffix)}"
                 names[path] = f"{len(names)}-{flat}" if flat in names.values() else flat
-                headers[names[path]] = gather(read_text(path), path.parent)
+                headers[names[path]] = gather(read(path), path.parent)
             return f'{include[1]}"{names[path]}"'
 
         return _INCLUDE.sub(rename, text)

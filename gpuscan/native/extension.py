@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
-import ctypes
-import functools
-import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 
-from .. import _torch
 from ..backends import planner, steps
 from ..backends.plan import Blank
 from ..backends.structs import Struct
-from ..calls.context import PLAIN_TYPES
 from ..calls.request import Operands
 from ..config import Config
-from ..jit import BuildError, CacheMiss, background, loader
-from ..jit.rendering import BundledSource
-from ..jit.source import Source, Target
+from ..jit.extension import Extension
 from ..masks import StaticMask
 
 # Calls beyond these limits stay in Python.
@@ -59,83 +52,36 @@ class Lesson(NamedTuple):
     plan: object  # owns what the recipe points to
 
 
-class Shared(NamedTuple):
-    """What all calls need of Python."""
-
-    table: dict[Any, Any] = planner.native_table
-    dlpack: object = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
-    tensor_types: tuple[type, ...] = PLAIN_TYPES
-    value_types: tuple[type, ...] = (str, torch.dtype, StaticMask, Config, type)
-    watchers: tuple[int, ...] = _torch.watchers_in_cxx()
-    requires_grad: str = "requires_grad"
-    is_neg: Any = torch.Tensor.is_neg
-    is_conj: Any = torch.Tensor.is_conj
-    is_inference: Any = torch.Tensor.is_inference
-    is_inference_mode: Any = torch.is_inference_mode_enabled
-    is_grad_enabled: Any = torch.is_grad_enabled
-    increment_version: Any = _torch.increment_version
-    raise_launch_error: Any = steps.raise_launch_error
-
-
 def _decline(parser: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
     return None
 
 
-# The C++ functions take these places once they are loaded.
 repeat = identify = _decline
-_is_settled = False  # loaded, or known not to load
 
 
-@functools.cache
-def source() -> Source:
-    constants = {
+def _install(*functions: Any) -> None:
+    global repeat, identify
+    repeat, identify = functions
+
+
+library = Extension(
+    "native_path",
+    "native.cpp.j2",
+    {
+        "table": planner.native_table,
+        "value_types": (str, torch.dtype, StaticMask, Config, type),
+        "is_inference": torch.Tensor.is_inference,
+        "is_inference_mode": torch.is_inference_mode_enabled,
+        "raise_launch_error": steps.raise_launch_error,
+    },
+    _install,
+    constants={
         "kOperandArguments": len(Operands._fields),
         "kMostItems": MOST_ITEMS,
         "kMostDims": MOST_DIMS,
         "kMostValues": MOST_VALUES,
-    }
-    tuples = {each.__name__: each._fields for each in (Lesson, Shared)}
-    parameters = {"constants": constants, "tuples": tuples, "structs": [RECIPE.layout()]}
-    return BundledSource("native_path", "native.cpp.j2", parameters)
-
-
-def _obstacle() -> str | None:
-    if Shared().dlpack is None:
-        return f"torch {torch.__version__} lacks DLPack's exchange table, which 2.11 has"
-    if sys.implementation.name != "cpython" or "t" in sys.abiflags:
-        return "it needs CPython, with the GIL"
-    if not hasattr(ctypes.pythonapi, "Py_IncRef"):
-        return "this program does not export Python's own functions"
-    return None
-
-
-def _start(library: ctypes.CDLL) -> str | None:
-    global repeat, identify
-    start = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(("start", library))
-    if (functions := start(Shared())) is None:
-        return f"torch {torch.__version__} has a later DLPack than this gpuscan knows"
-    repeat, identify = functions
-    return None
-
-
-def load() -> str | None:
-    """Waits for it. Returns why it cannot be had, or None."""
-    global _is_settled
-    _is_settled = True
-    try:
-        return _obstacle() or _start(loader.load_library(source(), Target(), quietly=True))
-    except (BuildError, CacheMiss, ValueError) as error:  # the last: an unknown kind of table
-        return str(error)
-
-
-def is_ready() -> bool:
-    """Loads it if that needs no wait, and otherwise has it built."""
-    global _is_settled
-    if not _is_settled and not background.is_pending(source(), Target()):
-        if _obstacle() or not background.is_enabled() or loader.try_load(source(), Target()):
-            load()
-        elif not background.submit(source(), Target(), quietly=True):
-            # Another thread may have just asked for it. Otherwise its build has failed.
-            is_coming = background.is_pending(source(), Target())
-            _is_settled = not (is_coming or loader.try_load(source(), Target()))
-    return repeat is not _decline
+    },
+    tuples={"Lesson": Lesson._fields},
+    structs=[RECIPE.layout()],
+)
+load, is_ready = library.load, library.is_ready

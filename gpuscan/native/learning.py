@@ -14,8 +14,8 @@ from .. import _torch, dtypes, operators
 from ..backends import Plan, planner
 from ..backends.cuda import scratch
 from ..backends.steps import Launch
-from ..calls.context import WATCHERS
 from ..calls.request import Operands, Results, flat, roles_of
+from ..context import WATCHERS, WATCHERS_IN_CXX
 from . import extension, resizing
 from .extension import RECIPE, Lesson
 
@@ -80,7 +80,7 @@ def _reasons_to_decline(
     plan: Plan, lead: Tensor, may_autocast: bool
 ) -> tuple[Callable[[], Any], ...]:
     reasons, gpu = [_torch.is_in_forward_mode], plan.device.index
-    if not extension.Shared().watchers:
+    if not WATCHERS_IN_CXX:
         reasons += WATCHERS
     if may_autocast:
         reasons.append(_torch.is_autocasting)

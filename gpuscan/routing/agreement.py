@@ -13,10 +13,10 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ..calls.context import needs_gradient
 from ..calls.numbers import is_on_host
 from ..calls.problem import describe
 from ..calls.request import Operands, Request
+from ..context import needs_gradient
 
 Description = dict[str, str]
 

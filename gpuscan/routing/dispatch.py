@@ -12,8 +12,8 @@ from torch.compiler import is_dynamo_compiling
 
 from .. import _torch, backends, gradients, operators
 from ..calls import arguments, numbers
-from ..calls.context import is_plain, needs_gradient
 from ..calls.request import Operands, Request, Results, changed, flat, kind_of
+from ..context import is_plain, needs_gradient
 from ..native import extension, learning
 from . import jagged
 from . import out as out_rules

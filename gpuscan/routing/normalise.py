@@ -7,8 +7,8 @@ from torch import Tensor
 from .. import _torch, dtypes
 from ..calls import segments
 from ..calls.arguments import mask_as_tensor
-from ..calls.context import is_plain, needs_gradient
 from ..calls.request import Operands, Request, Run, changed, flat, resolved_dims
+from ..context import is_plain, needs_gradient
 from ..expressions.nodes import INDEX, TRUE, apply, cast, leaf, number, select
 from ..operators import Formula, Port
 from ..operators.formula import Reach

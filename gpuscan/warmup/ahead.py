@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,12 +18,13 @@ from ..backends.stages import routes
 from ..calls.problem import describe
 from ..calls.request import Operands, Request, Results
 from ..jit import loader, warm_list
-from ..jit.source import Source, Target, safe_name
+from ..jit.own import function, template
+from ..jit.source import Source, Target, parse_arch
 from ..native import extension
+from ..progress import Progress, in_parallel
 from . import catalog, migration
 
 Build = tuple[Source, Target]
-Progress = Callable[[int, int], None]
 
 _MAIN_OPS = ("cumsum", "sum", "masked_sum")
 _MAIN_DTYPES = ("float32", "float64", "float16", "bfloat16", "int32", "int64")
@@ -56,40 +55,34 @@ def warm(
     `arch` names targets such as "sm_90" or "cpu"; the default is this machine's GPUs, or its CPU.
     `progress` is called with the number of kernels done and their total.
     """
+    return build_all(builds_to_warm(ops, dtypes, arch, from_file), jobs, progress)
+
+
+def builds_to_warm(ops: Any, dtypes: Any, arch: Any, from_file: Any) -> list[Build]:
     chosen = [card_named(each) for each in _listed(arch)]
     kernels = list(_from_file(Path(from_file), chosen)) if from_file is not None else []
     if from_file is None or ops or dtypes:
         for card in chosen or visible_cards() or [None]:
             kernels += _from_catalog(_listed(ops), _listed(dtypes), card)
-    kernels += [(each.source(), Target()) for each in (extension, runtime)]
-    return build_all(kernels, jobs, progress)
+    kernels += [(each, Target()) for each in (extension.library.source, runtime.source())]
+    return kernels + helpers_of(kernels)
+
+
+def helpers_of(kernels: list[Build]) -> list[Build]:
+    """What users' templates are called through."""
+    is_needed = any(isinstance(source, template.Template) for source, _ in kernels)
+    return [(function.extension.source, Target())] * is_needed
 
 
 def build_all(kernels: Iterable[Build], jobs: int | None, progress: Progress | None) -> Warmed:
-    if jobs is not None and jobs < 1:
-        raise ValueError(f"jobs must be at least 1, not {jobs}")
     distinct = {(source.entry_name(target), target): (source, target) for source, target in kernels}
-    threads = ThreadPoolExecutor(jobs or len(os.sched_getaffinity(0)))
-    built = 0
-    try:
-        futures = [threads.submit(loader.store, *kernel) for kernel in distinct.values()]
-        for done, future in enumerate(as_completed(futures), start=1):
-            built += future.result()
-            if progress:
-                progress(done, len(futures))
-    finally:
-        threads.shutdown(cancel_futures=True)
-    return Warmed(built, len(distinct) - built)
+    built = in_parallel(lambda each: loader.store(*each), list(distinct.values()), jobs, progress)
+    return Warmed(sum(built), len(built) - sum(built))
 
 
 def card_named(arch: str) -> Card | None:
     """A card of that architecture, or None for "cpu"."""
-    if arch == "cpu":
-        return None
-    match = re.fullmatch(r"(?:sm_?)?(\d{1,2})\.?(\d)", str(arch))
-    if not match or int(match[1] + match[2]) < 75:
-        raise ValueError(f"unknown architecture {arch!r}; write cpu, or sm_75 or later, like sm_90")
-    return Card(int(match[1] + match[2]))
+    return None if arch == "cpu" else Card(parse_arch(arch)[0])
 
 
 def visible_cards() -> list[Card | None]:
@@ -142,24 +135,21 @@ def builds_for(
 
 
 def _from_record(line: dict[str, Any], chosen: list[Card | None]) -> Iterator[Build]:
-    ran_on = Target(**line["target"])
+    ran_on, own = Target(**line["target"]), None
+    if record := line.get("template") or migration.template_in(line):
+        own = template.from_record(record, ran_on.arch is not None)
     cards: list[Card | None] = [None]
     if ran_on.arch is not None:
-        archs = [card.arch for card in chosen if card] or [int(ran_on.arch)]
+        archs = [card.arch for card in chosen if card and not (own and own.options.arch)]
+        archs = archs or [int(ran_on.arch)]
         cards = [Card(arch, ran_on.gpu_name if arch == ran_on.arch else None) for arch in archs]
     present = [] if chosen else [card.target for card in visible_cards() if card]
     for card in cards:
-        if "source" in line:
-            sources = [Source(**line["source"])]
-            if any(n != ".".join(map(safe_name, n.split("."))) for n in sources[0].headers):
-                raise ValueError("a header's name is not one that gpuscan writes")
-        else:
-            calls = [serialise.decode(line)]
-            if line["version"] == 1:
-                calls += migration.calls_of_gradients(*calls[0])
-            sources = [
-                each for call in calls for each, _ in builds_for(*call, card, any_sizes=True)
-            ]
+        sources: list[Source] = [own] if own else []
+        calls = [] if own else [serialise.decode(line)]
+        if calls and line["version"] == 1:
+            calls += migration.calls_of_gradients(*calls[0])
+        sources += [each for call in calls for each, _ in builds_for(*call, card, any_sizes=True)]
         target = card.target if card else Target()
         yield from (
             (each, target if target in present else Target(target.arch)) for each in sources

@@ -15,6 +15,7 @@ from ..backends.cuda import tiling, winners
 from ..backends.cuda.cards import card_at
 from ..calls.request import Operands, Request, changed, mapped
 from ..config import Config
+from ..progress import Progress
 from . import ahead, catalog
 
 # three_pass has its own bits, so it is no candidate.
@@ -64,7 +65,7 @@ def tune(
     ops: Sequence[str],
     dtypes: Sequence[str],
     jobs: int | None = None,
-    progress: ahead.Progress | None = None,
+    progress: Progress | None = None,
 ) -> Iterator[Outcome]:
     """Tunes rows and columns of each size class that fits, and stores winners as it goes."""
     if not torch.cuda.is_available():

@@ -19,7 +19,7 @@ constexpr unsigned long kListFlag = 1ul << 25, kTupleFlag = 1ul << 26;
 
 // Weak, so that they link without libpython. The interpreter supplies them.
 #define GPUSCAN_PYTHON extern "C" __attribute__((weak, visibility("default")))
-GPUSCAN_PYTHON PyObject _Py_NoneStruct, _Py_TrueStruct, PyBool_Type, PyLong_Type, PyFloat_Type;
+GPUSCAN_PYTHON PyObject _Py_NoneStruct, _Py_NotImplementedStruct, _Py_TrueStruct, PyBool_Type, PyLong_Type, PyFloat_Type;
 GPUSCAN_PYTHON void Py_IncRef(PyObject*), Py_DecRef(PyObject*), PyErr_Clear();
 GPUSCAN_PYTHON unsigned long PyType_GetFlags(PyObject*);
 GPUSCAN_PYTHON intptr_t PyTuple_Size(PyObject*), PyList_Size(PyObject*), PyBytes_Size(PyObject*);
@@ -29,6 +29,8 @@ GPUSCAN_PYTHON int PyTuple_SetItem(PyObject*, intptr_t, PyObject*);
 GPUSCAN_PYTHON PyObject *PyDict_GetItem(PyObject*, PyObject*), *PyObject_GetAttr(PyObject*, PyObject*);
 GPUSCAN_PYTHON int PyDict_SetItem(PyObject*, PyObject*, PyObject*), PyObject_IsTrue(PyObject*);
 GPUSCAN_PYTHON PyObject *PyLong_FromLongLong(long long), *PyBytes_FromStringAndSize(const char*, intptr_t);
+GPUSCAN_PYTHON PyObject *PyLong_FromUnsignedLongLong(unsigned long long), *PyBool_FromLong(long);
+GPUSCAN_PYTHON PyObject *PyFloat_FromDouble(double), *PyComplex_FromDoubles(double, double);
 GPUSCAN_PYTHON long long PyLong_AsLongLongAndOverflow(PyObject*, int*);
 GPUSCAN_PYTHON double PyFloat_AsDouble(PyObject*);
 GPUSCAN_PYTHON char* PyBytes_AsString(PyObject*);
@@ -46,7 +48,7 @@ struct DLTensor {
   uint64_t byte_offset;
 };
 
-constexpr int kDLCUDA = 2, kDLComplex = 5;
+constexpr int kDLCPU = 1, kDLCUDA = 2, kDLComplex = 5;
 
 struct DLPackExchangeAPI {
   uint32_t major, minor;

@@ -21,13 +21,6 @@ struct Recipe {
   Index most_uncounted;
 };
 
-inline Index watchers[4];  // see watchers_in_cxx in gpuscan/_torch.py
-
-inline bool is_watched() {
-  const auto is_on = reinterpret_cast<bool (*)(uint16_t)>(watchers[0]);
-  return is_on && (is_on(watchers[1]) || is_on(watchers[2]) || is_on(watchers[3]));
-}
-
 inline bool is_any_yes(PyObject* questions) {
   for (int n = 0, count = PyTuple_Size(questions); n < count; ++n)
     if (is_yes(call(PyTuple_GetItem(questions, n)))) return true;
@@ -204,16 +197,6 @@ inline PyObject* identify(PyObject*, PyObject* const* given, intptr_t) {
   return Py_BuildValue("(NNN)", signature.exact_key(), signature.pattern_key(), items);
 }
 
-// Returns the two functions, or None if this torch speaks another major version of DLPack.
-inline PyObject* start(PyObject* objects) {
-  static PyMethodDef functions[] = {{"repeat", repeat}, {"identify", identify}};
-  for (int n = 0; n < int(Shared::kCount); ++n) shared_objects[n] = shared_with_caller(PyTuple_GetItem(objects, n));
-  for (int n = 0; n < min(PyTuple_Size(shared(Shared::watchers)), 4); ++n)
-    watchers[n] = integer(PyTuple_GetItem(shared(Shared::watchers), n));
-  dlpack = static_cast<DLPackExchangeAPI*>(PyCapsule_GetPointer(shared(Shared::dlpack), "dlpack_exchange_api"));
-  if (!dlpack) return nullptr;
-  if (dlpack->major != 1 || !dlpack->describe) return none();
-  return tuple_of(2, [](int n) { return PyCFunction_NewEx(functions + n, nullptr, nullptr); });
-}
+inline PyMethodDef functions[] = {{"repeat", repeat}, {"identify", identify}};
 
 }  // namespace gpuscan

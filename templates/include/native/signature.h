@@ -1,19 +1,8 @@
 // Reads a call's arguments as users passed them, and gives the keys under which it is remembered.
 #pragma once
-#include "python.h"
+#include "torch.h"
 
 namespace gpuscan {
-
-inline PyObject* shared_objects[int(Shared::kCount)];
-inline const DLPackExchangeAPI* dlpack;
-
-inline PyObject* shared(Shared name) { return shared_objects[int(name)]; }
-
-inline bool is_among(PyObject* type, Shared types) {
-  for (int n = 0, count = PyTuple_Size(shared(types)); n < count; ++n)
-    if (PyTuple_GetItem(shared(types), n) == type) return true;
-  return false;
-}
 
 // An operand or an output: a tensor, or a Python number.
 struct Item {
@@ -129,23 +118,18 @@ struct Signature {
 
   bool add_tensor(PyObject* tensor) {
     DLTensor found;
-    if (item_count == kMostItems) return false;
-    if (dlpack->describe(tensor, &found)) return PyErr_Clear(), false;  // sparse, nested, or wrapped
-    // Meta tensors and lazy zeros have no memory.
-    if (!found.data || found.rank > kMostDims) return false;
+    if (item_count == kMostItems || !describe_memory(tensor, found) || found.rank > kMostDims) return false;
     Index *sizes = values + value_count, *strides = sizes + found.rank;
     for (int dim = 0; dim < found.rank; ++dim) {
       sizes[dim] = found.sizes[dim], strides[dim] = found.strides[dim];
       if (sizes[dim] == 0) return false;
     }
     value_count += 2 * found.rank;
-    wants_gradient |= Index(is_yes(PyObject_GetAttr(tensor, shared(Shared::requires_grad)))) << item_count;
+    wants_gradient |= Index(requires_grad(tensor)) << item_count;
     items[item_count++] = {tensor, true, found.data + found.byte_offset,
                            found.rank, found.type_bits / 8, sizes, strides};
     const Index device = found.device_type << 8 | uint8_t(found.device_index);
-    return push(kTensor, device << 24 | found.type_code << 16 | found.type_bits << 8 | found.rank) &&
-           !is_yes(call(shared(Shared::is_neg), tensor)) &&
-           !(found.type_code == kDLComplex && is_yes(call(shared(Shared::is_conj), tensor)));
+    return push(kTensor, device << 24 | found.type_code << 16 | found.type_bits << 8 | found.rank);
   }
 
   // Equal values get the same number, and no number is given out twice.

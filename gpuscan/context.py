@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from .. import _torch
+from . import _torch
 
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 WATCHERS = (_torch.is_transforming, _torch.dispatch_modes, _torch.is_tracing)
+WATCHERS_IN_CXX = _torch.watchers_in_cxx()
 
 
 def is_plain(tensors: Sequence[Tensor]) -> bool:

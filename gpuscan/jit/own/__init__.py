@@ -1,0 +1,1 @@
+"""Users' own templates: what `gpuscan.jit` exports."""

@@ -1,0 +1,109 @@
+"""`Options`, and the flags that they make."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..source import Target, parse_arch
+
+# nvcc pastes its flags into shell commands of its own, where only these characters are inert.
+_INERT = re.compile(r"[\w@%+=:,./ -]*")
+_PLAIN_MACRO = re.compile(r"-D[\w@%+=:./-]*")
+
+# A flag of the user's on the left takes the place of the defaults on the right.
+_REPLACED = {
+    r"--?std\b": "-std=",
+    r"-O|--optimize": "-O",
+    r"--?(fmad|use_fast_math)": "-fmad=",
+    r"-(Ofast|ffast-math)": "-ffp-contract=",
+    r"--?(arch|gencode|gpu-architecture|generate-code)\b": "-gencode=",
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    """How `load` builds a template.
+
+    `flags` go to the compiler, which for CUDA is nvcc, and `link_flags` to the host's compiler as
+    it links. Each string is one argument. `arch`, such as "sm_90a", takes the place of the GPU's
+    own, and lets CUDA compile where there is no GPU.
+
+    >>> options = gpuscan.jit.Options(flags=["-DANSWER=6 * 7", "-O3"])
+    >>> gpuscan.jit.load('extern "C" int answer() { return ANSWER; }', options).answer()
+    42
+    """
+
+    flags: Sequence[str] = ()
+    link_flags: Sequence[str] = ()
+    arch: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("flags", "link_flags"):
+            object.__setattr__(self, name, _joined(_checked(name, getattr(self, name))))
+        if self.arch is not None:
+            object.__setattr__(self, "arch", "sm_{}{}".format(*parse_arch(self.arch)))
+
+
+def _checked(name: str, flags: Any) -> tuple[str, ...]:
+    if isinstance(flags, (str, bytes)) or not isinstance(flags, Iterable):
+        raise TypeError(f'{name} must be a list of strings such as ["-O3"], not {flags!r}')
+    found = tuple([os.fspath(each) if isinstance(each, os.PathLike) else each for each in flags])
+    for each in found:
+        if not isinstance(each, str):
+            raise TypeError(f"{name} must hold strings, not {each!r}")
+        if not (each and each.isprintable()):
+            raise ValueError(f"{name} holds {each!r}; a flag is one line of printable text")
+    return found
+
+
+def _joined(flags: Sequence[str]) -> tuple[str, ...]:
+    """With `-D NAME` as `-DNAME` and so on, and whole paths, since a build runs elsewhere."""
+    found: list[str] = []
+    for each in flags:
+        each = (found.pop() if found[-1:] in (["-D"], ["-I"], ["-L"]) else "") + each
+        is_folder = each[:2] in ("-I", "-L") and len(each) > 2
+        found.append(each[:2] + os.path.abspath(each[2:]) if is_folder else each)
+    return tuple(found)
+
+
+def include_folders(options: Options) -> list[Path]:
+    return [Path(each[2:]) for each in options.flags if each.startswith("-I")]
+
+
+def for_nvcc(options: Options) -> tuple[list[str], str]:
+    """The flags that nvcc can be trusted with, and `#define`s for the macros that it cannot."""
+    flags, lines = [], ""
+    for each in options.flags:
+        if each.startswith("-D") and not _PLAIN_MACRO.fullmatch(each):
+            name, equals, value = each[2:].partition("=")
+            lines += f"#define {name} {value if equals else 1}\n\n"
+        elif _INERT.fullmatch(re.sub(r"code=\[([\w,]*)\]", r"\1", each)):
+            flags.append(each)
+        else:
+            raise ValueError(
+                f"nvcc would run the flag {each!r} through a shell; apart from in -D, use only "
+                "letters, digits, spaces and @%+=:,./-_ (a symbolic link can rename a folder)"
+            )
+    return flags, lines
+
+
+def compiler_flags(options: Options, target: Target) -> list[str]:
+    defaults, own = target.flags, list(options.flags)
+    if target.arch is not None:
+        own = for_nvcc(options)[0]
+        arch = (options.arch or f"sm_{target.arch}").removeprefix("sm_")
+        defaults = [each for each in defaults if not each.startswith("-gencode=")]
+        # With its PTX, a library also runs on later GPUs.
+        defaults += [f"-gencode=arch=compute_{arch},code={to}_{arch}" for to in ("sm", "compute")]
+    replaced = [old for new, old in _REPLACED.items() if any(re.match(new, f) for f in own)]
+    return [each for each in defaults if not each.startswith(tuple(replaced))] + own
+
+
+def link_flags(options: Options) -> tuple[str, ...]:
+    has_openmp = any(re.search(r"-fopenmp(,|$)", each) for each in options.flags)
+    return (*options.link_flags, *["-fopenmp"] * has_openmp)

@@ -1,0 +1,45 @@
+// What a native library knows of torch. Its template declares Shared, the objects that Python lends it.
+#pragma once
+#include "python.h"
+
+namespace gpuscan {
+
+inline PyObject* shared_objects[int(Shared::kCount)];
+inline const DLPackExchangeAPI* dlpack;
+inline Index watchers[8], watcher_count;  // see watchers_in_cxx in gpuscan/_torch.py
+
+inline PyObject* shared(Shared name) { return shared_objects[int(name)]; }
+
+inline bool is_among(PyObject* type, Shared types) {
+  for (int n = 0, count = PyTuple_Size(shared(types)); n < count; ++n)
+    if (PyTuple_GetItem(shared(types), n) == type) return true;
+  return false;
+}
+
+inline bool is_watched() {
+  for (int n = 1; n < watcher_count; ++n)
+    if (reinterpret_cast<bool (*)(uint16_t)>(watchers[0])(watchers[n])) return true;
+  return false;
+}
+
+// False for what is sparse, nested, wrapped, meta, empty, or a lazy view or zero.
+inline bool describe_memory(PyObject* tensor, DLTensor& found) {
+  if (dlpack->describe(tensor, &found)) return PyErr_Clear(), false;
+  return found.data && !is_yes(call(shared(Shared::is_neg), tensor)) &&
+         !(found.type_code == kDLComplex && is_yes(call(shared(Shared::is_conj), tensor)));
+}
+
+inline bool requires_grad(PyObject* tensor) { return is_yes(PyObject_GetAttr(tensor, shared(Shared::requires_grad))); }
+
+// Returns the functions, or None if this torch speaks another major version of DLPack.
+template <int kCount> PyObject* start(PyObject* objects, PyMethodDef (&functions)[kCount]) {
+  for (int n = 0; n < int(Shared::kCount); ++n) shared_objects[n] = shared_with_caller(PyTuple_GetItem(objects, n));
+  watcher_count = min(PyTuple_Size(shared(Shared::watchers)), 8);
+  for (int n = 0; n < watcher_count; ++n) watchers[n] = integer(PyTuple_GetItem(shared(Shared::watchers), n));
+  dlpack = static_cast<DLPackExchangeAPI*>(PyCapsule_GetPointer(shared(Shared::dlpack), "dlpack_exchange_api"));
+  if (!dlpack) return nullptr;
+  if (dlpack->major != 1 || !dlpack->describe) return none();
+  return tuple_of(kCount, [&](int n) { return PyCFunction_NewEx(functions + n, nullptr, nullptr); });
+}
+
+}  // namespace gpuscan
