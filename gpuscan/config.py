@@ -11,7 +11,12 @@ STRATEGIES = ("lookback", "persistent", "two_pass", "three_pass")
 class Config:
     """Overrides the per-GPU choice; None leaves a field to it. CPU calls ignore it.
 
-    `block_size` is the number of elements in a tile, and `warps` the warps that share one.
+    `strategy` is "lookback", "persistent", "two_pass" or "three_pass". `block_size` is the number
+    of elements in a tile, and `warps` the warps that share one.
+
+    >>> config = gpuscan.Config("two_pass", block_size=1024)
+    >>> gpuscan.cumsum(torch.ones(3), config=config).tolist()
+    [1.0, 2.0, 3.0]
     """
 
     strategy: str | None = None

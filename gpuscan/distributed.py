@@ -83,31 +83,63 @@ def _call(
 
 
 def cumsum(shard: Tensor, dim: int = -1, group: Group = None, **options: Any) -> Tensor:
-    """This rank's shard of `gpuscan.cumsum` of the whole sequence."""
+    """This rank's shard of `y[i] = x[0] + ... + x[i]`, over the whole sequence.
+
+    `group` is a process group, or the default one. The options are `exclusive`, `reverse`,
+    `initial`, `mask`, `resets`, `accumulate`, `config` and `dtype`. On rank 0:
+
+    >>> gpuscan.distributed.cumsum(torch.tensor([1.0, 2.0, 3.0])).tolist()
+    [1.0, 3.0, 6.0]
+    """
     return _call("sum", (shard,), dim, group, options, False)[0]
 
 
 def cumprod(shard: Tensor, dim: int = -1, group: Group = None, **options: Any) -> Tensor:
-    """This rank's shard of `gpuscan.cumprod` of the whole sequence."""
+    """This rank's shard of `y[i] = x[0] * ... * x[i]`, over the whole sequence.
+
+    It takes what `cumsum` takes. On rank 0:
+
+    >>> gpuscan.distributed.cumprod(torch.tensor([1.0, 2.0, 3.0])).tolist()
+    [1.0, 2.0, 6.0]
+    """
     return _call("prod", (shard,), dim, group, options, False)[0]
 
 
 def linear_recurrence(
     a: Tensor | float, b: Tensor, dim: int = -1, group: Group = None, **options: Any
 ) -> Tensor:
-    """This rank's shard of `gpuscan.linear_recurrence` of the whole sequence."""
+    """This rank's shard of `h[t] = a[t] * h[t-1] + b[t]`, over the whole sequence.
+
+    It takes the options of `cumsum`, except `dtype`. On rank 0:
+
+    >>> gpuscan.distributed.linear_recurrence(0.5, torch.tensor([4.0, 0.0, 1.0])).tolist()
+    [4.0, 2.0, 2.0]
+    """
     return _call("recurrence", (a, b), dim, group, options, False)[0]
 
 
 def scan(
     shard: Tensor | Results, op: Operator, dim: int = -1, group: Group = None, **options: Any
 ) -> Any:
-    """This rank's shard of `gpuscan.scan` of the whole sequence."""
+    """This rank's shard of `y[i] = combine(x[0], ..., x[i])`, over the whole sequence.
+
+    It takes the options of `cumsum`, except `dtype`. On rank 0:
+
+    >>> either = gpuscan.Operator(lambda p, q: p + q - p * q, identity=0)
+    >>> gpuscan.distributed.scan(torch.tensor([0.5, 0.5]), either).tolist()
+    [0.5, 0.75]
+    """
     operator, is_tuple = arguments.operator_form(op, shard, False)
     results = _call(operator, shard, dim, group, options, False)
     return results if is_tuple else results[0]
 
 
 def sum(shard: Tensor, dim: int = -1, group: Group = None, **options: Any) -> Tensor:
-    """The sum of the whole sequence along `dim`, with the same bits on every rank."""
+    """`x[0] + ... + x[n-1]` of the whole sequence, with the same bits on every rank.
+
+    The options are `keepdim`, `dtype`, `mask`, `accumulate` and `config`. With one rank:
+
+    >>> gpuscan.distributed.sum(torch.tensor([1.0, 2.0, 3.0])).item()
+    6.0
+    """
     return _call("sum", (shard,), dim, group, options, True)[0]

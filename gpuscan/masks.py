@@ -19,6 +19,10 @@ class StaticMask:
 
     It broadcasts against the input, and the elements it drops are never read. Each distinct mask
     is a kernel of its own, and holds at most 65,536 elements.
+
+    >>> mask = gpuscan.StaticMask([1, 0, 0, 1])
+    >>> gpuscan.masked_sum(torch.tensor([1.0, 2.0, 3.0, 4.0]), mask).item()
+    5.0
     """
 
     def __init__(self, rows: Any) -> None:
@@ -33,7 +37,11 @@ class StaticMask:
 
     @classmethod
     def from_lengths(cls, lengths: Sequence[int] | torch.Tensor, width: int) -> StaticMask:
-        """Row i keeps its first `lengths[i]` of `width` elements."""
+        """Row i keeps its first `lengths[i]` of `width` elements.
+
+        >>> gpuscan.StaticMask.from_lengths([1, 2], width=3).to_tensor().int().tolist()
+        [[1, 0, 0], [1, 1, 0]]
+        """
         _check_size((len(lengths), width))
         if width < 0:
             raise ValueError(f"width must be 0 or more, not {width}")
@@ -44,6 +52,7 @@ class StaticMask:
         return cls([[1] * length + [0] * (width - length) for length in kept])
 
     def to_tensor(self, device: torch.device | str | None = None) -> torch.Tensor:
+        """The same mask as a tensor of bools."""
         return to_tensor(self.text, device)
 
     def __eq__(self, other: object) -> bool:

@@ -15,6 +15,9 @@ class MaskedSum(torch.nn.Module):
     """`masked_sum` with a fixed mask.
 
     A `StaticMask`, or nested lists, is compiled into the kernel. A tensor becomes a buffer.
+
+    >>> gpuscan.nn.MaskedSum([1, 0, 0, 1])(torch.tensor([1.0, 2.0, 3.0, 4.0])).item()
+    5.0
     """
 
     mask: torch.Tensor | StaticMask

@@ -2,6 +2,11 @@
 
 Options, which combine freely:
 
+- `keepdim`: keeps the reduced dims, with size 1.
+- `dtype`: casts the input first. Without it, bool and integers become int64 in sums and products.
+- `out`: receives the result; it may be strided.
+- `weights`: a tensor that broadcasts to the input and multiplies it.
+- `empty`: the result where nothing is kept.
 - `mask`: a broadcastable tensor (nonzero keeps) or a `StaticMask`; the rest count as the identity.
 - `offsets`: 1-D segment boundaries along `dim`; the result has one entry there for each segment.
 - `accumulate`: the dtype of the running state; float32 for 16-bit floats unless given.
@@ -23,9 +28,12 @@ from .calls.arguments import Dims, Mask
 from .calls.problem import check_broadcasts
 from .calls.request import Operands, Request
 from .config import Config
+from .docstrings import with_options
 from .masks import StaticMask
 from .operators import Operator, traits_of
 from .routing.dispatch import repeatable
+
+_with_options = with_options(__doc__)
 
 # Every function spells out the options, so that editors show them and calls stay cheap.
 # fmt: off
@@ -59,29 +67,43 @@ def _reduce(
     return request, operands
 
 
+@_with_options
 def sum(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None,
     out: Tensor | None = None, mask: Mask = None, offsets: Tensor | None = None,
     accumulate: torch.dtype | None = None, config: Config | None = None,
     axis: Dims = None, keepdims: bool | None = None, weights: Tensor | None = None,
 ) -> Tensor:
-    """The sum, like `torch.sum`. Options: see `gpuscan.reductions`."""
+    """`x[0] + ... + x[n-1]` over `dim`, or over all dims, like `torch.sum`.
+
+    >>> x = torch.tensor([1.0, 2.0, 3.0, 4.0])
+    >>> gpuscan.sum(x).item()
+    10.0
+    >>> gpuscan.sum(x, offsets=torch.tensor([0, 1, 4]), weights=x).tolist()
+    [1.0, 29.0]
+    """
     given, operator = ((input,), "sum") if weights is None else ((weights, input), "weighted_sum")
     return _reduce(given, mask, None, offsets, None, None, out, operator,
                    dim, axis, keepdim, keepdims, dtype, accumulate, config)[0]
 
 
+@_with_options
 def prod(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None,
     out: Tensor | None = None, mask: Mask = None, offsets: Tensor | None = None,
     accumulate: torch.dtype | None = None, config: Config | None = None,
     axis: Dims = None, keepdims: bool | None = None,
 ) -> Tensor:
-    """The product, like `torch.prod`. Options: see `gpuscan.reductions`."""
+    """`x[0] * ... * x[n-1]` over `dim`, or over all dims, like `torch.prod`.
+
+    >>> gpuscan.prod(torch.tensor([[1.0, 2.0], [3.0, 4.0]]), 1).tolist()
+    [2.0, 12.0]
+    """
     return _reduce((input,), mask, None, offsets, None, None, out, "prod",
                    dim, axis, keepdim, keepdims, dtype, accumulate, config)[0]
 
 
+@_with_options
 def mean(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None,
     out: Tensor | None = None, mask: Mask = None, offsets: Tensor | None = None,
@@ -89,28 +111,47 @@ def mean(
     axis: Dims = None, keepdims: bool | None = None,
     empty: float | None = None, weights: Tensor | None = None,
 ) -> Tensor:
-    """The mean of the kept elements, like `torch.mean`; `empty`, or NaN, where there are none."""
+    """`sum(x) / n` of the kept elements, like `torch.mean`; or `sum(weights * x) / sum(weights)`.
+
+    It is NaN where there are none, unless `empty` is given.
+
+    >>> x = torch.tensor([[1.0, 3.0], [0.0, 0.0]])
+    >>> gpuscan.mean(x, 1, mask=x > 0, empty=-1).tolist()
+    [2.0, -1.0]
+    """
     given, operator = ((input,), "mean") if weights is None else ((weights, input), "weighted_mean")
     return _reduce(given, mask, None, offsets, None, empty, out, operator,
                    dim, axis, keepdim, keepdims, dtype, accumulate, config)[0]
 
 
+@_with_options
 def var(
     input: Tensor, dim: Dims = None, *, correction: float = 1, keepdim: bool = False,
     mask: Mask = None, offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
     config: Config | None = None, axis: Dims = None, keepdims: bool | None = None,
 ) -> Tensor:
-    """The variance."""
+    """`sum(abs(x - mean(x)) ** 2) / (n - correction)` of the kept elements, like `torch.var`.
+
+    It takes one pass, and is accurate however far the mean is from zero.
+
+    >>> gpuscan.var(1e7 + torch.tensor([1.0, 3.0, 5.0])).item()
+    4.0
+    """
     return _reduce((input,), mask, None, offsets, None, _checked(correction), None, "var",
                    dim, axis, keepdim, keepdims, None, accumulate, config)[0]
 
 
+@_with_options
 def var_mean(
     input: Tensor, dim: Dims = None, *, correction: float = 1, keepdim: bool = False,
     mask: Mask = None, offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
     config: Config | None = None, axis: Dims = None, keepdims: bool | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The variance and the mean."""
+    """`(var(x), mean(x))` in one pass, like `torch.var_mean`. `var` divides by `n - correction`.
+
+    >>> gpuscan.var_mean(torch.tensor([1.0, 3.0]), correction=0)
+    (tensor(1.), tensor(2.))
+    """
     variance, mean = _reduce((input,), mask, None, offsets, None, _checked(correction), None,
                              "var_mean", dim, axis, keepdim, keepdims, None, accumulate, config)
     return variance, mean
@@ -128,72 +169,108 @@ def _or_empty(operator: str, empty: Any, input: Tensor, dtype: Any) -> str:
     return f"{operator}_or_empty"
 
 
+@_with_options
 def amax(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None,
     out: Tensor | None = None, mask: Mask = None, offsets: Tensor | None = None,
     accumulate: torch.dtype | None = None, config: Config | None = None,
     axis: Dims = None, keepdims: bool | None = None, empty: float | None = None,
 ) -> Tensor:
-    """The maximum, like `torch.amax`; the dtype's lowest value where nothing is kept."""
+    """`max(x[0], ..., x[n-1])`, like `torch.amax`. NaN wins.
+
+    It is the dtype's lowest value where nothing is kept, unless `empty` is given.
+
+    >>> x = torch.tensor([1.0, 3.0, 2.0])
+    >>> gpuscan.amax(x, offsets=torch.tensor([0, 3, 3]), empty=0).tolist()
+    [3.0, 0.0]
+    """
     operator = "amax" if empty is None else _or_empty("amax", empty, input, dtype)
     return _reduce((input,), mask, None, offsets, None, empty, out, operator,
                    dim, axis, keepdim, keepdims, dtype, accumulate, config)[0]
 
 
+@_with_options
 def amin(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None,
     out: Tensor | None = None, mask: Mask = None, offsets: Tensor | None = None,
     accumulate: torch.dtype | None = None, config: Config | None = None,
     axis: Dims = None, keepdims: bool | None = None, empty: float | None = None,
 ) -> Tensor:
-    """The minimum, like `torch.amin`; the dtype's highest value where nothing is kept."""
+    """`min(x[0], ..., x[n-1])`, like `torch.amin`. NaN wins.
+
+    It is the dtype's highest value where nothing is kept, unless `empty` is given.
+
+    >>> x = torch.tensor([1.0, 3.0, 2.0])
+    >>> gpuscan.amin(x, offsets=torch.tensor([0, 3, 3]), empty=0).tolist()
+    [1.0, 0.0]
+    """
     operator = "amin" if empty is None else _or_empty("amin", empty, input, dtype)
     return _reduce((input,), mask, None, offsets, None, empty, out, operator,
                    dim, axis, keepdim, keepdims, dtype, accumulate, config)[0]
 
 
+@_with_options
 def argmax(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None,
     out: Tensor | None = None, mask: Mask = None, offsets: Tensor | None = None,
     accumulate: torch.dtype | None = None, config: Config | None = None,
     axis: Dims = None, keepdims: bool | None = None,
 ) -> Tensor:
-    """The index of the first maximum, like `torch.argmax`; -1 where nothing is kept."""
+    """The first `i` with `x[i] == max(x)`, like `torch.argmax`; -1 where nothing is kept.
+
+    >>> gpuscan.argmax(torch.tensor([2.0, 3.0, 1.0, 3.0, 1.0])).item()
+    1
+    """
     return _reduce((input,), mask, None, offsets, None, None, out, "argmax",
                    dim, axis, keepdim, keepdims, dtype, accumulate, config)[0]
 
 
+@_with_options
 def argmin(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None,
     out: Tensor | None = None, mask: Mask = None, offsets: Tensor | None = None,
     accumulate: torch.dtype | None = None, config: Config | None = None,
     axis: Dims = None, keepdims: bool | None = None,
 ) -> Tensor:
-    """The index of the first minimum, like `torch.argmin`; -1 where nothing is kept."""
+    """The first `i` with `x[i] == min(x)`, like `torch.argmin`; -1 where nothing is kept.
+
+    >>> gpuscan.argmin(torch.tensor([2.0, 3.0, 1.0, 3.0, 1.0])).item()
+    2
+    """
     return _reduce((input,), mask, None, offsets, None, None, out, "argmin",
                    dim, axis, keepdim, keepdims, dtype, accumulate, config)[0]
 
 
+@_with_options
 def logsumexp(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None,
     out: Tensor | None = None, mask: Mask = None, offsets: Tensor | None = None,
     accumulate: torch.dtype | None = None, config: Config | None = None,
     axis: Dims = None, keepdims: bool | None = None,
 ) -> Tensor:
-    """`log(sum(exp(input)))` without overflow, like `torch.logsumexp`."""
+    """`log(exp(x[0]) + ... + exp(x[n-1]))` without overflow, like `torch.logsumexp`.
+
+    >>> gpuscan.logsumexp(torch.tensor([1000.0, 1000.0])) - 1000
+    tensor(0.6932)
+    """
     return _reduce((input,), mask, None, offsets, None, None, out, "logsumexp",
                    dim, axis, keepdim, keepdims, dtype, accumulate, config)[0]
 
 
+@_with_options
 def reduce(
     input: Tensor | tuple[Tensor, ...], op: Operator, dim: Dims = None, keepdim: bool = False, *,
     mask: Mask = None, offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
     config: Config | None = None,
     axis: Dims = None, keepdims: bool | None = None,
 ) -> Any:
-    """Reduces a tensor, or a tuple of them, with your own `Operator`.
+    """`combine(x[0], ..., x[n-1])` for your own `Operator`, on a tensor or a tuple of them.
 
     Returns what its `finish` returns, or else the total: a tensor or a tuple.
+
+    >>> norm = gpuscan.Operator(torch.add, 0, lift=torch.square, finish=torch.sqrt)
+    >>> gpuscan.reduce(torch.tensor([3.0, 4.0]), norm).item()
+    5.0
     """
     operator, is_tuple = arguments.operator_form(op, input, True)
     results = _reduce(input, mask, None, offsets, None, None, None, operator,
@@ -202,6 +279,13 @@ def reduce(
 
 
 def masked_sum(input: Tensor, mask: Tensor | StaticMask, dim: Dims = 0) -> Tensor:
-    """The sum along `dim` of what `mask` keeps. A NaN or an infinity that it drops stays hidden."""
+    """`sum(where(mask, x, 0), dim)`, so a NaN or an infinity that `mask` drops stays hidden.
+
+    `mask` is a broadcastable tensor, where nonzero keeps, or a `StaticMask`.
+
+    >>> x = torch.tensor([1.0, torch.nan, 4.0])
+    >>> gpuscan.masked_sum(x, ~x.isnan()).item()
+    5.0
+    """
     return _reduce((input,), mask, None, None, None, None, None, "sum",
                    dim, None, False, None, None, None, None)[0]

@@ -2,6 +2,8 @@
 
 Options, which combine freely:
 
+- `dtype`: casts the input first. Without it, bool and integers become int64 in sums and products.
+- `out`: receives the result; it may be strided, or the input itself.
 - `exclusive`: leave each element out of its own result.
 - `reverse`: run from the last element.
 - `initial`: a number, or a tensor without `dim`, combined in front of every segment.
@@ -28,12 +30,14 @@ from .calls.arguments import Initial, Mask
 from .calls.problem import surely
 from .calls.request import Operands, Request, Results
 from .config import Config
+from .docstrings import with_options
 from .operators import Operator, texts
 from .routing import carry as carrying
 from .routing import dispatch
 from .routing import out as out_rules
 
 Carry = Initial | tuple[Initial, ...]
+_with_options = with_options(__doc__)
 
 # Every function spells out the options, so that editors show them and calls stay cheap.
 # fmt: off
@@ -104,6 +108,7 @@ def _only(results: Results) -> Tensor:
     return results[0]
 
 
+@_with_options
 def cumsum(
     input: Tensor, dim: int = -1, *, dtype: torch.dtype | None = None, out: Tensor | None = None,
     exclusive: bool = False, reverse: bool = False, initial: Initial = None,
@@ -112,12 +117,20 @@ def cumsum(
     config: Config | None = None, axis: int | None = None,
     carry: Carry = None, return_carry: bool = False,
 ) -> Any:
-    """Running sums along `dim`, like `torch.cumsum`. Options: see `gpuscan.scans`."""
+    """`y[i] = x[0] + ... + x[i]` along `dim`, like `torch.cumsum`.
+
+    >>> x = torch.tensor([1.0, 2.0, 3.0, 4.0])
+    >>> gpuscan.cumsum(x).tolist()
+    [1.0, 3.0, 6.0, 10.0]
+    >>> gpuscan.cumsum(x, exclusive=True, offsets=torch.tensor([0, 2, 4])).tolist()
+    [0.0, 1.0, 0.0, 3.0]
+    """
     return _call(_only, carry, return_carry, (input,), mask, resets, offsets, initial, None, out,
                  "sum", dim, axis, dtype, exclusive, reverse, include_initial, accumulate,
                  config)
 
 
+@_with_options
 def cumprod(
     input: Tensor, dim: int = -1, *, dtype: torch.dtype | None = None, out: Tensor | None = None,
     exclusive: bool = False, reverse: bool = False, initial: Initial = None,
@@ -126,12 +139,17 @@ def cumprod(
     config: Config | None = None, axis: int | None = None,
     carry: Carry = None, return_carry: bool = False,
 ) -> Any:
-    """Running products along `dim`, like `torch.cumprod`. Options: see `gpuscan.scans`."""
+    """`y[i] = x[0] * ... * x[i]` along `dim`, like `torch.cumprod`.
+
+    >>> gpuscan.cumprod(torch.tensor([2.0, 3.0, 4.0]), reverse=True).tolist()
+    [24.0, 12.0, 4.0]
+    """
     return _call(_only, carry, return_carry, (input,), mask, resets, offsets, initial, None, out,
                  "prod", dim, axis, dtype, exclusive, reverse, include_initial, accumulate,
                  config)
 
 
+@_with_options
 def logcumsumexp(
     input: Tensor, dim: int = -1, *, dtype: torch.dtype | None = None, out: Tensor | None = None,
     exclusive: bool = False, reverse: bool = False, initial: Initial = None,
@@ -140,12 +158,17 @@ def logcumsumexp(
     config: Config | None = None, axis: int | None = None,
     carry: Carry = None, return_carry: bool = False,
 ) -> Any:
-    """`log(cumsum(exp(input)))` without overflow, like `torch.logcumsumexp`."""
+    """`y[i] = log(exp(x[0]) + ... + exp(x[i]))` without overflow, like `torch.logcumsumexp`.
+
+    >>> gpuscan.logcumsumexp(torch.tensor([1000.0, 1000.0])) - 1000
+    tensor([0.0000, 0.6932])
+    """
     return _call(_only, carry, return_carry, (input,), mask, resets, offsets, initial, None, out,
                  "logsumexp", dim, axis, dtype, exclusive, reverse, include_initial, accumulate,
                  config)
 
 
+@_with_options
 def cummax(
     input: Tensor, dim: int = -1, *, out: tuple[Tensor, Tensor] | None = None,
     exclusive: bool = False, reverse: bool = False, initial: Initial = None,
@@ -154,12 +177,20 @@ def cummax(
     config: Config | None = None, axis: int | None = None,
     carry: Carry = None, return_carry: bool = False,
 ) -> Any:
-    """Running maxima and their indices, like `torch.cummax`; -1 where no element is the maximum."""
+    """`y[i] = max(x[0], ..., x[i])` and its last index, like `torch.cummax`.
+
+    NaN wins. The index is -1 where no element is the maximum.
+
+    >>> values, indices = gpuscan.cummax(torch.tensor([1.0, 3.0, 2.0]))
+    >>> values.tolist(), indices.tolist()
+    ([1.0, 3.0, 3.0], [0, 1, 1])
+    """
     return _call(torch.return_types.cummax, carry, return_carry, (input,), mask, resets, offsets,
                  initial, None, out, "cummax", dim, axis, None, exclusive, reverse, include_initial,
                  accumulate, config)
 
 
+@_with_options
 def cummin(
     input: Tensor, dim: int = -1, *, out: tuple[Tensor, Tensor] | None = None,
     exclusive: bool = False, reverse: bool = False, initial: Initial = None,
@@ -168,12 +199,20 @@ def cummin(
     config: Config | None = None, axis: int | None = None,
     carry: Carry = None, return_carry: bool = False,
 ) -> Any:
-    """Running minima and their indices, like `torch.cummin`; -1 where no element is the minimum."""
+    """`y[i] = min(x[0], ..., x[i])` and its last index, like `torch.cummin`.
+
+    NaN wins. The index is -1 where no element is the minimum.
+
+    >>> values, indices = gpuscan.cummin(torch.tensor([3.0, 1.0, 2.0]))
+    >>> values.tolist(), indices.tolist()
+    ([3.0, 1.0, 1.0], [0, 1, 1])
+    """
     return _call(torch.return_types.cummin, carry, return_carry, (input,), mask, resets, offsets,
                  initial, None, out, "cummin", dim, axis, None, exclusive, reverse, include_initial,
                  accumulate, config)
 
 
+@_with_options
 def linear_recurrence(
     a: Tensor | complex, b: Tensor, dim: int = -1, *, out: Tensor | None = None,
     exclusive: bool = False, reverse: bool = False, initial: Initial = None,
@@ -182,12 +221,19 @@ def linear_recurrence(
     config: Config | None = None, axis: int | None = None,
     carry: Carry = None, return_carry: bool = False,
 ) -> Any:
-    """`h[t] = a[t] * h[t-1] + b[t]` from `initial` or 0. A masked step carries the state on."""
+    """`h[t] = a[t] * h[t-1] + b[t]` along `dim`, from `initial` or 0.
+
+    `a` is a number, or broadcasts against `b`. A masked step carries the state on.
+
+    >>> gpuscan.linear_recurrence(0.5, torch.tensor([4.0, 0.0, 1.0])).tolist()
+    [4.0, 2.0, 2.0]
+    """
     return _call(_only, carry, return_carry, (a, b), mask, resets, offsets, initial, None, out,
                  "recurrence", dim, axis, None, exclusive, reverse, include_initial, accumulate,
                  config)
 
 
+@_with_options
 def scan(
     input: Tensor | tuple[Tensor, ...], op: Operator, dim: int = -1, *,
     exclusive: bool = False, reverse: bool = False, initial: Initial | tuple[Initial, ...] = None,
@@ -196,9 +242,13 @@ def scan(
     config: Config | None = None, axis: int | None = None,
     carry: Carry = None, return_carry: bool = False,
 ) -> Any:
-    """Scans a tensor, or a tuple of them, with your own `Operator`.
+    """`y[i] = combine(x[0], ..., x[i])` for your own `Operator`, on a tensor or a tuple of them.
 
     Returns what its `finish` returns, or else the states: a tensor or a tuple.
+
+    >>> either = gpuscan.Operator(lambda p, q: p + q - p * q, identity=0)
+    >>> gpuscan.scan(torch.tensor([0.5, 0.5, 0.5]), either).tolist()
+    [0.5, 0.75, 0.875]
     """
     operator, is_tuple = arguments.operator_form(op, input, False)
     found = _call(tuple if is_tuple else _only, carry, return_carry, input, mask, resets, offsets,

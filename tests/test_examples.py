@@ -1,10 +1,14 @@
 """The examples, the notebook and the manual's code all run."""
 
+import doctest
 import re
 import runpy
 
 import pytest
 import torch
+
+import gpuscan
+from gpuscan.jit.own.function import Function
 
 from . import oracle
 from .processes import ROOT, finish, start
@@ -94,3 +98,26 @@ def test_the_port_from_load_inline(capsys, tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "{}.{}".format(*torch.cuda.get_device_capability()))
     run_blocks(ROOT / "docs" / "own-kernels.md", "python cuda", capsys)
+
+
+def public_names():
+    found = {"as_op": Function.as_op, "MaskedSum": gpuscan.nn.MaskedSum}
+    for module in (gpuscan, gpuscan.jit, gpuscan.distributed):
+        found |= {f"{module.__name__}.{name}": getattr(module, name) for name in module.__all__}
+    errors = [name for name, each in found.items() if Exception in getattr(each, "__mro__", ())]
+    return {name: each for name, each in found.items() if callable(each) and name not in errors}
+
+
+@pytest.mark.parametrize("name", public_names())
+@pytest.mark.unoptimised
+def test_every_docstring_has_an_example_that_works(name, request, monkeypatch):
+    if "distributed" in name:
+        monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+        torch.distributed.init_process_group(
+            "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
+        )
+        request.addfinalizer(torch.distributed.destroy_process_group)
+    names, runner, report = {"torch": torch, "gpuscan": gpuscan}, doctest.DocTestRunner(), []
+    for each in doctest.DocTestFinder().find(public_names()[name], globs=names):
+        runner.run(each, out=report.append)
+    assert runner.tries and not runner.failures, "".join(report)

@@ -136,7 +136,8 @@ def test_no_trace_drops_a_call(module):
         lambda: torch.vmap(doubled)(X[None]),
         lambda: torch.compile(doubled, backend="eager", fullgraph=True)(X),
     ):
-        pytest.raises(Exception, trace).match("as_op")
+        with pytest.raises(RuntimeError, match="as_op"):
+            trace()
     torch.compiler.reset()
     assert torch.equal(torch.compile(doubled, backend="eager")(X), expected)
     with FlopCounterMode(display=False):

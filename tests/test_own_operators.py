@@ -111,7 +111,8 @@ def test_mistakes():
         ),
         "another kernel": lambda: replaced(x, None, 1.0, 1),
     }.items():
-        pytest.raises((TypeError, ValueError, RuntimeError), mistake).match(words)
+        with pytest.raises((TypeError, ValueError, RuntimeError), match=words):
+            mistake()
 
 
 @pytest.mark.gpu

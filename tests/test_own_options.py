@@ -65,7 +65,8 @@ def test_flags_arrive_as_given_and_survive_a_warm_up_list(cache, tmp_path, monke
     gpuscan.warm(from_file="kernels.txt")
     monkeypatch.setenv("GPUSCAN_NO_BUILD", "1")
     assert jit.load(text, options).limit() == 2
-    pytest.raises(jit.CacheMiss, jit.load, text, Options(flags))
+    with pytest.raises(jit.CacheMiss):
+        jit.load(text, Options(flags))
 
 
 @pytest.mark.parametrize(
@@ -110,7 +111,8 @@ def test_cuda_builds_and_is_shown_without_a_gpu(tmp_path, capsys):
     assert spill[:2] == (64, 4096) and all(spill[2:]) and not any(fence[1:])
     assert not (tmp_path / "made").exists()
     if not torch.cuda.is_available():
-        pytest.raises(RuntimeError, module.run, torch.ones(1)).match("no GPU")
+        with pytest.raises(RuntimeError, match="no GPU"):
+            module.run(torch.ones(1))
 
     capsys.readouterr()
     assert main(["render", *settings]) == 0
@@ -160,12 +162,16 @@ def test_tuning_remembers_its_winner(cache, monkeypatch):
     shutil.copy(ROOT / "tests" / "formats" / "template-tuning-1.json", stored)
     assert not tune(pytest.fail) and stored.name == STORED_NAME
     for change in ({"key": "small"}, {"again": True}, {"lengths": [0, 3]}):
-        pytest.raises(ZeroDivisionError, tune, lambda module: 1 / 0, **change)
+        with pytest.raises(ZeroDivisionError):
+            tune(lambda module: 1 / 0, **change)
     stored.write_text(json.dumps({"version": 2}))
     assert "format version is 2" in tune()[0]
-    pytest.raises(jit.KernelError, tune, lengths=[2])
-    pytest.raises(ValueError, tune, lengths=[]).match("list of values")
-    pytest.raises(ValueError, tune, lengths=range(10**9)).match("limit of 1024")
+    with pytest.raises(jit.KernelError):
+        tune(lengths=[2])
+    with pytest.raises(ValueError, match="list of values"):
+        tune(lengths=[])
+    with pytest.raises(ValueError, match="limit of 1024"):
+        tune(lengths=range(10**9))
     assert main(["cache", "clear", "--tuning"]) == 0 and not stored.exists()
 
 
@@ -196,4 +202,5 @@ def test_cublas_and_other_architectures():
     jit.load(text, Options(arch="sm_75")).run(x)
     assert x[0] == 750
     other = "sm_100a" if torch.cuda.get_device_capability() == (9, 0) else "sm_90a"
-    pytest.raises(RuntimeError, jit.load(text, Options(arch=other)).run, x).match("cannot run on")
+    with pytest.raises(RuntimeError, match="cannot run on"):
+        jit.load(text, Options(arch=other)).run(x)

@@ -147,8 +147,10 @@ def test_text_that_is_not_utf_8(tmp_path):
     part.write_bytes('/* é\n */ char text[] = "é";'.encode("latin-1"))
     for text in ('#include "part.h"', '{% include "part.h" %}'):
         main.write_text(text)
-        pytest.raises(jit.TemplateError, jit.load, main).match(r"part\.h(, line 2)? is not UTF-8")
-    pytest.raises(jit.TemplateError, jit.load, part).match("line 2 is not UTF-8")
+        with pytest.raises(jit.TemplateError, match=r"part\.h(, line 2)? is not UTF-8"):
+            jit.load(main)
+    with pytest.raises(jit.TemplateError, match="line 2 is not UTF-8"):
+        jit.load(part)
 
 
 def test_parameters_reach_only_the_source(tmp_path):

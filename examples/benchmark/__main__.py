@@ -11,6 +11,7 @@ from pathlib import Path
 
 import cpu
 import report
+import targets
 import torch
 
 TIMED_BESIDE_A_COPY = ("cases", "sums", "sweep", "corners", "gradients", "operators", "models")
@@ -65,7 +66,7 @@ def main() -> None:
     if "cpu" in args.only:
         results["cpu"] = cpu.measure()
 
-    print(report.markdown(results))
+    print(report.markdown(results), targets.missed(results), sep="\n")
     args.out.mkdir(parents=True, exist_ok=True)
     (args.out / "results.json").write_text(json.dumps(results, indent=1))
     if "cases" in results:

@@ -8,8 +8,6 @@ from pathlib import Path
 PEERS = ("torch", "compiled", "CUB")
 TABLES = {"cases": PEERS, "sums": ("torch", "CUB", "two kernels"), "corners": ("torch",)}
 TABLES |= {"operators": (), "models": ("torch",)}
-SWEEP_TARGETS = (0.92, 0.70, 0.50)
-MOST_CPU_RATIO = 1.1  # to torch's time
 OPTIONS = ("mask", "offsets", "resets")
 
 
@@ -22,10 +20,6 @@ def _bold_if(is_bold: bool, cell: str) -> str:
     return f"**{cell}**" if is_bold else cell
 
 
-def _with_target(figure: float, target: float | None) -> str:
-    return "" if target is None else f"{target:.2f}" + " **missed**" * (figure < target)
-
-
 def _row(case: dict, peers: tuple[str, ...] = PEERS) -> list[str]:
     times = case["microseconds"]
     cells = [
@@ -35,84 +29,67 @@ def _row(case: dict, peers: tuple[str, ...] = PEERS) -> list[str]:
     for column, peer in enumerate(peers, start=2):
         if times.get(peer, times["gpuscan"]) < times["gpuscan"]:
             cells[column] = f"**{cells[column]}**"
-    verdict = _with_target(case["share"], case["target"])
-    return [case["name"], f"{case['share']:.3f}", verdict, *cells]
+    return [case["name"], f"{case['share']:.2f}", *cells]
 
 
 def _cases(cases: list[dict], peers: tuple[str, ...]) -> str:
-    rows = [["Case", "Share", "Target", "copy", "gpuscan", *peers]]
-    rows += [_row(case, peers) for case in cases]
-    if not any(case["target"] for case in cases):
-        rows = [row[:2] + row[3:] for row in rows]
-    return _table(rows[0], rows[1:])
+    return _table(["Case", "Share", "copy", "gpuscan", *peers], [_row(c, peers) for c in cases])
 
 
-def _is_limited_by_arithmetic(case: dict) -> bool:
-    function, dtype, *_ = case["name"].split()
-    return function.startswith("log") and dtype != "float32"
-
-
-def _sweep_row(name: str, cases: list[dict]) -> list[str]:
+def sweep_figures(cases: list[dict]) -> tuple[float, float, float, int, int]:
+    """The median share, the tenth percentile, the worst, and the losses to torch out of how many."""
     shares = [case["share"] for case in cases]
-    worst = min(case["share"] for case in cases if not _is_limited_by_arithmetic(case))
-    figures = statistics.median(shares), statistics.quantiles(shares, n=10)[0], worst
-    cells = [_bold_if(round(x, 2) < aim, f"{x:.2f}") for x, aim in zip(figures, SWEEP_TARGETS)]
     timed = [case["microseconds"] for case in cases if "torch" in case["microseconds"]]
     losses = sum(times["gpuscan"] > 1.05 * times["torch"] for times in timed)
-    lost = _bold_if(losses > 0, str(losses))
-    return [f"Seed {name.split()[1]}", *cells, f"{min(shares):.2f}", f"{lost} of {len(timed)}"]
+    tenth = statistics.quantiles(shares, n=10)[0]
+    return statistics.median(shares), tenth, min(shares), losses, len(timed)
 
 
 def _sweeps(sweeps: dict[str, list[dict]]) -> str:
-    headings = ["Share", "Median", "Tenth percentile", "Worst", "Worst with all log-sums"]
-    targets = ["Target", *[f"{each:.2f}" for each in SWEEP_TARGETS], "", "0"]
-    rows = [_sweep_row(*each) for each in sweeps.items()]
+    headings, rows = (
+        ["Share", "Median", "Tenth percentile", "Worst", "Over 5% slower than torch"],
+        [],
+    )
+    for name, cases in sweeps.items():
+        *shares, losses, timed = sweep_figures(cases)
+        seed = f"Seed {name.split()[1]}"
+        rows.append([seed, *[f"{each:.2f}" for each in shares], f"{losses} of {timed}"])
     slowest = sorted(itertools.chain(*sweeps.values()), key=lambda case: case["share"])[:8]
-    summary = _table([*headings, "Over 5% slower than torch"], [targets, *rows])
-    return f"{summary}\n{_cases(slowest, ('torch',))}"
+    return f"{_table(headings, rows)}\n{_cases(slowest, ('torch',))}"
 
 
-def _ratio_row(name: str, ours: float, other: float, target: float | None) -> list[str]:
-    verdict = f"{target}" + " **missed**" * (ours / other > target) if target else ""
-    return [name, f"{ours:.1f}", f"{other:.1f}", f"{ours / other:.2f}", verdict]
+def _ratio_row(name: str, ours: float, other: float) -> list[str]:
+    return [name, f"{ours:.1f}", _bold_if(other < ours, f"{other:.1f}"), f"{ours / other:.2f}"]
 
 
 def _gradients(cases: list[dict]) -> str:
-    """A row for each plain case. An option's share should be 0.8 of that."""
+    """A row for each plain case."""
     by_name, rows = {case["name"]: case for case in cases}, []
     for plain in (case for case in cases if "," not in case["name"]):
-        cells = _row(plain)[:6]
-        for case in (by_name.get(f"{plain['name']}, {option}") for option in OPTIONS):
-            is_missed = case and case["share"] < (case["target"] or 0.8 * plain["share"])
-            cells.append(f"{case['share']:.2f}" + " **missed**" * is_missed if case else "")
-        rows.append(cells)
-    headings = ["Forward and backward", "Share", "Target", "copy", "gpuscan", "torch"]
+        others = (by_name.get(f"{plain['name']}, {option}") for option in OPTIONS)
+        rows.append(_row(plain, ("torch",)) + [f"{c['share']:.2f}" if c else "" for c in others])
+    headings = ["Forward and backward", "Share", "copy", "gpuscan", "torch"]
     return _table([*headings, *[f"`{each}`" for each in OPTIONS]], rows)
 
 
 def _cpu_row(case: dict) -> list[str]:
     shares, ratios = [], []
     for times in case["seconds"].values():
-        share, ratio = (
-            times["copy"] / times["gpuscan"],
-            times["gpuscan"] / times.get("torch", math.nan),
-        )
-        shares.append(_bold_if(round(share, 2) < (case["target"] or 0), f"{share:.2f}"))
-        ratios.append(
-            _bold_if(round(ratio, 2) > MOST_CPU_RATIO, f"{ratio:.2f}") * ("torch" in times)
-        )
-    return [case["name"], _with_target(1, case["target"]), *shares, *ratios]
+        ratio = times["gpuscan"] / times.get("torch", math.nan)
+        shares.append(f"{times['copy'] / times['gpuscan']:.2f}")
+        ratios.append(_bold_if(round(ratio, 2) > 1, f"{ratio:.2f}") * ("torch" in times))
+    return [case["name"], *shares, *ratios]
 
 
 def _cpu(results: dict) -> str:
     counts = list(results["large"][0]["seconds"])
-    headings = ["Case", "Target", *[f"{kind}, {n}" for kind in ("Share", "Ratio") for n in counts]]
+    headings = ["Case", *[f"{kind}, {n}" for kind in ("Share", "Ratio") for n in counts]]
     small = [
-        _ratio_row(f"`{name}`", 1e6 * times["gpuscan"], 1e6 * times["torch"], 1.5)
+        _ratio_row(f"`{name}`", 1e6 * times["gpuscan"], 1e6 * times["torch"])
         for name, times in results["small"].items()
     ]
     tables = [_table(headings, map(_cpu_row, results["large"]))]
-    tables.append(_table(["1,024 elements, µs", "gpuscan", "torch", "Ratio", "Target"], small))
+    tables.append(_table(["1,024 elements, µs", "gpuscan", "torch", "Ratio"], small))
     first = f"A first call on an empty cache: {results['first_call']:.1f} s.\n"
     return "\n".join([results["machine"] + "\n", *tables, first])
 
@@ -125,16 +102,13 @@ def markdown(results: dict) -> str:
     if "gradients" in results:
         parts.append(_gradients(results["gradients"]))
     if "calls" in results:
-        headings = ["Wall time, µs", "gpuscan", "torch", "Ratio", "Target"]
+        rows = [_ratio_row(r["name"], r["gpuscan"], r["torch"]) for r in results["calls"]]
+        parts.append(_table(["Wall time, µs", "gpuscan", "torch", "Ratio"], rows))
         rows = [
-            _ratio_row(r["name"], r["gpuscan"], r["torch"], r["target"]) for r in results["calls"]
+            [f"`{r['name']}`", f"{r['ranked']:.1f}", f"{r['kernel']:.1f}"]
+            for r in results["contest"]
         ]
-        parts.append(_table(headings, rows))
-        headings = ["GPU MODE entry, µs", "As ranked", "Kernel alone", "Ratio", "Target"]
-        rows = [
-            _ratio_row(f"`{r['name']}`", r["ranked"], r["kernel"], 1.03) for r in results["contest"]
-        ]
-        parts.append(_table(headings, rows))
+        parts.append(_table(["GPU MODE entry, µs", "As ranked", "Kernel alone"], rows))
     if "stalls" in results:
         headings = ["Changing shapes", "Stalls", "Stalled", "Kernels", "GPU time once settled"]
         rows = [

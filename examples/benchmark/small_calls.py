@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import torch
+from waits import TEMPLATE
 
 import gpuscan
 
@@ -21,6 +22,8 @@ def _pairs() -> dict[str, tuple]:
     static = gpuscan.StaticMask.from_lengths([8, 12, 10, 18], width=20)
     offsets = torch.tensor([0, 100, 300, 512], device="cuda")
     carry = torch.zeros(8, device="cuda")
+    own = gpuscan.jit.load(TEMPLATE, coefficients=[2, 0, -1], block_size=256).polynomial
+    own_op = own.as_op("benchmark::polynomial", lambda x, n: torch.empty_like(x))
 
     def cumsum():
         return torch.cumsum(x, 1)
@@ -44,6 +47,8 @@ def _pairs() -> dict[str, tuple]:
         "a carry in and out": (lambda: gpuscan.cumsum(x, 1, carry=carry, return_carry=True),
                                cumsum, None),
         PATCHED: (cumsum, cumsum, 1.6),
+        "a kernel of your own": (lambda: own(x, out, 4096), lambda: torch.neg(x, out=out), 1.0),
+        "the same, by `as_op`": (lambda: own_op(x, 4096), lambda: torch.neg(x), None),
         "input needs a gradient": (lambda: gpuscan.cumsum(leaf, 1),
                                    lambda: torch.cumsum(leaf, 1), 1.7),
         "forward and backward": (both_ways(gpuscan.cumsum), both_ways(torch.cumsum), 1.3),

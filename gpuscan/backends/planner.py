@@ -75,6 +75,10 @@ def wait_for_builds(timeout: float | None = None) -> bool:
 
     Until then a call may run on a slower kernel, with the same bits. So to time a call, make it
     once and then call this. Returns False if builds still run after `timeout` seconds.
+
+    >>> _ = gpuscan.cumsum(torch.ones(3))
+    >>> gpuscan.wait_for_builds()
+    True
     """
     pool.grant_latest_wishes()
     is_done = background.wait(timeout)

@@ -16,8 +16,8 @@ from .symbols import (
     Symbol,
     Untraceable,
     elementwise,
-    moved,
     of_constant,
+    rearranged,
     symbol,
 )
 
@@ -162,11 +162,11 @@ def _matmul(a: Any, b: Any) -> Any:
 
 
 def _move(name: str) -> Function:
-    return lambda x, *args, **options: moved(lambda t: getattr(t, name)(*args, **options), x)
+    return lambda x, *args, **options: rearranged(lambda t: getattr(t, name)(*args, **options), x)
 
 
 def _joining(join: Function) -> Function:
-    return lambda tensors, dim=0: moved(lambda *each: join(each, dim), *tensors)
+    return lambda tensors, dim=0: rearranged(lambda *each: join(each, dim), *tensors)
 
 
 def _logical(op: str) -> Function:
@@ -226,7 +226,7 @@ FUNCTIONS |= {
     "argmax": _reduction(lambda terms: _first_extreme("gt", terms)[1]),
     "argmin": _reduction(lambda terms: _first_extreme("lt", terms)[1]),
     "outer": lambda a, b: symbol(a)[:, None] * b,
-    "getitem": lambda x, key: moved(lambda t: t[key], x),
+    "getitem": lambda x, key: rearranged(lambda t: t[key], x),
     "stack": _joining(torch.stack),
     "cat": _joining(torch.cat),
     "T": lambda x: x.permute(tuple(range(x.ndim))[::-1]),

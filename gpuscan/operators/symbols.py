@@ -154,7 +154,7 @@ def symbol(value: Any) -> Any:
     return value if isinstance(value, Symbol) else of_constant(value)
 
 
-def moved(move: Callable[..., Any], *values: Any) -> Any:
+def rearranged(move: Callable[..., Any], *values: Any) -> Any:
     """For what only rearranges entries: torch does it to their places, and they follow."""
     entries: list[Node] = []
 
@@ -174,7 +174,7 @@ def moved(move: Callable[..., Any], *values: Any) -> Any:
 def elementwise(op: str, *values: Any, detail: Any = None) -> Any:
     operands: Sequence[Symbol] = [symbol(each) for each in values]
     if len({each.shape for each in operands}) > 1:
-        operands = moved(torch.broadcast_tensors, *operands)
+        operands = rearranged(torch.broadcast_tensors, *operands)
     current.get().count(len(operands[0].entries))
     columns = zip(*[each.entries for each in operands])
     return Symbol(operands[0].shape, [make(op, args, "", detail) for args in columns])

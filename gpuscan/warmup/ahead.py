@@ -53,7 +53,11 @@ def warm(
     Builds `ops` for `dtypes`, along the last or a middle dim, or the calls that a job listed in
     `from_file` under GPUSCAN_RECORD. Either way, they then run at any sizes without a build.
     `arch` names targets such as "sm_90" or "cpu"; the default is this machine's GPUs, or its CPU.
-    `progress` is called with the number of kernels done and their total.
+    `jobs` builds run at once, and `progress` is called with the number done and their total.
+
+    >>> first = gpuscan.warm("cumsum", "float32", arch="cpu")
+    >>> gpuscan.warm("cumsum", "float32", arch="cpu").built
+    0
     """
     return build_all(builds_to_warm(ops, dtypes, arch, from_file), jobs, progress)
 

@@ -51,6 +51,8 @@ template <class... Operands> struct List {
   static constexpr int kSize = sizeof...(Operands);
 };
 
+template <class... Os> constexpr int element_bytes(List<Os...>) { return (0 + ... + sizeof(typename Os::Type)); }
+
 // Division by multiplication: a GPU has no integer divider.
 struct Divisor {
   Index value;

@@ -9,7 +9,6 @@ constexpr int kCacheLine = 64;
 constexpr int kMostElements = 2048, kMostColumns = 1024;  // of a tile
 constexpr int kSpareLanes = 14;  // what a tile's tree needs beside its nodes, for its levels to run on
 
-constexpr Index covering(Index whole, Index part) { return (whole + part - 1) / part; }
 constexpr int bits_of(Index n) { return n > 0 ? 64 - __builtin_clzll(n) : 0; }
 constexpr Index power_of_two_below(Index n) { return Index(1) << bits_of(n / 2); }
 constexpr Index power_of_two_above(Index n) { return Index(1) << bits_of(n - 1); }

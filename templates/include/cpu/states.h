@@ -5,8 +5,6 @@
 
 namespace gpuscan::cpu {
 
-template <class... Os> constexpr int element_bytes(List<Os...>) { return (0 + ... + sizeof(typename Os::Type)); }
-
 template <class Call> struct States {
   using State = StateOf<Call>;
   static constexpr int kTileBytes = 12 << 10;  // of states; a scan has three such in use

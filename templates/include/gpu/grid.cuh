@@ -11,15 +11,9 @@ constexpr int kPrefetchedShareOfL2 = 6;
 constexpr int kMostL2sSpared = 6;
 constexpr Index kCacheLine = 128, kMostTiles = INT32_MAX;
 
-inline Index covering(Index whole, Index part) { return (whole + part - 1) / part; }
-
 inline TileDivisor tile_divisor(unsigned value) {
   const Word shift = 31 + (value > 1 ? 32 - __builtin_clz(value - 1) : 0);
   return {value, unsigned(((Word(1) << shift) + value - 1) / value), shift};
-}
-
-template <class... Os> constexpr int element_bytes(List<Os...>) {
-  return (0 + ... + sizeof(typename Os::Type));
 }
 
 // It has no tiles if this kernel cannot run the geometry.
