@@ -82,7 +82,7 @@ def test_a_recorded_job_runs_without_a_compiler(cli, device, tmp_path, folder):
 
 
 def test_version_1_lists_still_warm(cli):
-    assert cli("warm", "--from", FORMATS / "kernels-1.txt").startswith("13 built")
+    assert cli("warm", "--from", FORMATS / "kernels-1.txt").startswith("14 built")
     assert [path.name for path in cache.folders()] in (["cpu", "sm_90"], [*_own_gpu(), "cpu"])
 
 

@@ -53,7 +53,8 @@ def answer(n=42, salt=""):
 
 
 def files(folder):
-    return sorted(path for path in folder.rglob("*") if not path.is_dir())
+    """Apart from the native call path, which a process's first `load` brings along."""
+    return sorted(p for p in folder.rglob("*") if not p.is_dir() and "own_call" not in p.name)
 
 
 def replace_with(path, data):
@@ -211,7 +212,7 @@ with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, GPUSCA
     gpuscan.jit.loader.logger.disabled = True
     gpuscan.cumsum(torch.ones(1).short())
     gpuscan.jit.loader.logger.disabled = False
-copies = [gpuscan.jit.build._private_cpp_extension() for _ in range(2)]
+copies = [gpuscan.jit.build._private_cpp_extension() for _ in range(3)]
 gpuscan.jit.build._private_cpp_extension = lambda **kw: vars(copies[-1]).update(kw) or copies.pop()
 os.setgid({user}); os.setuid({user})
 """

@@ -37,7 +37,7 @@ def _cases(cases: list[dict], peers: tuple[str, ...]) -> str:
 
 
 def sweep_figures(cases: list[dict]) -> tuple[float, float, float, int, int]:
-    """The median share, the tenth percentile, the worst, and the losses to torch out of how many."""
+    """The median share, the tenth percentile, the worst, and losses to torch out of how many."""
     shares = [case["share"] for case in cases]
     timed = [case["microseconds"] for case in cases if "torch" in case["microseconds"]]
     losses = sum(times["gpuscan"] > 1.05 * times["torch"] for times in timed)
@@ -46,10 +46,8 @@ def sweep_figures(cases: list[dict]) -> tuple[float, float, float, int, int]:
 
 
 def _sweeps(sweeps: dict[str, list[dict]]) -> str:
-    headings, rows = (
-        ["Share", "Median", "Tenth percentile", "Worst", "Over 5% slower than torch"],
-        [],
-    )
+    headings = ["Share", "Median", "Tenth percentile", "Worst", "Over 5% slower than torch"]
+    rows = []
     for name, cases in sweeps.items():
         *shares, losses, timed = sweep_figures(cases)
         seed = f"Seed {name.split()[1]}"

@@ -86,11 +86,8 @@ def _for_ninja(flags: list[str]) -> list[str]:
 def build(source: Source, target: Target, folder: Path) -> Contents:
     """Builds a library in `folder`, without loading it."""
     compiler, ninja = Compiler(source, target, folder), toolchain.find_ninja()
-    text, flags, is_cuda = (
-        source.text_to_build(compiler),
-        _for_ninja(compiler.flags),
-        compiler.is_cuda,
-    )
+    text = source.text_to_build(compiler)
+    flags, is_cuda = _for_ninja(compiler.flags), compiler.is_cuda
 
     def skip(*args: Any, **kwargs: Any) -> None:
         return None

@@ -15,6 +15,7 @@ from .errors import BuildError
 from .source import Source, Target
 
 _TIMEOUT_SECONDS = 900
+_END = "gpuscan_end_of_text"
 _LIBRARY_FOLDERS = ("lib64", "lib", "targets/*/lib")
 
 
@@ -70,7 +71,7 @@ class Compiler:
             raise BuildError(message) from None
         log = os.fsencode(log).decode(errors="replace").replace(f"{self.folder}/", "")
         if "ninja: build stopped" in log or not (self.folder / product).exists():
-            raise BuildError(f"building {self.name} failed:\n{_complaints(log)}", log)
+            raise self._failure(log)
         return log
 
     def compile(self, text: str, product: str, *flags: str) -> str:
@@ -81,8 +82,15 @@ class Compiler:
 
     def preprocess(self, text: str) -> str:
         """As the host's code sees it."""
-        self.compile(text, "probe.ii", "-E", "-U__CUDA_ARCH__")
-        return (self.folder / "probe.ii").read_text(encoding="utf-8", errors="replace")
+        log = self.compile(f"{text}\n{_END}\n", "probe.ii", "-E", "-U__CUDA_ARCH__")
+        written = (self.folder / "probe.ii").read_text(encoding="utf-8", errors="replace")
+        seen, end, _ = written.rpartition(_END)
+        if not end:  # the compiler was killed, or the disk is full
+            raise self._failure(log)
+        return seen
+
+    def _failure(self, log: str) -> BuildError:
+        return BuildError(f"building {self.name} failed:\n{_complaints(log)}", log)
 
 
 def _complaints(log: str) -> str:

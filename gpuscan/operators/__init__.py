@@ -25,8 +25,8 @@ class Operator:
     The functions run once, here, on symbols that stand for one element. What they do becomes part
     of the kernel, and its gradient is derived.
 
-    >>> decayed = Operator(lambda p, q: (p[0] * q[0], p[1] * q[0] + q[1]), (1, 0),
-    ...                    lift=lambda x: (0.5, x), finish=lambda state: state[1])
+    >>> decayed = gpuscan.Operator(lambda p, q: (p[0] * q[0], p[1] * q[0] + q[1]), (1, 0),
+    ...                            lift=lambda x: (0.5, x), finish=lambda state: state[1])
     >>> gpuscan.scan(torch.tensor([8.0, 0.0, 1.0]), decayed).tolist()
     [8.0, 4.0, 3.0]
 
