@@ -74,7 +74,7 @@ def test_shapes_and_strides(module, twice):
 def test_other_kinds_of_argument(module, twice):
     assert twice(module.nulls, None, None) == (3, 3)
     assert twice(module.nulls, X.int(), X[0] > 0) == (0, 0)
-    assert twice(module.last, X) == (3, 3)
+    assert twice(module.last, X) == twice(module.last, X[0] * 3j) == (3, 3)
     assert twice(module.turn, torch.tensor([1 + 1j]), 2) == (2 + 2j, 4 + 4j)
     assert module.turn(torch.tensor([1 + 1j]), 1j) == -1 + 1j
     assert twice(module.narrow, -128) == (-128, -128) and twice(module.flip, True) == (False,) * 2

@@ -8,8 +8,10 @@ import pytest
 import torch
 from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import gpuscan
+from gpuscan.operators import texts
 from gpuscan.warmup import ahead
 
 from .oracle import assert_same
@@ -220,3 +222,14 @@ def test_warming_by_name_covers_a_call(name, monkeypatch):
     warmed = {source.digest for source, _ in gpuscan.warm(name, "float32", arch="cpu")}
     getattr(gpuscan, name)(torch.rand(5, 9), 1)
     assert loaded and loaded <= warmed
+
+
+def test_built_in_operators_are_traced_without_tensors():
+    """Each is traced at its first use, which may be inside one of torch's own traces."""
+
+    class Refusing(TorchDispatchMode):
+        def __torch_dispatch__(self, func, *others, **more):
+            raise AssertionError(func)
+
+    with Refusing():
+        assert all(each.traced().results for each in texts.BUILT_IN.values())

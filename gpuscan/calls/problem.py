@@ -113,7 +113,7 @@ def describe(request: Request, operands: Operands) -> Problem:
 def leading(what: str, shape: Sequence[int], trailing: tuple[int, ...]) -> tuple[int, ...]:
     """The dims in front of a part's own."""
     cut = len(shape) - len(trailing)
-    if cut < 0 or tuple(shape[cut:]) != trailing:
+    if cut < 0 or [*shape[cut:]] != [*trailing]:  # torch 2.11 cannot compile it with tuples
         raise ValueError(
             f"{what} has shape {tuple(shape)}, which must end in {trailing} as its part of the "
             "Operator's identity does; expand it, or move those dims to the end"

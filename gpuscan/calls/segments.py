@@ -8,8 +8,9 @@ from torch import Tensor
 
 def numbers(offsets: Tensor, length: int) -> Tensor:
     """Each position's segment."""
-    starts, zero = offsets[1:-1].clamp(0, length), offsets.new_zeros((), dtype=torch.int32)
-    begun = zero.expand(length + 1).index_add(0, starts, (zero + 1).expand(starts.shape))
+    starts = offsets[1:-1].clamp(0, length)
+    begun = offsets.new_zeros(length + 1, dtype=torch.int32)
+    begun = begun.index_add(0, starts, torch.ones_like(starts, dtype=torch.int32))
     return begun[:length].cumsum(0, dtype=torch.int32)
 
 

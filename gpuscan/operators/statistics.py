@@ -87,7 +87,7 @@ def _weigh(weight: Any) -> Any:
 def _cdf_scales(state: Any) -> Any:
     """Two factors that turn weights into whole numbers. The second is 0 if there is no cdf."""
     total, shrunk, last = state
-    one = total.new_ones(())
+    one = like(1.0, total)
     first = where(total == math.inf, _SHRINK, where(total < 1 / _GROW, _GROW, one))
     scaled = where(total == math.inf, shrunk, total * first)
     return first, where(scaled > 0, _WHOLE / scaled, 0), last

@@ -68,7 +68,10 @@ def run(request: Request, operands: Operands, run_locally: Run) -> Results:
     inputs = operands.inputs
     if len(inputs) > 1:  # so that a size of 1 in one input cannot hide an empty shard
         pairs = zip(inputs, problem.formula.inputs)
-        inputs = tuple(x.expand(problem.shape + port.shape) if x.ndim else x for x, port in pairs)
+        inputs = tuple(
+            x.expand(problem.shape + port.shape) if x.ndim and port.reach != "segment" else x
+            for x, port in pairs
+        )
     whole = flat(operands._replace(inputs=inputs))
     shards = gathered(roles, [local(*each) for each in zip(roles, whole, trailing)])
 

@@ -25,6 +25,7 @@ inline bool read_tensor(const Parameter& wanted, PyObject* given, Index gpu, Arg
   DLTensor found;
   if (!is_among(given->type, Shared::tensor_types) || !describe_memory(given, found)) return false;
   if (gpu < 0 ? found.device_type != kDLCPU : found.device_type != kDLCUDA || found.device_index != gpu) return false;
+  if (wanted.lanes > 1 && found.type_code == kComplex) found.type_code = kFloat, found.type_bits /= 2;  // as cuComplex
   if (wanted.code != kAny && (found.type_code != wanted.code || found.type_bits != wanted.bits)) return false;
   if (wanted.form == kTensor && found.rank != wanted.rank) return false;
   for (Index dim = found.rank - 1, inner = 1; dim >= 0; inner *= found.sizes[dim--]) {
