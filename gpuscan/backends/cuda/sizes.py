@@ -78,7 +78,7 @@ def _adapted(
     if region.is_flat:
         return block_size, table.warps
     # Joining a wide state takes many instructions, and short chunks keep them in the cache.
-    if is_total and len(problem.formula.fields) >= _WIDE_STATE_FIELDS:
+    if is_total and columns == 1 and len(problem.formula.fields) >= _WIDE_STATE_FIELDS:
         return min(block_size, _WIDE_STATE_TILE), table.warps
     if region.is_aligned:
         is_doubled = (
