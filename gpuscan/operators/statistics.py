@@ -25,6 +25,9 @@ _WEIGHTED_MEAN = MEAN._replace(
     inputs=2,
 )
 
+# It changes no count but 0. Unlike a maximum, a sum lets nvcc divide ahead where counts are known.
+_NEARLY_NONE = 2.0**-60
+
 
 def _merge_moments(a: Any, b: Any) -> Any:
     """The state is (count, pivot, mean - pivot, sum of squared deviations).
@@ -32,8 +35,8 @@ def _merge_moments(a: Any, b: Any) -> Any:
     The pivot is the element nearest zero. Differences from it are exact where those from a rounded
     mean would not be.
     """
-    count, gap = a[0] + b[0], (b[1] - a[1]) + (b[2] - a[2])
-    share = 1 / count.maximum(1)
+    count, gap = a[0] + b[0], (b[1] - a[1]) - (a[2] - b[2])
+    share = 1 / (count + _NEARLY_NONE)
     from_b = (a[0] == 0) | ((b[0] > 0) & (abs(b[1]) < abs(a[1])))
     mean = where(from_b, b[2], a[2]) + gap * stop(where(from_b, -a[0], b[0]) * share)
     squares = a[3] + b[3] + (gap * stop(a[0] * b[0] * share) * gap.conj()).real

@@ -79,7 +79,8 @@ def _adapted(
         return block_size, table.warps
     # Joining a wide state takes many instructions, and short chunks keep them in the cache.
     if is_total and columns == 1 and len(problem.formula.fields) >= _WIDE_STATE_FIELDS:
-        return min(block_size, _WIDE_STATE_TILE), table.warps
+        most = _WIDE_STATE_TILE * (2 if needs.element_bytes <= _NARROWEST_BYTES else 1)
+        return min(block_size, most), table.warps
     if region.is_aligned:
         is_doubled = (
             is_total and _NARROWEST_DOUBLED_BYTES <= needs.element_bytes <= _NARROW_ELEMENT_BYTES
