@@ -124,8 +124,14 @@ def thread_pool_in_cxx() -> tuple[int, ...]:
 
 
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
-    """Its `apply` without the Python in front, which only torch.func needs."""
-    return getattr(super(torch.autograd.Function, function), "apply", function.apply)
+    """Its `apply` without the step in front that hands it to torch.func."""
+    if isinstance(vars(torch.autograd.Function)["apply"], classmethod):
+        return getattr(super(torch.autograd.Function, function), "apply", function.apply)
+    # From torch 2.14 on that step is in C++, and only a class of the base type is spared it.
+    names = ("forward", "backward", "jvp", "_compiled_autograd_key")
+    methods = {name: staticmethod(getattr(function, name)) for name in names}
+    twin = type(function.__name__, (torch.autograd.function._SingleLevelFunction,), methods)
+    return cast(Callable[..., Any], twin.apply)  # type: ignore[attr-defined]
 
 
 def constant_under_compile(function: _Function) -> _Function:

@@ -11,6 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from gpuscan import jit
 from gpuscan.jit import extension
 from gpuscan.jit.own.function import Function
+from gpuscan.jit.own.function import extension as own_call
 
 TEXT = """
 #include <stdexcept>
@@ -46,6 +47,7 @@ def module():
 @pytest.fixture
 def twice(monkeypatch):
     """Calls a function twice, and sees that C++ takes the second call."""
+    assert own_call.load() == extension.obstacle()  # an earlier test may have made its build fail
 
     def call(function, *arguments):
         first = function(*arguments)

@@ -33,7 +33,7 @@ def of_floats(x, y):
         x * y - x / y + -x + 2 / y + (1 - x) + x**2 + y**-1.5 + 2**x + y**x + x**3,
         torch.where(x > 0.5, x, y) + torch.where(x <= y, 1.0, 0) + x.where(x != y, 3),
         torch.maximum(x, y) + 2 * torch.minimum(x, y) + 3 * torch.max(x, y) + abs(x) + x.sign(),
-        x.clamp(0, 0.5) + 2 * torch.clamp(x, max=y) + 3 * x.clamp_min(1) + 4 * F.relu(x),
+        x.clamp(-1, 0.6) + 2 * torch.clamp(x, max=2 * y) + 3 * x.clamp_min(1.2) + 4 * F.relu(x),
         x.exp() + y.log() + y.log1p() + torch.expm1(x) + y.sqrt() + y.rsqrt() + y.log2() + x.exp2(),
         torch.logaddexp(x, y) + x.sigmoid() + F.softplus(x, 2) + F.softplus(30 * x) + F.silu(x),
         F.logsigmoid(x) + x.tanh() + x.sin() + torch.cos(x) + x.erf() + x.square(),
@@ -77,6 +77,16 @@ def test_functions_and_their_derivatives(device, function):
     assert_close(found, expected)
     seeds = [torch.randn_like(each) for each in expected if each.requires_grad]
     assert_close(*[torch.autograd.grad(r[: len(seeds)], inputs, seeds) for r in (found, expected)])
+
+
+def test_clamp_passes_the_gradient_on_at_its_bounds():
+    """Versions of torch differ here."""
+    x, y = (torch.tensor(each, requires_grad=True) for each in ([0.0, 0.5, 1.0], [1.0, 1.0, 1.0]))
+    found = elementwise(lambda x, y: x.clamp(0, 0.5) + 2 * x.clamp(max=y), x, y)
+    assert [each.tolist() for each in torch.autograd.grad(found.sum(), (x, y))] == [
+        [3, 3, 2],
+        [0, 0, 0],
+    ]
 
 
 def of_mixed_dtypes(flag, byte, whole, half, single):
