@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -84,9 +84,14 @@ def mapped(operands: Operands, change: Callable[[str, Tensor], Any]) -> Operands
     return gathered(roles_of(operands), [change(role, each) for role, each in labelled(operands)])
 
 
-def changed(request: Request, **fields: object) -> Request:
+_Value = TypeVar("_Value", Request, Operands)
+
+
+def changed(value: _Value, **fields: Any) -> _Value:
     """`_replace`, in a form that torch.compile traces."""
-    return Request(*[fields.get(name, old) for name, old in zip(Request._fields, request)])  # type: ignore[arg-type]
+    kind: Any = type(value)
+    found: _Value = kind(*[fields.get(name, old) for name, old in zip(kind._fields, value)])
+    return found
 
 
 def kind_of(request: Request) -> str:

@@ -93,7 +93,7 @@ def scan(
     shape = input_shape(request.operator, inputs)
     (dim,) = resolved_dims(request.dims, len(shape))
     for each in (initial, front or ()):
-        check_line_operands(request, operands._replace(initial=each), shape, (dim,))
+        check_line_operands(request, changed(operands, initial=each), shape, (dim,))
     rank, length = len(shape) or 1, shape[dim] if shape else 1
     start = initial if front is None else front
     if request.return_carry and not request.include_initial and surely(length == 0):

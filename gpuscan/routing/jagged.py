@@ -87,10 +87,10 @@ def packing_of(operator: str, inputs: Results) -> Packing:
 
 def _scan(request: Request, given: Operands, values: Operands, way: Packing, run: Run) -> Results:
     request = changed(request, dims=(way.ragged - 1,))
-    values = values._replace(offsets=way.offsets)
+    values = changed(values, offsets=way.offsets)
     trailing = texts.trailing_dims(request.operator)[1]
     if all([each.ndim - len(own) < way.rank - 1 for each, own in zip(given.initial, trailing)]):
-        results = run(request, values._replace(initial=given.initial))
+        results = run(request, changed(values, initial=given.initial))
     else:  # each sequence has its own
         pairs = zip(carry.with_dim(request, given.initial, way.ragged, way.rank), trailing)
         fresh = tuple([way.values_of("initial", each, own) for each, own in pairs])
@@ -114,7 +114,7 @@ def _reduce(
         mask = segments.along(is_inside, way.ragged - 1, way.rank - 1)
         mask = mask if values.mask is None else mask & values.mask.bool()
         found = run(
-            changed(request, dims=tuple([dim - 1 for dim in dims[1:]])), values._replace(mask=mask)
+            changed(request, dims=tuple([dim - 1 for dim in dims[1:]])), changed(values, mask=mask)
         )
         return tuple([each[None] if request.keepdim else each for each in found])
 
@@ -133,7 +133,7 @@ def _reduce(
         values = mapped(values, flattened)
         dim, offsets = 0, offsets * math.prod([shape[each] for each in others])
     results = []
-    for each in run(changed(request, dims=(dim,)), values._replace(offsets=offsets)):
+    for each in run(changed(request, dims=(dim,)), changed(values, offsets=offsets)):
         each = way.by_sequence(each, dim)
         each = way.from_starts(each, True) if request.operator in _INDEXED else each
         for kept in dims if request.keepdim else ():
@@ -181,5 +181,5 @@ def run(request: Request, operands: Operands, run_dense: Run) -> Results:
         )
     gone = [dim for dim in dims if dim < way.ragged and request.reduce and not request.keepdim]
     request = changed(request, dims=tuple([dim - 1 for dim in dims]))
-    results = run_dense(request, values._replace(initial=operands.initial))
+    results = run_dense(request, changed(values, initial=operands.initial))
     return tuple([way.jagged(each, way.ragged - len(gone)) for each in results])

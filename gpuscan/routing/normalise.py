@@ -50,7 +50,7 @@ def softmax(request: Request, operands: Operands, run: Run) -> Tensor:
     if jagged.is_among(flat(operands)):
         way, values = jagged.unpacked(request, operands)
         (dim,) = jagged.checked_dims(request, way)
-        values = values._replace(offsets=way.offsets if dim == way.ragged else None)
+        values = changed(values, offsets=way.offsets if dim == way.ragged else None)
         return way.jagged(softmax(changed(request, dims=(dim - 1,)), values, run))
     (input,), mask, offsets = operands.inputs, operands.mask, operands.offsets
     peak, scale = run(request, operands)
@@ -75,4 +75,4 @@ def cdf(request: Request, operands: Operands, run: Run) -> Tensor:
     """`request` is that of the reduction."""
     scales = run(request, operands)
     scan = changed(request, operator="cdf", reduce=False, keepdim=False)
-    return run(scan, operands._replace(inputs=(*scales, *operands.inputs)))[0]
+    return run(scan, changed(operands, inputs=(*scales, *operands.inputs)))[0]
