@@ -54,7 +54,7 @@ def answer(n=42, salt=""):
 
 def files(folder):
     """Apart from the native call path, which a process's first `load` brings along."""
-    return sorted(p for p in folder.rglob("*") if not p.is_dir() and "own_call" not in p.name)
+    return sorted(p for p in folder.rglob("*") if not p.is_dir() and not p.match("own_call-*.so"))
 
 
 def replace_with(path, data):

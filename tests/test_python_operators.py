@@ -79,14 +79,15 @@ def test_functions_and_their_derivatives(device, function):
     assert_close(*[torch.autograd.grad(r[: len(seeds)], inputs, seeds) for r in (found, expected)])
 
 
-def test_clamp_passes_the_gradient_on_at_its_bounds():
+def test_clamp_passes_the_gradient_on_at_its_bounds(device):
     """Versions of torch differ here."""
-    x, y = (torch.tensor(each, requires_grad=True) for each in ([0.0, 0.5, 1.0], [1.0, 1.0, 1.0]))
-    found = elementwise(lambda x, y: x.clamp(0, 0.5) + 2 * x.clamp(max=y), x, y)
-    assert [each.tolist() for each in torch.autograd.grad(found.sum(), (x, y))] == [
-        [3, 3, 2],
-        [0, 0, 0],
-    ]
+    x = torch.tensor([0.0, 0.5, 1.0], device=device, requires_grad=True)
+    y = torch.ones(3, device=device, requires_grad=True)
+    found = elementwise(
+        lambda x, y: x.clamp(0, 0.5) + 2 * x.clamp(max=y) + 4 * x.clamp_min(1), x, y
+    )
+    found.sum().backward()
+    assert (x.grad.tolist(), y.grad.tolist()) == ([3, 3, 6], [0, 0, 0])
 
 
 def of_mixed_dtypes(flag, byte, whole, half, single):
