@@ -129,8 +129,11 @@ def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
         return getattr(super(torch.autograd.Function, function), "apply", function.apply)
     # From torch 2.14 on that step is in C++, and only a class of the base type is spared it.
     names = ("forward", "backward", "jvp", "_compiled_autograd_key")
-    methods = {name: staticmethod(getattr(function, name)) for name in names}
-    twin = type(function.__name__, (torch.autograd.function._SingleLevelFunction,), methods)
+    try:
+        methods = {name: staticmethod(getattr(function, name)) for name in names}
+        twin = type(function.__name__, (torch.autograd.function._SingleLevelFunction,), methods)
+    except AttributeError:
+        return function.apply  # serves everywhere but under torch.func, which refuses it
     return cast(Callable[..., Any], twin.apply)  # type: ignore[attr-defined]
 
 
