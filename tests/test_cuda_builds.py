@@ -131,6 +131,7 @@ def test_the_environment_chooses_nvccs_tools_but_not_its_arithmetic(nvcc, tmp_pa
     assert build.build(Source("probe", "#include <found.h>", {}), Target(90), tmp_path).cuda_major
 
 
+@pytest.mark.slow
 def test_two_kinds_of_gpu_and_the_fallback_to_an_architecture(nvcc, tmp_path, monkeypatch):
     monkeypatch.setenv("GPUSCAN_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(loader, "_loaded", {})

@@ -110,15 +110,17 @@ from gpuscan.jit import cache
     shutil.rmtree(temporary)
 
 
-def test_eight_processes_build_once(folder, tmp_path):
+@pytest.mark.parametrize("count", [3, 8])
+@pytest.mark.halved
+def test_several_processes_build_once(folder, tmp_path, count):
     together = f"""
 import os, pathlib, time, torch
 gate = pathlib.Path({str(tmp_path)!r})
 (gate / f"{{os.getpid()}}.ready").touch()
-while len(list(gate.glob("*.ready"))) < 8:
+while len(list(gate.glob("*.ready"))) < {count}:
     time.sleep(0.01)
 """
-    done = [finish(each) for each in [start_python(together + SCRIPT) for _ in range(8)]]
+    done = [finish(each) for each in [start_python(together + SCRIPT) for _ in range(count)]]
     assert {each.stdout for each in done} == {"42\n"}
     assert sum("building" in each.stderr for each in done) == len(files(folder)) == 1
 

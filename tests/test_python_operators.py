@@ -154,6 +154,7 @@ def test_the_widest_state(device):
     assert_close(*[torch.autograd.grad(each, x, x) for each in (found, expected)])
 
 
+@pytest.mark.slow
 def test_pickled_compiled_exported_and_warmed(tmp_path):
     class Model(torch.nn.Module):
         def forward(self, a, b):

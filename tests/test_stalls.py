@@ -230,6 +230,7 @@ print(slow_call(), gpuscan.wait_for_builds(), slow_call(), gpuscan.wait_for_buil
 
 
 @pytest.mark.parametrize("place", ["here", "in a worker"])
+@pytest.mark.halved
 def test_exit_stops_builds_and_leaves_nothing(empty_cache, tmp_path, place):
     stuck = script(tmp_path / "stuck++", f"echo $$ > {tmp_path}/pid; exec sleep 500")
     job = f"""
@@ -282,6 +283,7 @@ print("ran")
 """
 
 
+@pytest.mark.slow
 def test_a_recorded_job_runs_any_sizes_without_a_build(device, empty_cache, tmp_path):
     listed = tmp_path / "kernels.txt"
     run_python(ANY_SIZES.format(shapes=[(1, 16, 96)], device=device), GPUSCAN_RECORD=listed)
