@@ -58,7 +58,7 @@ def compile_report(nvcc, kernel, folder, appended=""):
     return done.stderr
 
 
-@pytest.mark.parametrize("arch", [75, 86, 100, 90, 89, 120, 80])
+@pytest.mark.parametrize("arch", [75, 86, 100, 89, 90, 120, 80])
 @pytest.mark.halved
 def test_every_architecture(nvcc, arch, tmp_path):
     gpu = cards.Card(arch)

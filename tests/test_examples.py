@@ -49,6 +49,7 @@ def test_torchrun():
     assert finish(process).stdout.count("agree") == 2
 
 
+@pytest.mark.slow
 def test_the_notebook_runs_and_survives_an_interrupted_build(tmp_path, monkeypatch):
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
     stuck = tmp_path / "stuck++"

@@ -222,6 +222,7 @@ os.setgid({user}); os.setuid({user})
 
 
 @as_root
+@pytest.mark.slow
 def test_a_cache_that_root_warmed_is_read_only_and_works(volume):
     gpuscan.warm("cumsum", "float32", arch="cpu")
     volume.chmod(0o555)
@@ -275,6 +276,7 @@ def test_a_sandbox_that_runs_nothing_from_memory(monkeypatch):
     assert (answer(1), answer(2), answer(1)) == (1, 2, 1)
 
 
+@pytest.mark.slow
 def test_entries_may_be_overwritten_while_in_use(folder):
     overwrite = f"""
 import pathlib
@@ -327,6 +329,7 @@ def test_fast_math_in_the_compiler_command_changes_nothing(monkeypatch):
     assert (torch.tensor(1e-40) * 2).view(torch.int32) > 0
 
 
+@pytest.mark.slow
 def test_a_compile_error_while_children_are_ignored():
     code = """
         import signal, gpuscan, pytest
@@ -337,6 +340,7 @@ def test_a_compile_error_while_children_are_ignored():
     assert "typo" in run_python(code).stdout
 
 
+@pytest.mark.slow
 def test_awkward_paths_and_an_environment_that_is_not_activated(tmp_path):
     odd = tmp_path / "a b$c:d|é"
     (odd / "tmp").mkdir(parents=True)
@@ -380,6 +384,7 @@ def test_no_nvcc_or_one_too_old(monkeypatch, tmp_path):
         loader.load_library(source, Target(90, "H100"))
 
 
+@pytest.mark.slow
 def test_a_fork_during_a_build(tmp_path):
     slow = script(tmp_path / "slow++", f'touch {tmp_path}/started; sleep 1; exec c++ "$@"')
     code = f"""
