@@ -30,6 +30,7 @@ template <bool kFirst, class A, class B> using Either = typename Chosen<kFirst, 
 template <class A, class B> GPUSCAN_CONSTEXPR auto min(A a, B b) { return b < a ? b : a; }
 template <class A, class B> GPUSCAN_CONSTEXPR auto max(A a, B b) { return a < b ? b : a; }
 constexpr Index covering(Index whole, Index part) { return (whole + part - 1) / part; }
+GPUSCAN_CONSTEXPR Index power_of_two_below(Index n) { return n > 1 ? 2 * power_of_two_below(n / 2) : 1; }
 
 template <class To, class From> GPUSCAN_INLINE To bit_cast(From from) {
   To to;

@@ -10,7 +10,6 @@ constexpr int kMostElements = 2048, kMostColumns = 1024;  // of a tile
 constexpr int kSpareLanes = 14;  // what a tile's tree needs beside its nodes, for its levels to run on
 
 constexpr int bits_of(Index n) { return n > 0 ? 64 - __builtin_clzll(n) : 0; }
-constexpr Index power_of_two_below(Index n) { return Index(1) << bits_of(n / 2); }
 constexpr Index power_of_two_above(Index n) { return Index(1) << bits_of(n - 1); }
 
 // The box of rows x positions x columns that a thread holds in its first-level cache. Its elements

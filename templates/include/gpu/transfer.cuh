@@ -92,8 +92,6 @@ template <class Call, class... Os> GPUSCAN_INLINE void await_planes(const Tile<C
   if ((false | ... | realign<Call, Os>(tile))) __syncthreads();
 }
 
-GPUSCAN_CONSTEXPR int power_of_two_below(int n) { return n > 1 ? 2 * power_of_two_below(n / 2) : 1; }
-
 // One warp asks for each cache line.
 template <class Call, class O> GPUSCAN_INLINE void prefetch_plane(const Tile<Call>& tile) {
   using P = Plane<Call, O>;
