@@ -44,9 +44,6 @@ def _crossed(problem: Problem, view: View) -> Iterator[Arrangement]:
             pairs = [(by_input[0], by_input[1]), (by_input[0], by_output[1])]
         for columns, rows in pairs:
             yield arranged(problem, view.with_sides([columns], rows), in_any_order=True)
-    # With columns as rows, the tiles that write neighbouring results run one after another.
-    if view.columns.size > 1 and view.positions[0].strides[output] == 1:
-        yield arranged(problem, view.with_sides([], view.columns), in_any_order=True)
 
 
 def _widened(problem: Problem, view: View) -> Iterator[Arrangement]:
