@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .. import operators
 from ..calls.problem import Problem, describe
-from ..calls.request import Operands, Results, changed, flat, mapped, roles_of
+from ..calls.request import Operands, Results, changed, flat, mapped, roles_of, strategy_of
 from ..expressions.nodes import INDEX
 from ..operators import Formula, rewrites
 from .cuda import sizes
@@ -125,7 +125,7 @@ def routes(
     `outputs` says how the results are strided, if not densely.
     """
     request, outputs = problem.request, outputs or blank_results(problem)
-    three_pass = request.strategy == "three_pass" and not request.reduce
+    three_pass = strategy_of(request) == "three_pass"
     is_own_result = problem.formula.results == (problem.formula.state("a"),)
     has_segments = operands.resets is not None or operands.offsets is not None
     if three_pass and (len(problem.field_dtypes) != 1 or not is_own_result or has_segments):

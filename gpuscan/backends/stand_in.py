@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 
-from ..calls.request import Request
+from ..calls.request import Request, strategy_of
 from ..expressions.nodes import INDEX
 from .access import allows
 from .cuda import cost
@@ -49,10 +49,9 @@ def _rearranged(view: View, variant: Variant) -> View | None:
 
 
 def _obeys(request: Request, tiles: Tiling) -> bool:
-    strategy = "two_pass" if request.strategy == "three_pass" else request.strategy
     return (
         tiles.strategy != "three_pass"
-        and strategy in (None, tiles.strategy)
+        and strategy_of(request) in (None, tiles.strategy)
         and request.block_size in (None, math.prod(tiles.shape))
         and request.warps in (None, tiles.warps)
     )
@@ -85,7 +84,7 @@ def _tiles_cover(stage: Stage, tiles: Tiling, best: Stage) -> bool:
 
 
 def keeps_bits_with_any_tile(request: Request) -> bool:
-    return request.strategy != "three_pass" or request.reduce
+    return strategy_of(request) != "three_pass"
 
 
 def _fitted(best: Stage, arranged: View, kernel: Kernel) -> Stage | None:

@@ -10,7 +10,7 @@ import torch
 from .. import _torch, dtypes, masks, operators
 from ..operators import Formula, Port, Traits, lowering, rewrites, texts
 from .numbers import is_on_host
-from .request import Operands, Request, kind_of, labelled, resolved_dims
+from .request import Operands, Request, kind_of, labelled, resolved_dims, strategy_of
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def formula_of(request: Request, operands: Operands) -> Formula:
     """Whole, with what only derivatives read."""
     traits = operators.traits_of(request.operator)
     _check_operands(request, operands)
-    must_be_narrow = request.strategy == "three_pass" and not request.reduce
+    must_be_narrow = strategy_of(request) == "three_pass"
     return operators.formula_for(
         request.operator, _dtypes(request, traits, operands), must_be_narrow
     )

@@ -98,6 +98,11 @@ def kind_of(request: Request) -> str:
     return "reduce" if request.reduce else "scan"
 
 
+def strategy_of(request: Request) -> str | None:
+    """A reduction has no results to add a carry to, so it runs `three_pass` as `two_pass`."""
+    return "two_pass" if request.reduce and request.strategy == "three_pass" else request.strategy
+
+
 def resolved_dims(dims: Sequence[int], rank: int) -> tuple[int, ...]:
     """Sorted and non-negative. Like torch, treats a 0-d tensor as having one dim."""
     rank = rank or 1

@@ -9,7 +9,16 @@ import torch
 
 from .. import dtypes
 from ..calls.problem import formula_of
-from ..calls.request import PLURAL_ROLES, Operands, Request, Run, changed, labelled, roles_of
+from ..calls.request import (
+    PLURAL_ROLES,
+    Operands,
+    Request,
+    Run,
+    changed,
+    labelled,
+    roles_of,
+    strategy_of,
+)
 from ..operators import Formula, rewrites
 from . import reverse
 from .reverse import Derived, Setting, Source
@@ -84,8 +93,8 @@ class ReverseCall(Call):
 
         # Some forward passes cannot write the states, and then the backward pass makes them.
         self.scans_again = request.reduce and not reverse.needs_no_scan(formula)
-        has_no_room = request.strategy == "three_pass" and self.formula != formula
-        self.runs_again = self.scans_again or (has_no_room and not request.reduce)
+        has_no_room = strategy_of(request) == "three_pass" and self.formula != formula
+        self.runs_again = self.scans_again or has_no_room
         if self.formula != formula and not self.runs_again:
             self.forward_request = changed(request, operator=self.formula.to_text())
             self.visible = len(formula.outputs)

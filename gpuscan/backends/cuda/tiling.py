@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 
 from ...calls.problem import Problem
+from ...calls.request import strategy_of
 from ...config import Config
 from ..view import View, lead_of, usual
 from . import cards, cost, footprint, shapes, sizes, winners
@@ -96,9 +97,7 @@ class _Tiler:
         """For lines of up to `steps` tiles."""
         request, fields, threads = self.problem.request, self.problem.formula.fields, WARP * warps
         levels, arithmetic = shape.levels(threads, steps), self.region.arithmetic
-        strategy = request.strategy or self.tuned.strategy or self.table.strategy
-        if strategy == "three_pass" and request.reduce:
-            strategy = "two_pass"  # there are no results to add a carry to
+        strategy = strategy_of(request) or self.tuned.strategy or self.table.strategy
         if strategy.endswith("_pass") and (levels == 0 or not fields):
             strategy = "lookback"  # there are no totals to scan
         passes_twice = self.region.scans and shape.chunk(threads) < shape.positions
