@@ -29,6 +29,10 @@ def measure_gpu(args: argparse.Namespace) -> dict:
 
     versions = f"torch {torch.__version__}, CUDA {torch.version.cuda}"
     results = {"machine": f"{torch.cuda.get_device_name()}, {versions}"}
+    # First, since the hundreds of kernels that the other parts load would slow torch's small calls.
+    if "calls" in args.only:
+        results["calls"] = small_calls.wall_times()
+        results["contest"] = small_calls.contest_entries()
     chosen = {"cases": cases.listed(), "sums": cases.sums(), "models": models.listed()}
     chosen |= {"gradients": derived.gradients(), "operators": derived.operators()}
     chosen["corners"] = [each.case() for each in sweep.CORNERS]
@@ -39,9 +43,6 @@ def measure_gpu(args: argparse.Namespace) -> dict:
     kernels.build_in_parallel([case for group in chosen.values() for case in group], compile)
     for part, group in chosen.items():
         results[part] = [kernels.measure(case, compile) for case in group]
-    if "calls" in args.only:
-        results["calls"] = small_calls.wall_times()
-        results["contest"] = small_calls.contest_entries()
     if "loader" in args.only:
         results["loader"] = waits.first_calls()
     if "stalls" in args.only:
