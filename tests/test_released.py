@@ -12,14 +12,20 @@ import gpuscan.library
 from gpuscan.cli import main
 
 from .processes import run_python
-from .released import programs
+from .released import PROGRAMS
+from .released.programs import digest, interface
 
 RELEASED = Path(__file__).with_name("released")
 
 
-@pytest.fixture(params=["f09bba9"])
+@pytest.fixture(params=PROGRAMS)
 def release(request):
     return RELEASED / request.param
+
+
+@pytest.fixture
+def programs(release):
+    return PROGRAMS[release.name]
 
 
 @pytest.fixture
@@ -27,13 +33,13 @@ def digests(release):
     return json.loads((release / "digests.json").read_text())
 
 
-def test_forward_results_keep_their_bits(backend, release, digests):
-    found = {name: programs.digest(f()) for name, f in programs.forward_calls(backend).items()}
+def test_forward_results_keep_their_bits(backend, programs, digests):
+    found = {name: digest(call()) for name, call in programs.forward_calls(backend).items()}
     assert found == {name: digests[name] for name in found}
 
 
 def test_names_stay_and_signatures_only_gain_options(release):
-    current = programs.interface()
+    current = interface()
     for name, released in json.loads((release / "interface.json").read_text()).items():
         assert name in current
         if released is not None:
@@ -48,11 +54,12 @@ def test_the_operator_only_gains_optional_arguments(release):
     assert torch.ops.gpuscan.run.default._schema.is_backward_compatible_with(released)
 
 
-def test_pickles(release, digests):
+def test_pickles(release, programs, digests):
     objects = pickle.loads((release / "objects.pickle").read_bytes())
     assert programs.use(objects) == digests["objects"]
     fresh = programs.stored_objects()
-    assert all(objects[name] == fresh[name] for name in ("mask", "operator", "config"))
+    values = [name for name in objects if "module" not in name and name != "torch operator"]
+    assert all(objects[name] == fresh[name] for name in values)
 
 
 def test_an_exported_program_runs_in_a_new_process(release, digests):
@@ -65,10 +72,10 @@ def test_an_exported_program_runs_in_a_new_process(release, digests):
     assert run_python(script).stdout.strip() == digests["model"]
 
 
-def test_a_warm_up_list_still_serves_its_job(release, digests, tmp_path, monkeypatch):
+def test_a_warm_up_list_still_serves_its_job(release, programs, digests, tmp_path, monkeypatch):
     monkeypatch.setenv("GPUSCAN_CACHE_DIR", str(tmp_path))
     gpuscan.warm(from_file=release / "kernels.txt")
-    job = "from tests.released import programs; print(programs.job())"
+    job = f"from {programs.__name__} import job; print(job())"
     assert run_python(job, GPUSCAN_NO_BUILD=1).stdout.strip() == digests["job"]
 
 
@@ -85,11 +92,11 @@ def test_a_warm_up_list_still_serves_its_job(release, digests, tmp_path, monkeyp
     ],
 )
 def test_tuning_results_reach_the_calls_they_name(
-    release, tmp_path, monkeypatch, capsys, call, passes, positions, warps
+    tmp_path, monkeypatch, capsys, call, passes, positions, warps
 ):
     monkeypatch.setenv("GPUSCAN_CACHE_DIR", str(tmp_path))
     (tmp_path / "sm_89").mkdir()
-    shutil.copy(release / "tuning.json", tmp_path / "sm_89")
+    shutil.copy(RELEASED / "f09bba9" / "tuning.json", tmp_path / "sm_89")
     assert main(["render", *call.split(), "--arch", "sm_89"]) == 0
     source = capsys.readouterr().out
     tile = source.partition("TileShape<")[2].split(", ")
