@@ -6,7 +6,7 @@ Names are imported on first use, so importing this package loads neither torch n
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from . import distributed, jit, nn
