@@ -74,7 +74,11 @@ def run(args: argparse.Namespace) -> int:
     else:
         if args.action == "prune":
             oldest = time.time() - args.older_than * _DAY
-            entries = [each for each in entries if each.built <= oldest or each.is_damaged]
+            sound = {entry for entry in entries if not entry.is_damaged}
+            # A CUDA runtime is older than the kernels that link to it, and stays while they do.
+            needed = {entry.runtime for entry in sound if entry.built > oldest}
+            kept = {entry for entry in sound if entry.built > oldest or entry.path in needed}
+            entries = [entry for entry in entries if entry not in kept]
         for entry in entries:
             entry.path.unlink(missing_ok=True)
         for folder in cache.folders():

@@ -19,7 +19,7 @@ from . import toolchain
 from .cache import Contents
 from .compiler import Compiler
 from .errors import BuildError
-from .source import Source, Target
+from .source import Source
 
 _LIBRARY = "kernel"
 
@@ -83,9 +83,9 @@ def _for_ninja(flags: list[str]) -> list[str]:
     return [shlex.quote(each).replace("$", "$$") for each in flags]
 
 
-def build(source: Source, target: Target, folder: Path) -> Contents:
-    """Builds a library in `folder`, without loading it."""
-    compiler, ninja = Compiler(source, target, folder), toolchain.find_ninja()
+def build(source: Source, compiler: Compiler) -> Contents:
+    """Builds a library in the compiler's folder, without loading it."""
+    folder, ninja = compiler.folder, toolchain.find_ninja()
     text = source.text_to_build(compiler)
     flags, is_cuda = _for_ninja(compiler.flags), compiler.is_cuda
 
@@ -121,4 +121,5 @@ def build(source: Source, target: Target, folder: Path) -> Contents:
         is_python_module=False,
         no_implicit_headers=True,
     )
-    return Contents((folder / f"{_LIBRARY}.so").read_bytes(), compiler.cuda_major)
+    runtime = compiler.runtime.soname if compiler.runtime else None
+    return Contents((folder / f"{_LIBRARY}.so").read_bytes(), compiler.cuda_major, runtime)

@@ -1,12 +1,13 @@
 """The cache on disk: `<root>/<gpu>/<template>-<hash>.so`.
 
-A file is a library, a byte with its CUDA version, and a checksum.
+A file is a library, a line of JSON that says what the library needs, and a checksum.
 """
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
+import json
 import os
 import re
 import stat
@@ -65,6 +66,15 @@ class Unusable(Exception):
 class Contents(NamedTuple):
     library: bytes
     cuda_major: int  # of the toolkit that built it; 0 for none
+    runtime: str | None = None  # the entry that it links to, which lies in the same folder
+
+
+def _unpacked(data: bytes) -> Contents:
+    if not data.endswith(b"}"):  # gpuscan 0.1 wrote one byte in place of the JSON
+        return Contents(data[:-1], data[-1])
+    library, _, line = data.rpartition(b"\n")
+    needs = json.loads(line)
+    return Contents(library, needs["cuda_major"], needs["runtime"])
 
 
 def read(path: Path) -> Contents | None:
@@ -85,7 +95,7 @@ def read(path: Path) -> Contents | None:
         except OSError as error:
             raise Unusable(f"cannot be read ({error.strerror})") from None
         if _is_sound(path.name, data):
-            return Contents(data[: -_CHECKSUM_BYTES - 1], data[-_CHECKSUM_BYTES - 1])
+            return _unpacked(data[:-_CHECKSUM_BYTES])
         time.sleep(_REREAD_SECONDS)  # `cp` may be halfway through writing it
     raise Unusable("is damaged")
 
@@ -146,7 +156,8 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 
 def publish(path: Path, contents: Contents) -> None:
-    data = contents.library + bytes([contents.cuda_major])
+    needs = json.dumps({"cuda_major": contents.cuda_major, "runtime": contents.runtime})
+    data = contents.library + f"\n{needs}".encode()
     write_atomically(path, data + _checksum(path.name, data))
 
 
@@ -159,6 +170,12 @@ class Entry:
     @property
     def is_damaged(self) -> bool:
         return not _is_sound(self.path.name, self.path.read_bytes())
+
+    @property
+    def runtime(self) -> Path | None:
+        """The entry that it links to. It must not be damaged."""
+        name = _unpacked(self.path.read_bytes()[:-_CHECKSUM_BYTES]).runtime
+        return self.path.with_name(name) if name else None
 
 
 def folders() -> list[Path]:

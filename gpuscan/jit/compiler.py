@@ -10,13 +10,15 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from . import leftovers, processes, toolchain
+from . import cuda_runtime, leftovers, processes, toolchain
+from .cuda_runtime import CudaRuntime
 from .errors import BuildError
-from .source import Source, Target
+from .source import TEMPLATES, Source, Target
 
 _TIMEOUT_SECONDS = 900
 _END = "gpuscan_end_of_text"
 _LIBRARY_FOLDERS = ("lib64", "lib", "targets/*/lib")
+_GLIBC_SHIM = TEMPLATES / "include" / "toolchain" / "libc-header-start.h"
 
 
 class Compiler:
@@ -29,9 +31,10 @@ class Compiler:
         self.link_flags = ["-s", "-Wl,--no-undefined", *source.link_flags]
         self.link_flags += ["-O2", "-fno-fast-math", "-lpthread"]
         self.cuda_major = 0
+        self.runtime: CudaRuntime | None = None  # see `link_to_runtime`
         if self.is_cuda:
             toolkit = toolchain.find_toolkit(target.arch, must_run_here=target.gpu_name is not None)
-            self._use(toolkit, links_libraries=bool(source.link_flags))
+            self._use(toolkit, source.link_flags)
         self.headers.mkdir()
         for name, text in source.headers.items():
             (self.headers / name).write_text(text, encoding="utf-8")
@@ -43,23 +46,49 @@ class Compiler:
         program.chmod(0o700)
         return str(program)
 
-    def _use(self, toolkit: toolchain.Toolkit, links_libraries: bool) -> None:
+    def _use(self, toolkit: toolchain.Toolkit, own_link_flags: Sequence[str]) -> None:
         # The link keeps whatever is odd in the toolkit's path away from the shell.
         home = self.folder / "cuda"
         home.symlink_to(toolkit.home)
         self.program, self.cuda_major = str(home / "bin" / "nvcc"), toolkit.major
         self.flags += ["--expt-relaxed-constexpr"]
         self.flags += ["-ccbin", self.cxx] * toolchain.is_cxx_for_nvcc()
+        shim = self.folder / "shims" / "bits" / _GLIBC_SHIM.name
+        shim.parent.mkdir(parents=True)
+        shim.write_bytes(_GLIBC_SHIM.read_bytes())
+        self.flags.insert(0, f"-I{shim.parent.parent}")
+
         folders = [path for pattern in _LIBRARY_FOLDERS for path in home.glob(pattern)]
         self.link_flags += [f"-L{path}" for path in folders]
-        for path in folders * links_libraries:
+        for path in folders if own_link_flags else ():
             self.link_flags += [f"-L{path}/stubs", "-Xlinker", f"-rpath={path.resolve()}"]
             # pip's toolkit has libcublas.so.13, but not the libcublas.so that -lcublas looks for.
             for library in path.glob("lib*.so.*"):
                 with contextlib.suppress(FileExistsError):
                     (self.folder / f"{library.name.split('.')[0]}.so").symlink_to(library)
-        # A static runtime makes the entry independent of the installed torch.
-        self.link_flags += [f"-L{self.folder}", "-l:libcudart_static.a", "-ldl", "-lrt"]
+        self.link_flags += [f"-L{self.folder}", *cuda_runtime.SYSTEM_LIBRARIES]
+        if not cuda_runtime.is_named_in(own_link_flags):
+            self.runtime = CudaRuntime(self._find_library(cuda_runtime.ARCHIVE, folders))
+
+    def _find_library(self, name: str, folders: list[Path]) -> Path:
+        for folder in folders:
+            if (folder / name).is_file():
+                return folder / name
+        # Debian's toolkit keeps its libraries with the system's.
+        path = Path(processes.output_of([self.cxx, f"-print-file-name={name}"], 60).strip())
+        if not (path.is_absolute() and path.is_file()):
+            raise BuildError(
+                f"the CUDA toolkit in {(self.folder / 'cuda').resolve()} has no {name}; install "
+                "its cudart package, or point CUDA_HOME at a whole toolkit"
+            )
+        return path
+
+    def link_to_runtime(self, library: bytes) -> None:
+        """`library` is `self.runtime`, built. Linking needs it, and compiling does not."""
+        assert self.runtime is not None
+        (self.folder / self.runtime.soname).write_bytes(library)
+        (self.folder / "wrap.txt").write_text(self.runtime.linker_options)
+        self.link_flags += ["-Wl,@wrap.txt", self.runtime.soname]
 
     def run(self, command: Sequence[str], product: str) -> str:
         """Returns all that it prints, once it has made the file `product`."""

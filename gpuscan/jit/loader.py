@@ -15,7 +15,7 @@ from pathlib import Path
 
 from . import cache, leftovers, machine, processes
 from .build import build
-from .compiler import room_for
+from .compiler import Compiler, room_for
 from .errors import BuildError, CacheMiss
 from .source import Source, Target
 
@@ -41,10 +41,30 @@ _unwritable: set[Path] = set()
 os.register_at_fork(after_in_child=_thread_locks.clear)
 
 
+def _load_runtime(name: str, contents: cache.Contents) -> None:
+    """Libraries that are loaded later find it by its soname."""
+    if name not in _loaded:
+        _loaded[name] = machine.load(name, contents)
+
+
+def _open_runtime(path: Path) -> cache.Contents:
+    """Loads a CUDA runtime from the cache, or raises `cache.Unusable`."""
+    try:
+        if (contents := cache.read(path)) is None:
+            raise cache.Unusable("is missing")
+        _load_runtime(path.name, contents)
+    except cache.Unusable as problem:
+        raise cache.Unusable(f"needs {path}, which {problem}") from None
+    return contents
+
+
 def open_entry(path: Path) -> ctypes.CDLL | None:
     """None if there is no such entry. Raises `cache.Unusable` if it cannot run here."""
-    contents = cache.read(path)
-    return None if contents is None else machine.load(path.name, contents)
+    if (contents := cache.read(path)) is None:
+        return None
+    if contents.runtime:
+        _open_runtime(path.with_name(contents.runtime))
+    return machine.load(path.name, contents)
 
 
 def _from_disk(name: str, target: Target, problems: list[str]) -> ctypes.CDLL | None:
@@ -76,9 +96,25 @@ def _one_builder(entry: Path) -> Iterator[None]:
             leftovers.remove(path)
 
 
-def _build(source: Source, target: Target) -> cache.Contents:
+def _build(source: Source, target: Target, destination: Path | None) -> dict[str, cache.Contents]:
+    """New entries by name: the library, after its CUDA runtime if `destination` lacks that."""
+    built: dict[str, cache.Contents] = {}
     with room_for(source) as folder:
-        return build(source, target, folder)
+        compiler = Compiler(source, target, folder)
+        if runtime := compiler.runtime:
+            contents = None
+            with contextlib.suppress(cache.Unusable):
+                contents = _open_runtime(destination / runtime.soname) if destination else None
+            if contents is None:
+                built = _build(runtime, Target(), None)
+                contents = built[runtime.soname]
+            compiler.link_to_runtime(contents.library)
+        return built | dict.fromkeys(source.entry_names(target), build(source, compiler))
+
+
+def _publish(built: dict[str, cache.Contents], folder: Path) -> None:
+    for name, contents in built.items():
+        cache.publish(folder / name, contents)
 
 
 def _warn_unwritable(error: OSError) -> None:
@@ -102,14 +138,16 @@ def _build_and_load(source: Source, target: Target, name: str, why: str, level: 
             if library := _from_disk(name, target, []):
                 return library
         logger.log(level, "gpuscan: building %s for %s%s", source.name, target.folders[0], why)
-        contents = _build(source, target)
+        built = _build(source, target, entry.parent if entry else None)
         try:
             if entry:
-                cache.publish(entry, contents)
+                _publish(built, entry.parent)
         except OSError as error:
             _warn_unwritable(error)
     try:
-        return machine.load(name, contents)
+        if (runtime := built[name].runtime) in built:
+            _load_runtime(runtime, built[runtime])
+        return machine.load(name, built[name])
     except cache.Unusable as problem:
         remedy = "add -Wl,-rpath,FOLDER to link_flags" if source.link_flags else "check CXX"
         raise BuildError(f"{source.name} was built, but {problem}; {remedy}") from None
@@ -156,7 +194,7 @@ def store(source: Source, target: Target) -> bool:
         with _one_builder(entry):
             if _from_disk(name, target, []):
                 return False
-            cache.publish(entry, _build(source, target))
+            _publish(_build(source, target, entry.parent), entry.parent)
     except OSError as error:
         raise BuildError(cache.cannot_store(error)) from error
     return True

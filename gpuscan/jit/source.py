@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .compiler import Compiler
 
-ENTRY_FORMAT = 2
+ENTRY_FORMAT = 3
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 TEMPLATES = (_PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent) / "templates"
@@ -52,6 +52,7 @@ class Source:
 
     flags: tuple[str, ...] = ()  # for the compiler, beside the target's
     link_flags: tuple[str, ...] = ()
+    archive_digests: tuple[str, ...] = ()  # of the static libraries and objects that those name
 
     def __init__(self, name: str, text: str, headers: Mapping[str, str]) -> None:
         self.name, self.files, self.digest = name, (text, headers), digest_of(text, headers)
@@ -71,7 +72,17 @@ class Source:
         return self.text
 
     def entry_name(self, target: Target) -> str:
-        flags = [self.flags_for(target), self.link_flags]
+        return self._entry_name(target, self.archive_digests)
+
+    def entry_names(self, target: Target) -> set[str]:
+        """Those that a build is stored under.
+
+        A static library is not needed at run time, so a machine without it must find the build too.
+        """
+        return {self.entry_name(target), self._entry_name(target, ())}
+
+    def _entry_name(self, target: Target, archive_digests: tuple[str, ...]) -> str:
+        flags = [self.flags_for(target), self.link_flags, archive_digests]
         digest = digest_of(ENTRY_FORMAT, self.digest, flags, platform.machine())
         return f"{safe_name(self.name)}-{digest[:32]}.so"
 

@@ -139,6 +139,7 @@ enum { cudaFuncAttributeMaxDynamicSharedMemorySize };
 using cudaStream_t = void*;
 
 inline const char* cudaGetErrorString(cudaError_t) { return "a bad launch, a deadlock or a write past shared memory"; }
+inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 inline cudaError_t cudaFuncSetAttribute(const void*, int, int) { return cudaSuccess; }
 inline cudaError_t cudaMemsetAsync(void* at, int byte, size_t size, cudaStream_t) { return memset(at, byte, size), cudaSuccess; }
 

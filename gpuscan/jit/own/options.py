@@ -31,7 +31,8 @@ class Options:
 
     `flags` go to the compiler, which for CUDA is nvcc, and `link_flags` to the host's compiler as
     it links. Each string is one argument. `arch`, such as "sm_90a", takes the place of the GPU's
-    own, and lets CUDA compile where there is no GPU.
+    own, and lets CUDA compile where there is no GPU. Libraries share one CUDA runtime;
+    `link_flags=["-lcudart_static"]` gives this one its own.
 
     >>> options = gpuscan.jit.Options(flags=["-DANSWER=6 * 7", "-O3"])
     >>> gpuscan.jit.load('extern "C" int answer() { return ANSWER; }', options).answer()
@@ -73,6 +74,21 @@ def _joined(flags: Sequence[str]) -> tuple[str, ...]:
 
 def include_folders(options: Options) -> list[Path]:
     return [Path(each[2:]) for each in options.flags if each.startswith("-I")]
+
+
+def archives(options: Options) -> list[Path]:
+    """The static libraries and objects that `link_flags` name, by path or in an `-L` folder."""
+    words = [word for flag in options.link_flags for word in _linker_arguments(flag)]
+    folders = [Path(word[2:]) for word in words if word.startswith("-L")]
+    found = [Path(word) for word in words if os.path.isabs(word)]
+    for name in [word[2:] for word in words if word.startswith("-l")]:
+        file = name[1:] if name.startswith(":") else f"lib{name}.a"
+        found += [folder / file for folder in folders]
+    return [path for path in found if path.suffix in (".a", ".o") and os.access(path, os.R_OK)]
+
+
+def _linker_arguments(flag: str) -> list[str]:
+    return flag.split(",")[1:] if flag.startswith("-Wl,") else [flag]
 
 
 def for_nvcc(options: Options) -> tuple[list[str], str]:

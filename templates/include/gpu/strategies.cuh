@@ -150,7 +150,9 @@ template <class Call> const char* run(const void* packed_geometry, const void* p
   Launcher<Call> launcher{{grid_of(geometry, tensors.view), buffers.scratch, buffers.tag, tensors},
                           cudaStream_t(buffers.stream)};
   launcher.run();
-  return launcher.error ? cudaGetErrorString(launcher.error) : nullptr;
+  if (!launcher.error) return nullptr;
+  cudaGetLastError();  // clears it, or the next library to call the shared runtime would report it
+  return cudaGetErrorString(launcher.error);
 }
 
 }  // namespace gpuscan

@@ -104,18 +104,20 @@ inline const char* kept(const char* text) {
 template <auto kFunction, class Result, class... Types, std::size_t... kPlaces>
 constexpr auto caller(std::index_sequence<kPlaces...>) {
   return [](const Argument* arguments, Argument* result) -> const char* {
+    const char* failure = nullptr;
     try {
       if constexpr (std::is_void_v<Result>) kFunction(Passing<Types>::read(arguments[kPlaces])...);
       else Passing<Result>::write(kFunction(Passing<Types>::read(arguments[kPlaces])...), *result);
     } catch (const std::exception& error) {
-      return kept(error.what());
+      failure = kept(error.what());
     } catch (...) {
-      return "it threw an exception";
+      failure = "it threw an exception";
     }
 #ifdef __CUDACC__
-    if (const cudaError_t error = cudaGetLastError()) return cudaGetErrorString(error);
+    // Cleared even after an exception, or the next library to call the shared runtime would report it.
+    if (const cudaError_t error = cudaGetLastError(); error && !failure) failure = cudaGetErrorString(error);
 #endif
-    return nullptr;
+    return failure;
   };
 }
 
