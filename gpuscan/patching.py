@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterable
@@ -13,6 +14,8 @@ from torch import Tensor
 from . import _torch, backends
 from .calls import arguments
 from .calls.request import Operands, Request, Results
+from .dtypes import is_inexact, widened
+from .jit import background
 from .native import extension, learning
 from .routing import out as out_rules
 
@@ -31,8 +34,20 @@ _REDUCTIONS = {
     "logsumexp": ("logsumexp", "logsumexp.out"),
 }
 _DISPATCH_KEYS = {"cpu": "CPU", "cuda": "CUDA"}
+_WIDE_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
 
 Group = tuple[str, bool]  # a kind of device, and whether its operators reduce
+
+
+def _check_dtypes(request: Request, input: Tensor, result: torch.dtype) -> None:
+    """Raises where torch would refuse, warn, or convert in another way than gpuscan."""
+    is_accumulated_scan = not request.reduce and request.operator in ("sum", "prod")
+    if result in _WIDE_UNSIGNED or (result == torch.bool and is_accumulated_scan):
+        raise TypeError("torch has no such kernel")
+    if input.is_complex() and not result.is_complex:
+        raise TypeError("torch warns that it drops the imaginary parts")
+    if request.operator == "mean" and input.is_cpu and input.dtype != result != widened(result):
+        raise TypeError("torch rounds the mean to 16 bits, and not each element")
 
 
 def _parse(
@@ -40,13 +55,16 @@ def _parse(
 ) -> Request:
     """Raises if the call is not one for gpuscan."""
     arguments.tensor(input, "input")
+    if operator == "mean" and not is_inexact(dtype or input.dtype):
+        raise TypeError("torch takes no mean of integers, whatever the dtype of `out`")
     if operator != "logsumexp":
         dtype = dtype or (out[0].dtype if len(out) == 1 else None)
-    elif reduce and not (input.is_floating_point() or input.is_complex()):
+    elif reduce and not is_inexact(input.dtype):
         dtype = torch.get_default_dtype()
     request = Request(operator, arguments.dims(dim), reduce, keepdim, dtype=dtype)
-    shape = backends.problem_for(request, Operands((input,)), ()).result_shape
-    if any(each.shape != shape and each.numel() for each in out):
+    problem = backends.problem_for(request, Operands((input,)), ())
+    _check_dtypes(request, input, problem.result_dtypes[0])
+    if any(each.shape != problem.result_shape and each.numel() for each in out):
         raise ValueError("torch warns in its own words before it resizes")
     return request
 
@@ -70,7 +88,7 @@ def _run(given: tuple[Any, ...]) -> Results | None:
 
 
 class _Override:
-    """The kernels of one group, and the patches that want them."""
+    """The kernels of one group, and the patches that want them. With none, they call torch's."""
 
     def __init__(self, device: str, reduce: bool) -> None:
         self.patches: tuple[Patch, ...] = ()
@@ -88,6 +106,8 @@ class _Override:
 
         # torch leaves out the arguments that have their defaults.
         def kernel(input: Tensor, *args: Any, **kwargs: Any) -> Any:
+            if not self.patches:
+                return original.call_boxed(keys, input, *args, **kwargs)
             dim, keepdim, dtype = args[0] if args else None, len(args) > 1, kwargs.get("dtype")
             written: Results = ()
             out = written
@@ -111,26 +131,39 @@ _overrides: dict[Group, _Override] = {}
 _changing = threading.Lock()
 
 
+def _is_the_only_thread() -> bool:
+    """Apart from those that build kernels, which never call an operator."""
+    return set(sys._current_frames()) - background.thread_ids() == {threading.get_ident()}
+
+
 class Patch:
     """What `patch` returns. It counts the calls that gpuscan took, and those left to torch."""
 
     def __init__(self, groups: Iterable[Group]) -> None:
         self.gpuscan_calls = self.torch_calls = 0
+        self._groups = tuple(groups)
+        self._apply()
+
+    def _apply(self) -> None:
         with _changing:
-            for group in groups:
+            for group in self._groups:
                 if group not in _overrides:
                     _overrides[group] = _Override(*group)
-                _overrides[group].patches += (self,)
+                if self not in _overrides[group].patches:
+                    _overrides[group].patches += (self,)
 
     def remove(self) -> None:
         """Gives torch its kernels back, except those that another patch still wants."""
         with _changing:
             for group, override in list(_overrides.items()):
                 override.patches = tuple([each for each in override.patches if each is not self])
-                if not override.patches:
-                    _torch.unregister(_overrides.pop(group).library)
+                # torch frees an unregistered kernel at once, even if another thread is entering it.
+                may_go = not override.patches and _is_the_only_thread()
+                if may_go and _torch.unregister(override.library):
+                    del _overrides[group]
 
     def __enter__(self) -> Patch:
+        self._apply()
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -99,6 +99,11 @@ def is_pending(source: Source, target: Target) -> bool:
     return key in _builder.submitted and key not in _builder.ended
 
 
+def thread_ids() -> set[int | None]:
+    with _builder.changed:
+        return {thread.ident for thread in _builder.threads}
+
+
 def wait(timeout: float | None = None) -> bool:
     """Whether every build has ended."""
     return _builder.wait(timeout)
