@@ -2,6 +2,7 @@
 
 Most are here for speed, and have a public equivalent. Where one asks about a state of torch's, the
 fallback gives the cautious answer, which sends the call the slower way through the dispatcher.
+Forward mode and `is_grads_batched` have no public way in, so there a missing name is a clear error.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from torch.autograd import forward_ad
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def _private(path: str, fallback: Callable[..., Any] | None = None) -> Callable[..., Any]:
+def _private(path: str, fallback: Any = None) -> Any:
     def missing(*arguments: Any) -> Any:
         raise RuntimeError(
             f"gpuscan needs torch.{path} for this, and torch {torch.__version__} lacks it; "
@@ -26,9 +27,20 @@ def _private(path: str, fallback: Callable[..., Any] | None = None) -> Callable[
         )
 
     try:
-        return cast(Any, functools.reduce(getattr, path.split("."), torch))
+        return functools.reduce(getattr, path.split("."), torch)
     except AttributeError:
         return fallback or missing
+
+
+def _check_now(condition: bool) -> None:
+    if not condition:
+        raise RuntimeError("two sizes that must be equal are not")
+
+
+def _keep_gpu_busy(cycles: int) -> None:
+    memory = torch.empty(256 << 20, dtype=torch.uint8, device="cuda")
+    for _ in range(1 + cycles // 100_000):  # each takes at least 50 microseconds
+        memory.zero_()
 
 
 def _empty_on(device: str) -> Callable[..., torch.Tensor]:
@@ -54,8 +66,10 @@ current_stream = _private(
 )
 is_capturing = _private("_C._cuda_isCurrentStreamCapturing", torch.cuda.is_current_stream_capturing)
 increment_version = _private("_C._increment_version", torch.autograd.graph.increment_version)
-assume = _private("_check")
-idle_gpu = _private("cuda._sleep")
+is_profiling = _private("_C._autograd._profiler_enabled", lambda: False)
+record_function = _private("_C._profiler._RecordFunctionFast", torch.profiler.record_function)
+assume = _private("_check", _check_now)
+idle_gpu = _private("cuda._sleep", _keep_gpu_busy)
 below_autograd = _private("_C._AutoDispatchBelowAutograd", torch.no_grad)
 one_level_of_autograd = _private(
     "_functorch.utils.enable_single_level_autograd_function", contextlib.nullcontext
@@ -76,7 +90,11 @@ def old_vmap_level(tensor: torch.Tensor) -> int:
 
 
 def after_autograd(keys: Any) -> Any:
-    return keys & torch._C._after_autograd_keyset
+    """From the keys that an autograd kernel is given, those to redispatch with."""
+    try:
+        return keys & torch._C._after_autograd_keyset
+    except AttributeError:
+        return keys.remove(torch.DispatchKey.AutogradFunctionality)
 
 
 def version_of(tensor: torch.Tensor) -> int:
@@ -150,7 +168,9 @@ def cached(function: _Function) -> _Function:
 
 
 def ragged_dim(jagged: torch.Tensor) -> int:
-    return cast(int, jagged._ragged_idx)  # type: ignore[attr-defined]
+    if hasattr(jagged, "_ragged_idx"):
+        return cast(int, jagged._ragged_idx)
+    return next(dim for dim, size in enumerate(jagged.shape) if str(size).startswith("j"))
 
 
 def jagged_like(like: Any, values: torch.Tensor, ragged: int) -> torch.Tensor:
@@ -162,11 +182,15 @@ def jagged_like(like: Any, values: torch.Tensor, ragged: int) -> torch.Tensor:
 
 
 def dispatch_keys(name: str) -> Any:
-    return torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, name))
+    return torch.DispatchKeySet(getattr(torch.DispatchKey, name))
 
 
-def unregister(library: torch.library.Library) -> None:
-    library._destroy()
+def unregister(library: torch.library.Library) -> bool:
+    """Returns whether it could."""
+    destroy = getattr(library, "_destroy", None)
+    if destroy is not None:
+        destroy()
+    return destroy is not None
 
 
 def never_compiled(function: _Function) -> _Function:
@@ -181,4 +205,7 @@ def never_compiled(function: _Function) -> _Function:
 
 
 def break_graph(reason: str) -> None:
-    torch._dynamo.graph_break(msg=reason)
+    try:
+        torch._dynamo.graph_break(msg=reason)
+    except AttributeError:
+        torch.compiler.disable(lambda: None)()

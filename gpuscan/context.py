@@ -36,11 +36,17 @@ def is_plain(tensors: Sequence[Tensor]) -> bool:
     return True
 
 
+def records_gradients() -> bool:
+    """`enable_grad` inside `inference_mode` turns the flag on, and still records nothing."""
+    return torch.is_grad_enabled() and (
+        torch.compiler.is_dynamo_compiling() or not torch.is_inference_mode_enabled()
+    )
+
+
 def needs_gradient(tensors: Sequence[Tensor]) -> bool:
-    if torch.is_grad_enabled():
-        for each in tensors:
-            if each.requires_grad:
-                return True
+    for each in tensors:
+        if each.requires_grad and records_gradients():
+            return True
     # Forward mode leaves no mark on a tensor, and its tangents must not be dropped in silence.
     return _torch.is_in_forward_mode() and any(
         forward_ad.unpack_dual(each).tangent is not None for each in tensors

@@ -14,9 +14,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from . import profiling
 from .calls import arguments, numbers
 from .calls.request import Operands, Request, Results
-from .operators import Operator, traits_of
+from .operators import Operator, texts, traits_of
 from .routing import agreement, sharded
 from .routing.dispatch import run
 
@@ -79,7 +80,8 @@ def _call(
             raise
         agreement.check(description, group, operands.inputs[-1].device)
     operands = numbers.on_one_device(operands)
-    return (sharded.reduce if reduce else sharded.scan)(request, operands, group, run)
+    with profiling.event(f"distributed.{texts.function_name(operator, reduce)}"):
+        return (sharded.reduce if reduce else sharded.scan)(request, operands, group, run)
 
 
 def cumsum(shard: Tensor, dim: int = -1, group: Group = None, **options: Any) -> Tensor:

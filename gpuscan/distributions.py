@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from . import dtypes, profiling
 from .calls import arguments
 from .calls.arguments import Mask
 from .calls.request import Operands, Request
@@ -35,15 +36,22 @@ def softmax(
     """
     if not arguments.tensor(input, "input").is_floating_point():
         raise TypeError(f"softmax needs a floating dtype, not {input.dtype}; convert with .float()")
-    return normalise.softmax(*_totalling("softmax_total", input, dim, mask, offsets), run)
+    with profiling.event("softmax"):
+        return normalise.softmax(*_totalling("softmax_total", input, dim, mask, offsets), run)
 
 
-def cdf(weights: Tensor, dim: int = -1, *, mask: Mask = None) -> Tensor:
+def cdf(
+    weights: Tensor, dim: int = -1, *, mask: Mask = None, dtype: torch.dtype | None = None
+) -> Tensor:
     """`y[i] = sum(weights[: i + 1]) / sum(weights)`, in a form that a sampler can trust.
 
     It never steps down, is flat over a weight that is zero or that `mask` drops, ends at exactly 1,
     and has the same bits everywhere. A line with a negative, infinite or NaN weight, or with none
-    above zero, is NaN. Integer weights give the default floating dtype. It has no gradient.
+    above zero, is NaN. It has no gradient.
+
+    `dtype` is the result's: by default that of the weights, or the default floating dtype for
+    integers. Ask for float32 with 16-bit weights. bfloat16 has only 128 values from 0.5 to 1, so
+    most of a long line's steps would round away, and those entries could never be sampled.
 
     >>> steps = gpuscan.cdf(torch.tensor([1.0, 0.0, 3.0, 0.0]))
     >>> steps.tolist()
@@ -54,6 +62,10 @@ def cdf(weights: Tensor, dim: int = -1, *, mask: Mask = None) -> Tensor:
     weights = arguments.tensor(weights, "weights").detach()
     if weights.is_complex():
         raise TypeError(f"cdf is not defined for {weights.dtype}; take .real or .abs()")
+    dtype = arguments.dtype(dtype)
+    if dtype is not None and dtype not in dtypes.FLOATING:
+        raise TypeError(f"a cdf cannot be {dtype}; pass a floating dtype, such as torch.float32")
     if not weights.is_floating_point():
-        weights = weights.to(torch.get_default_dtype())
-    return normalise.cdf(*_totalling("cdf_total", weights, dim, mask), run)
+        weights = weights.to(dtypes.widened(dtype) if dtype else torch.get_default_dtype())
+    with profiling.event("cdf"):
+        return normalise.cdf(*_totalling("cdf_total", weights, dim, mask), run, dtype)

@@ -29,6 +29,7 @@ def name(dtype: torch.dtype) -> str:
 
 _PARTS = {torch.complex64: torch.float32, torch.complex128: torch.float64}
 ALL = (*CXX_NAMES, *_PARTS)
+FLOATING = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 BY_NAME = {name(dtype): dtype for dtype in ALL}
 
 

@@ -30,7 +30,7 @@ from .calls.request import Operands, Request
 from .config import Config
 from .docstrings import with_options
 from .masks import StaticMask
-from .operators import Operator, traits_of
+from .operators import Operator, texts, traits_of
 from .routing.dispatch import repeatable
 
 _with_options = with_options(__doc__)
@@ -39,8 +39,7 @@ _with_options = with_options(__doc__)
 # fmt: off
 
 
-@repeatable
-def _reduce(
+def _parse(
     given: Any, mask: Mask, resets: None, offsets: Tensor | None, initial: None,
     empty: float | None, out: Tensor | None, operator: str, dim: Dims, axis: Dims, keepdim: bool,
     keepdims: bool | None, dtype: torch.dtype | None, accumulate: torch.dtype | None,
@@ -65,6 +64,10 @@ def _reduce(
         if_empty=numbers.if_empty(empty, inputs[-1]),
     )
     return request, operands
+
+
+_reduce = repeatable(_parse, lambda operator: texts.function_name(operator, reduce=True))
+_masked_sum = repeatable(_parse, lambda operator: "masked_sum")
 
 
 @_with_options
@@ -132,7 +135,8 @@ def var(
 ) -> Tensor:
     """`sum(abs(x - mean(x)) ** 2) / (n - correction)` of the kept elements, like `torch.var`.
 
-    It takes one pass, and is accurate however far the mean is from zero.
+    It takes one pass, and is accurate however far the mean is from zero. It is infinite if the sum
+    of squares overflows, which in float32 is past 3e38; `accumulate=torch.float64` cures that.
 
     >>> gpuscan.var(1e7 + torch.tensor([1.0, 3.0, 5.0])).item()
     4.0
@@ -287,5 +291,5 @@ def masked_sum(input: Tensor, mask: Tensor | StaticMask, dim: Dims = 0) -> Tenso
     >>> gpuscan.masked_sum(x, ~x.isnan()).item()
     5.0
     """
-    return _reduce((input,), mask, None, None, None, None, None, "sum",
-                   dim, None, False, None, None, None, None)[0]
+    return _masked_sum((input,), mask, None, None, None, None, None, "sum",
+                       dim, None, False, None, None, None, None)[0]

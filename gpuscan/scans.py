@@ -25,6 +25,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from . import profiling
 from .calls import arguments, numbers
 from .calls.arguments import Initial, Mask
 from .calls.problem import surely
@@ -65,7 +66,7 @@ def _parse(
     return request, operands
 
 
-_scan = dispatch.repeatable(_parse)
+_scan = dispatch.repeatable(_parse, lambda operator: texts.function_name(operator, reduce=False))
 
 
 def _with_carry(carry: Carry, return_carry: bool, given: tuple[Any, ...]) -> Results:
@@ -85,7 +86,8 @@ def _with_carry(carry: Carry, return_carry: bool, given: tuple[Any, ...]) -> Res
     out = () if out is None else arguments.tensors(out, "out")
     request = dispatch.with_dtype(request, operands, out)
     front = numbers.initial(carry, operator, operands.inputs, request.dtype, request.accumulate)
-    results = carrying.scan(request, operands, dispatch.run, front or None)
+    with profiling.event(texts.function_name(operator, False)):
+        results = carrying.scan(request, operands, dispatch.run, front or None)
     shown = len(results) - return_carry * len(texts.trailing_dims(operator)[1])
     return out_rules.copy(results[:shown], out) + results[shown:] if out else results
 

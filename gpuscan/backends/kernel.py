@@ -79,7 +79,9 @@ class Kernel(NamedTuple):
             formula = self.work.formula
             if not (formula.has_cxx() and error.log):
                 raise
-            combine, identity = ([n.detail for n in g] for g in (formula.combine, formula.identity))
+            texts = [node for node in nodes.in_order(formula.combine) if node.op == "text"]
+            combine = list(dict.fromkeys(node.detail for node in texts if node.args))
+            identity = [node.detail for node in formula.identity]
             types = ", ".join(map(printer.cxx_type, formula.fields))
             raise BuildError(
                 f"the Operator with combine={combine} and identity={identity} "

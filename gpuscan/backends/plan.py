@@ -11,6 +11,7 @@ from torch import Tensor
 from .. import _torch
 from ..calls.problem import Problem
 from ..calls.request import Operands, Results, flat, roles_of
+from ..memory import check_is_allocated
 from . import elements, pool
 from .cuda.cards import Card
 from .stages import Route, blank_results
@@ -34,6 +35,8 @@ class Plan:
         """A call with no results needs no choice of kernels."""
         self.problem, self.choice, self.device = problem, choice, operands.inputs[-1].device
         self.is_on_cpu = self.device.type == "cpu"
+        self.names = ["input" if role == "inputs" else role for role in roles_of(operands)]
+        self.names += ["out"] * len(problem.formula.outputs)
         self.route = route = choice.route if choice else Route(())
         self.results = [_blank(each) for each in blank_results(problem)]
         self.temporaries = [_blank(each) for each in route.temporaries]
@@ -71,6 +74,8 @@ class Plan:
 
     def __call__(self, operands: Operands, outputs: Results = (), eager: bool = True) -> Results:
         """Runs the call. Only an eager one may keep memory for later calls."""
+        for name, tensor in zip(self.names, (*flat(operands), *outputs)):
+            check_is_allocated(tensor, name)
         outputs = outputs or tuple([self._allocate(blank) for blank in self.results])
         if operands.offsets is not None:
             operands = operands._replace(offsets=operands.offsets.contiguous())

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from .. import _torch, masks
 from ..config import Config
+from ..context import records_gradients
 from ..masks import StaticMask
 from ..operators import Operator, traits_of
 from . import numbers
@@ -85,7 +86,7 @@ def mask(value: Any) -> tuple[Tensor | None, str | None]:
         return None, value.text
     if value is not None and not isinstance(value, Tensor):
         raise TypeError(f"mask must be a tensor or a StaticMask, not {type(value).__name__}")
-    if value is not None and value.requires_grad and torch.is_grad_enabled():
+    if value is not None and value.requires_grad and records_gradients():
         _warn_of_unused_gradient()
     return value, None
 

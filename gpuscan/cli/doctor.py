@@ -43,7 +43,7 @@ def _gpus() -> str:
     from ..warmup.ahead import visible_cards
 
     def describe(gpu: cards.Card) -> str:
-        settings = "measured" if cards.row_for(gpu).measured else "unmeasured; try `gpuscan tune`"
+        settings = "measured" if cards.is_measured(gpu) else "unmeasured; try `gpuscan tune`"
         settings = "tuned" if winners.stored(gpu.target) else settings
         return f"{gpu.name}, sm_{gpu.arch} (settings: {settings})"
 

@@ -39,8 +39,7 @@ def _literal(node: Node) -> str:
 
 
 def _is_finite(node: Node) -> bool:
-    """Unless the operator's own data are NaN."""
-    return node.op == "quick_exp" or (node.op == "number" and math.isfinite(node.value))
+    return node.op == "number" and math.isfinite(node.value)
 
 
 def _users_own(node: Node, args: list[str], label: str) -> str:

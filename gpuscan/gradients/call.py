@@ -19,7 +19,7 @@ from ..calls.request import (
     roles_of,
     strategy_of,
 )
-from ..operators import Formula, rewrites
+from ..operators import Formula, rewrites, texts
 from . import reverse
 from .reverse import Derived, Setting, Source
 
@@ -77,6 +77,7 @@ class ReverseCall(Call):
     ) -> None:
         super().__init__(request, roles, run)
         check_is_differentiable(formula)
+        self.backward_name = f"{texts.function_name(request.operator, request.reduce)}_backward"
         self.setting, self._derivatives = setting, dict[tuple[int, ...], Derivative]()
         self.formula, read = _with_states_read(formula, setting)
         self.states = [each.number for each in read if each.kind == "result"]

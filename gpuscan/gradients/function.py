@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _torch
+from .. import _torch, profiling
 from ..calls.problem import formula_of
 from ..calls.request import Results, gathered
 from . import backward, reductions, scans, tangents
@@ -61,15 +61,15 @@ class _Attached(torch.autograd.Function):
         found: list[Tensor | None] = [None] * len(shapes)
         given = tuple([n for n, each in enumerate(grads) if each is not None])
         if given and isinstance(call, ReverseCall):
-            tensors = _saved(ctx, call) if call.saved_sources else {}
-            for n in given:
-                tensors[call.grads[n]] = grads[n]  # type: ignore[assignment]
-            kind = reductions if call.request.reduce else scans
-            for source, each in kind.gradients(
-                call, call.derivative(given), tensors, shapes
-            ).items():
-                place = call.places[source]
-                found[place] = backward.summed_to(each, shapes[place], call)
+            with profiling.event(call.backward_name):
+                tensors = _saved(ctx, call) if call.saved_sources else {}
+                for n in given:
+                    tensors[call.grads[n]] = grads[n]  # type: ignore[assignment]
+                kind = reductions if call.request.reduce else scans
+                gradients = kind.gradients(call, call.derivative(given), tensors, shapes)
+                for source, gradient in gradients.items():
+                    place = call.places[source]
+                    found[place] = backward.summed_to(gradient, shapes[place], call)
         return None, None, None, *found
 
     @staticmethod

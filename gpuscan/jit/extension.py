@@ -24,14 +24,16 @@ _FOR_ALL = {
     "requires_grad": "requires_grad",
     "is_neg": torch.Tensor.is_neg,
     "is_conj": torch.Tensor.is_conj,
+    "storage_offset": torch.Tensor.storage_offset,
     "is_grad_enabled": torch.is_grad_enabled,
+    "is_inference_mode": torch.is_inference_mode_enabled,
     "increment_version": _torch.increment_version,
 }
 
 
 def obstacle() -> str | None:
     if _FOR_ALL["dlpack"] is None:
-        return f"torch {torch.__version__} lacks DLPack's exchange table, which 2.11 has"
+        return f"torch {torch.__version__} lacks DLPack's exchange table, which came with 2.10"
     if sys.implementation.name != "cpython" or "t" in sys.abiflags:
         return "it needs CPython, with the GIL"
     if not hasattr(ctypes.pythonapi, "Py_IncRef"):

@@ -71,7 +71,6 @@ library = Extension(
         "table": planner.native_table,
         "value_types": (str, torch.dtype, StaticMask, Config, type),
         "is_inference": torch.Tensor.is_inference,
-        "is_inference_mode": torch.is_inference_mode_enabled,
         "raise_launch_error": steps.raise_launch_error,
     },
     _install,

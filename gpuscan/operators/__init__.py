@@ -17,8 +17,9 @@ __all__ = ["Dtypes", "Formula", "Operator", "Port", "Traits", "formula_for", "tr
 class Operator:
     """An associative operation, for `scan` and `reduce`.
 
-    `combine(a, b)` joins the earlier state `a` and the later state `b`. A state has the form of
-    `identity`: a number or a small tensor, or a tuple of them, with at most 32 real numbers in all.
+    `combine(a, b)` joins the earlier state `a` and the later state `b`; under `reverse`, the
+    earlier has the higher index. A state has the form of `identity`: a number or a small tensor,
+    or a tuple of them, with at most 32 real numbers in all.
     `lift(*inputs)` makes an element's state; without it, the inputs are the state.
     `finish(state, *inputs)` makes the results; a reduction passes the state alone.
 
@@ -29,6 +30,22 @@ class Operator:
     ...                            lift=lambda x: (0.5, x), finish=lambda state: state[1])
     >>> gpuscan.scan(torch.tensor([8.0, 0.0, 1.0]), decayed).tolist()
     [8.0, 4.0, 3.0]
+
+    They may use Python's arithmetic, comparisons and indexing by constants, and these functions of
+    torch's, also as methods:
+
+    - where, masked_fill, maximum, minimum, clamp, clamp_min, clamp_max, relu, abs, sign, copysign,
+      isnan, isinf, isfinite, logical_and, logical_or, logical_xor, logical_not
+    - exp, exp2, expm1, log, log2, log1p, logaddexp, sqrt, rsqrt, pow, square, reciprocal, hypot,
+      sigmoid, logsigmoid, softplus, silu, tanh, sin, cos, atan2, erf, lerp, floor, ceil, trunc,
+      round, fmod
+    - real, imag, conj, angle, complex, polar
+    - to, type_as, float and its kin, detach, zeros_like, ones_like, full_like, new_zeros, new_ones
+    - stack, cat, T, mT, H, mH, transpose, permute, movedim, reshape, view, flatten, unflatten,
+      squeeze, unsqueeze, expand, repeat, tile, flip, roll, narrow, select, diagonal, unbind, chunk,
+      split
+    - over a part's own dims: sum, prod, mean, amax, amin, max, min, argmax, argmin, logsumexp, all,
+      any, matmul, outer
 
     `combine` may also be a C++ expression in `a` and `b`, or a tuple of up to 64 of them in `a0`,
     `a1`, ... and `b0`, `b1`, ... Such an operator has no gradient.

@@ -47,10 +47,16 @@ def _sqrt(z: Nodes) -> Nodes:
 
 
 def _pow(a: Nodes, b: Nodes) -> Nodes:
-    is_zero = apply("eq", apply("stop", apply("hypot", *a)), 0) & apply(
-        "lt", 0, apply("stop", b[0])
+    """The logarithm of 0 is infinite, so powers of 0 are spelled out."""
+    base_is_zero, power_is_zero = (
+        apply("eq", apply("stop", apply("hypot", *z)), 0) for z in (a, b)
     )
-    return tuple([select(is_zero, 0, each) for each in _exp(_multiply(b, _log(a)))])
+    is_zero, is_one = (
+        base_is_zero & apply("lt", 0, apply("stop", b[0])),
+        base_is_zero & power_is_zero,
+    )
+    real, imag = _exp(_multiply(b, _log(a)))
+    return select(is_zero, 0, select(is_one, 1, real)), select(is_zero | is_one, 0, imag)
 
 
 def _cosh_and_sinh(x: Node) -> Nodes:

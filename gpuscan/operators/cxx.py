@@ -23,6 +23,11 @@ class Expressions(NamedTuple):
         name = rf"\b[ab]{part if self.is_tuple else ''}\b"
         return all(_MODULAR.fullmatch(each) for each in self.combine if re.search(name, each))
 
+    def is_finite_at_identity(self) -> bool:
+        """Whether it plainly is: sums and products of whole numbers."""
+        is_whole = all(re.fullmatch(r"-?\d+(\.0)?", value) for value in self.identity)
+        return is_whole and all(map(_MODULAR.fullmatch, self.combine))
+
 
 def text_of(combine: Any, identity: Any) -> str:
     is_tuple = isinstance(combine, (tuple, list))

@@ -91,7 +91,7 @@ class Formula(NamedTuple):
         return port.leaves("x", number if place is None else place, segment)
 
     def has_cxx(self) -> bool:
-        return any(each.op == "text" for each in self.combine)
+        return any(node.op == "text" for node in in_order(self.combine))
 
     def substituted(self, replacements: Mapping[Node, Node]) -> Formula:
         return self.rewritten(lambda node, args: replacements.get(node))

@@ -89,6 +89,23 @@ def _softplus(x: Any, beta: float = 1, threshold: float = 20) -> Any:
     return where(scaled > threshold, x, smooth if beta == 1 else smooth / beta)
 
 
+@_named("lerp")
+def _lerp(start: Any, end: Any, weight: Any) -> Any:
+    """From the start, unless that cancels ten bits or misses the end; then from the end."""
+    weight, gap = symbol(weight), end - start
+    from_start, from_end = start + weight * gap, end - (1 - weight) * gap
+    is_accurate = stop(abs(from_start) * 1024) >= stop(abs(start))
+    at_the_end = (stop(weight) == 1) | ((stop(weight.real) >= 0.5) & ~is_accurate)
+    return where(at_the_end, from_end, from_start)
+
+
+@_named("masked_fill")
+def _masked_fill(x: Any, mask: Any, value: Any) -> Any:
+    """An infinity or a NaN, which torch would refuse for integers, promotes them."""
+    fits = not isinstance(value, float) or math.isfinite(value)
+    return where(mask, _to(value, symbol(x)) if fits else value, x)
+
+
 @_named("full_like")
 def _full_like(x: Any, fill_value: Any, dtype: Any = None) -> Any:
     return _to(symbol(fill_value).expand(x.shape), dtype or x)
@@ -194,7 +211,7 @@ FUNCTIONS |= {
     "isnan": lambda x: x != x,
     "isinf": lambda x: ~x.isfinite() & (x == x),
     "sign": lambda x: (x > 0).to(x) - (x < 0).to(x),
-    "square": lambda x: x * x,
+    "square": lambda x: x**2,
     "reciprocal": lambda x: 1 / x,
     "rsqrt": lambda x: 1 / x.sqrt(),
     "exp2": lambda x: 2.0**x,
@@ -202,11 +219,9 @@ FUNCTIONS |= {
     "relu": lambda x, inplace=False: where(x <= 0, 0, x),
     "silu": lambda x, inplace=False: x * x.sigmoid(),
     "log_sigmoid": lambda x: -(-x).logaddexp(0),
-    "lerp": lambda start, end, weight: start + weight * (end - start),
     "polar": lambda abs, angle: elementwise("complex", abs * angle.cos(), abs * angle.sin()),
     "clamp_min": _clamp,
     "clamp_max": lambda x, max: _clamp(x, None, max),
-    "masked_fill": lambda x, mask, value: where(mask, value, x),
     "detach": stop,
     "type_as": _to,
     "zeros_like": lambda x, dtype=None: _full_like(x, 0, dtype),

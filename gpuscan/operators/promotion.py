@@ -169,7 +169,8 @@ def _of_real(op: str, dtype: str, words: list[Node]) -> Value:
         return Value(dtype, (words[0],))
     if op in ("imag", "angle"):
         zero = number(0, words[0].dtype)
-        return Value(dtype, (zero if op == "imag" else nodes.apply("atan2", zero, words[0]),))
+        # Adding 0 turns -0.0, whose angle is 0 in torch, into 0.0.
+        return Value(dtype, (zero if op == "imag" else nodes.apply("atan2", zero, words[0] + 0),))
     if op == "complex":
         return Value("complex128" if dtype == "float64" else "complex64", tuple(words))
     if (op in _BITWISE and is_float) or (op in ("sub", "neg") and dtype == "bool"):

@@ -6,6 +6,9 @@ import dataclasses
 import math
 from typing import Any
 
+import torch
+
+from .. import dtypes
 from .built_in import LOGSUMEXP, MEAN, NUMBER, POSITION, SUM, BuiltIn
 from .definition import Traits
 from .functions import like, stop, where
@@ -63,9 +66,22 @@ _VAR = BuiltIn(
     finish=_variance,
     others=_without_element,
 )
-_VAR_MEAN = _VAR._replace(
-    traits=dataclasses.replace(_VAR.traits, name="var_mean"),
-    finish=lambda s: (_variance(s), where(s[0] > 0, stop(s[1]) + s[2], math.nan)),
+
+
+def _mean(state: Any) -> Any:
+    """Differences from an infinite element are NaN, and then the plain sum gives the mean."""
+    count, pivot, offset, _, total = state
+    mean = stop(pivot) + offset
+    return where((count > 0) & mean.isfinite(), mean, total / stop(count))
+
+
+_VAR_MEAN = BuiltIn(
+    dataclasses.replace(_VAR.traits, name="var_mean"),
+    lambda a, b: (*_merge_moments(a, b), a[4] + b[4]),
+    identity=(*_VAR.identity, 0),
+    lift=lambda x: (*_VAR.lift(x), x),
+    finish=lambda state: (_variance(state), _mean(state)),
+    others=lambda total, element: (*_without_element(total, element), total[4] - element[4]),
 )
 
 # A softmax is exp(x - peak) * scale, and 16 bits would not do for those.
@@ -96,9 +112,12 @@ def _cdf_scales(state: Any) -> Any:
     return first, where(scaled > 0, _WHOLE / scaled, 0), last
 
 
-def _cdf_value(so_far: Any, first: Any, second: Any, last: Any, weight: Any) -> Any:
-    """Rounding leaves the whole numbers a little off _WHOLE, so the end is set to 1."""
-    share = (so_far.to(weight) * (1 / _WHOLE)).clamp(max=1)
+def _cdf_value(so_far: Any, first: Any, second: Any, last: Any, dtype: Any) -> Any:
+    """Rounding leaves the whole numbers a little off _WHOLE, so the end is set to 1.
+
+    `dtype` is the result's, or a value that has it.
+    """
+    share = (so_far.to(dtype) * (1 / _WHOLE)).clamp(max=1)
     return where(second > 0, where(last <= POSITION, 1, share), math.nan)
 
 
@@ -120,4 +139,15 @@ _CDF = BuiltIn(
     finish_takes_inputs=True,
 )
 
+
+def _cdf_as(dtype: torch.dtype) -> BuiltIn:
+    def finish(so_far: Any, first: Any, second: Any, last: Any, weight: Any) -> Any:
+        return _cdf_value(so_far, first, second, last, dtypes.widened(dtype)).to(dtype)
+
+    return _CDF._replace(
+        traits=Traits(f"cdf_as_{dtypes.name(dtype)}", is_custom=True), finish=finish
+    )
+
+
 ALL = (_WEIGHTED_SUM, _WEIGHTED_MEAN, _VAR, _VAR_MEAN, _PEAK_AND_SCALE, _CDF_TOTAL, _CDF)
+ALL += tuple(map(_cdf_as, dtypes.FLOATING))  # type: ignore[assignment]

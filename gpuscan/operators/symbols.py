@@ -126,7 +126,7 @@ def function_named(name: str) -> Callable[..., Any]:
     if name not in FUNCTIONS:
         raise Untraceable(
             f"{name} is not supported in an Operator; write it with the functions that are, which "
-            "docs/operators.md lists, and change nothing in place"
+            "help(gpuscan.Operator) lists, and change nothing in place"
         )
     return FUNCTIONS[name]
 

@@ -11,12 +11,22 @@ import functools
 from .. import _torch
 from ..expressions import storage
 from ..expressions.nodes import in_order
-from . import built_in, cxx, formula, lowering, statistics
+from . import built_in, cxx, formula, identity, lowering, statistics
 from .definition import Array, Definition, Traits
 from .formula import Formula
 from .lowering import Dtypes
 
 BUILT_IN = {each.traits.name: each for each in (*built_in.ALL, *statistics.ALL)}
+
+# The built-in operator of each public scan.
+SCANS = {
+    "cumsum": "sum",
+    "cumprod": "prod",
+    "cummax": "cummax",
+    "cummin": "cummin",
+    "logcumsumexp": "logsumexp",
+    "linear_recurrence": "recurrence",
+}
 
 _CUSTOM = Traits("custom", is_custom=True, shards=("scan",))
 _MODULAR = ("a", "b", "x", "number", "add", "sub", "mul", "neg", "and", "or", "xor", "not")
@@ -25,6 +35,17 @@ _LONGEST_TEXT = 1 << 24
 
 def traits_of(text: str) -> Traits:
     return BUILT_IN[text].traits if text in BUILT_IN else _CUSTOM
+
+
+@_torch.constant_under_compile
+def function_name(text: str, reduce: bool) -> str:
+    """The public function that makes such a call, or the name of a formula of gpuscan's own."""
+    if text not in BUILT_IN:
+        found = _parsed(text)
+        return found.name if isinstance(found, Formula) else "reduce" if reduce else "scan"
+    if reduce:
+        return text.removeprefix("weighted_").removesuffix("_or_empty")
+    return next((name for name, operator in SCANS.items() if operator == text), text)
 
 
 def of_definition(definition: Definition) -> str:
@@ -108,7 +129,9 @@ def formula_for(text: str, given: Dtypes, must_be_narrow: bool = False) -> Formu
         return found
     if isinstance(found, cxx.Expressions):
         may_wrap = [found.wraps(part) for part in range(len(found.combine))]
-        return lowering.of_cxx(found.combine, found.identity, given, may_wrap)
+        lowered = lowering.of_cxx(found.combine, found.identity, given, may_wrap)
+        return lowered if found.is_finite_at_identity() else identity.guarded(lowered)
     if must_be_narrow and text == "prod":
         found = built_in.traced(built_in.BARE_PROD)
-    return lowering.lowered(found, traits_of(text), given, wraps(text, 0))
+    lowered = lowering.lowered(found, traits_of(text), given, wraps(text, 0))
+    return lowered if text in BUILT_IN else identity.guarded(lowered)

@@ -97,6 +97,8 @@ def scan(
     rank, length = len(shape) or 1, shape[dim] if shape else 1
     start = initial if front is None else front
     if request.return_carry and not request.include_initial and surely(length == 0):
+        if offsets is not None and offsets.shape[0] > 2:  # a later segment begins afresh
+            start = initial
         count = len(texts.trailing_dims(request.operator)[1])
         nothing = changed(request, include_initial=True, exclusive=False, static_mask=None)
         kept = scan(nothing, Operands(inputs, initial=start), run, None)[-count:]

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from .. import _torch, backends, gradients, operators
+from .. import _torch, backends, gradients, operators, profiling
+from .._torch import is_profiling
 from ..calls import arguments, numbers
 from ..calls.request import Operands, Request, Results, changed, flat, kind_of
 from ..context import is_plain, needs_gradient
@@ -21,17 +22,23 @@ from . import out as out_rules
 Parser = Callable[..., tuple[Request, Operands]]
 
 
-def repeatable(parser: Parser, autocasts: bool = True) -> Callable[..., Results]:
+def repeatable(
+    parser: Parser, name_of: Callable[[str], str] | None = None, autocasts: bool = True
+) -> Callable[..., Results]:
     """Makes a function that runs the call which `parser` makes of its arguments.
 
     They are, unchecked: the fields of Operands, then `out`, then any options. The native path sees
-    them first, so a repeated call is not even parsed.
+    them first, so a repeated call is not even parsed. If there is a `name_of`, it turns the first
+    option, which is the operator, into the name that the profiler shows.
     """
 
     def call(*given: Any) -> Results:
-        if not is_dynamo_compiling() and (results := extension.repeat(parser, given)):
-            return results
-        return _route(parser, given, autocasts)
+        if is_dynamo_compiling():
+            return _route(parser, given, autocasts)
+        if name_of and is_profiling():
+            with profiling.event(name_of(given[len(Operands._fields) + 1])):
+                return extension.repeat(parser, given) or _route(parser, given, autocasts)
+        return extension.repeat(parser, given) or _route(parser, given, autocasts)
 
     return call
 

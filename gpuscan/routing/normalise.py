@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import torch
 from torch import Tensor
 
 from .. import _torch, dtypes
@@ -71,8 +72,10 @@ def softmax(request: Request, operands: Operands, run: Run) -> Tensor:
     return run(Request(text, request.dims), Operands(tuple(given), offsets=offsets))[0]
 
 
-def cdf(request: Request, operands: Operands, run: Run) -> Tensor:
-    """`request` is that of the reduction."""
-    scales = run(request, operands)
-    scan = changed(request, operator="cdf", reduce=False, keepdim=False)
+def cdf(request: Request, operands: Operands, run: Run, dtype: torch.dtype | None = None) -> Tensor:
+    """`request` is that of the reduction, and `dtype` the result's."""
+    scales, operator = run(request, operands), "cdf"
+    if dtype is not None and dtype != operands.inputs[0].dtype:
+        operator = f"cdf_as_{dtypes.name(dtype)}"
+    scan = changed(request, operator=operator, reduce=False, keepdim=False)
     return run(scan, changed(operands, inputs=(*scales, *operands.inputs)))[0]

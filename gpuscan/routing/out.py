@@ -11,6 +11,7 @@ from torch import Tensor
 
 from .. import backends
 from ..calls.request import Operands, Request, Results, flat
+from ..memory import check_is_allocated, spanned_bytes
 
 
 def _check(out: Results, dtypes: Sequence[torch.dtype], device: torch.device) -> None:
@@ -35,12 +36,8 @@ def _steps(tensor: Tensor) -> list[tuple[int, int]]:
 
 
 def _memory(tensor: Tensor) -> range:
-    """From a tensor's first byte to its last."""
     first = tensor.data_ptr()
-    if tensor.is_contiguous():
-        return range(first, first + tensor.nbytes)
-    last = sum(step * (size - 1) for step, size in _steps(tensor))
-    return range(first, first + (last + 1) * tensor.itemsize)
+    return range(first, first + spanned_bytes(tensor))
 
 
 def _is_entangled(out: Tensor, other: Tensor, may_coincide: bool) -> bool:
@@ -80,6 +77,7 @@ def can_write_directly(request: Request, operands: Operands, out: Results) -> bo
     _check(out, problem.result_dtypes, operands.inputs[-1].device)
     is_safe = True
     for number, each in enumerate(out):
+        check_is_allocated(each, "out")
         if _repeats_itself(each):
             raise RuntimeError("several elements of out share one memory location; .clone() it")
         if each.is_inference() and not torch.is_inference_mode_enabled():

@@ -151,8 +151,8 @@ def _from_record(line: dict[str, Any], chosen: list[Card | None]) -> Iterator[Bu
     for card in cards:
         sources: list[Source] = [own] if own else []
         calls = [] if own else [serialise.decode(line)]
-        if calls and line["version"] == 1:
-            calls += migration.calls_of_gradients(*calls[0])
+        if calls:
+            calls += migration.calls_since(line["version"], calls[0])
         sources += [each for call in calls for each, _ in builds_for(*call, card, any_sizes=True)]
         target = card.target if card else Target()
         yield from (

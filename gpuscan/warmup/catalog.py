@@ -11,23 +11,16 @@ from ..backends.stages import blank_results
 from ..calls.problem import describe
 from ..calls.request import Operands, Request, Results
 from ..masks import StaticMask
+from ..operators.texts import SCANS
 from ..routing import normalise
 
 Call = tuple[Request, Operands]
 
-_SCANS = {
-    "cumsum": "sum",
-    "cumprod": "prod",
-    "cummax": "cummax",
-    "cummin": "cummin",
-    "logcumsumexp": "logsumexp",
-    "linear_recurrence": "recurrence",
-}
 _REDUCTIONS = ("sum", "prod", "mean", "amax", "amin", "argmax", "argmin", "logsumexp")
 _VARIANCES = ("var", "var_mean")
 _NORMALISED = {"softmax": normalise.softmax, "cdf": normalise.cdf}
 STATISTICS = (*_VARIANCES, *_NORMALISED)
-NAMES = (*_SCANS, *_REDUCTIONS, "masked_sum", *STATISTICS)
+NAMES = (*SCANS, *_REDUCTIONS, "masked_sum", *STATISTICS)
 
 # One length from each size class.
 LENGTHS = (2**18, 2**22, 2**26, 2**28)
@@ -76,4 +69,4 @@ def call(name: str, dtype: torch.dtype, shape: Sequence[int], dim: int = 0) -> C
         correction = torch.empty((), dtype=torch.float64, device="meta")
         return Request(name, (dim,), True), Operands((input,), if_empty=correction)
     inputs = (input, input) if name == "linear_recurrence" else (input,)
-    return Request(_SCANS.get(name, name), (dim,), name not in _SCANS), Operands(inputs)
+    return Request(SCANS.get(name, name), (dim,), name not in SCANS), Operands(inputs)

@@ -1,22 +1,33 @@
-"""Reads warm-up lists of version 1."""
+"""Reads warm-up lists whose lines name kernels that a job no longer runs."""
 
 from __future__ import annotations
 
 import itertools
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from .. import gradients, operators
-from ..calls.request import PLURAL_ROLES, Operands, Request, Results, gathered, labelled, roles_of
+from ..calls.request import (
+    PLURAL_ROLES,
+    Operands,
+    Request,
+    Results,
+    changed,
+    gathered,
+    labelled,
+    roles_of,
+)
+from ..operators import formula, texts
 from .catalog import Recorder
 
 Call = tuple[Request, Operands, Results]
 
 
 def template_in(line: dict[str, Any]) -> dict[str, Any] | None:
-    """Such a list holds a user's template inside the wrapping that it was built with."""
+    """A list of version 1 holds a user's template inside the wrapping that it was built with."""
     if "source" not in line:
         return None
     source = line["source"]
@@ -27,13 +38,37 @@ def template_in(line: dict[str, Any]) -> dict[str, Any] | None:
     return dict(source)
 
 
+def calls_since(version: int, call: Call) -> list[Call]:
+    """Those that a job makes today, in place of derived calls that its list names."""
+    request, operands, outputs = call
+    if version == 1:
+        return _calls_of_gradients(*call)
+    if _is_outdated_var_mean(request.operator):
+        return _calls_of_gradients(changed(request, operator="var_mean"), operands, outputs)
+    return []
+
+
+def _is_outdated_var_mean(operator: str) -> bool:
+    """gpuscan 0.1 kept no plain sum. A list holds this formula only if a gradient was wanted."""
+    if not texts.is_formula(operator):
+        return False
+    stored = formula.from_text(operator)
+    words = stored.inputs[0].words
+    return stored.name == "var_mean" and len(stored.fields) == 2 + 2 * words
+
+
+def _subsets(items: Sequence[Any]) -> list[tuple[Any, ...]]:
+    """All but the empty one."""
+    sizes = range(1, len(items) + 1)
+    return [subset for size in sizes for subset in itertools.combinations(items, size)]
+
+
 @torch.inference_mode(False)
 @torch.enable_grad()
-def calls_of_gradients(request: Request, operands: Operands, outputs: Results) -> list[Call]:
+def _calls_of_gradients(request: Request, operands: Operands, outputs: Results) -> list[Call]:
     """The calls that a forward and a backward pass make, found by running them without data.
 
-    The backward calls that such a list names no longer exist. It does not say which gradients its
-    job took, so the job is given all that it could have.
+    A list does not say which gradients its job took, so the job is given all that it could have.
     """
     calls = Recorder()
     if outputs or operators.traits_of(request.operator).is_custom:
@@ -42,14 +77,11 @@ def calls_of_gradients(request: Request, operands: Operands, outputs: Results) -
     floats = [
         n for n, (role, t) in enumerate(given) if role in PLURAL_ROLES and t.is_floating_point()
     ]
-    for count in range(1, len(floats) + 1):
-        for wanted in itertools.combinations(floats, count):
-            tensors = [t.detach().requires_grad_(n in wanted) for n, (_, t) in enumerate(given)]
-            leaves = gathered(roles_of(operands), tensors)
-            call = gradients.call_for(request, leaves, calls.run)
-            result, *_ = gradients.attacher(call, False)(
-                calls.run(call.forward_request, leaves), *tensors
-            )
-            if result.requires_grad:
-                result.backward(torch.empty_like(result))
+    for wanted in _subsets(floats):
+        tensors = [t.detach().requires_grad_(n in wanted) for n, (_, t) in enumerate(given)]
+        leaves = gathered(roles_of(operands), tensors)
+        call = gradients.call_for(request, leaves, calls.run)
+        results = gradients.attacher(call, False)(calls.run(call.forward_request, leaves), *tensors)
+        for used in _subsets([result for result in results if result.requires_grad]):
+            torch.autograd.backward(used, list(map(torch.empty_like, used)), retain_graph=True)
     return [(*each, ()) for each in calls]

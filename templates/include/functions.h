@@ -82,8 +82,12 @@ template <class T> GPUSCAN_INLINE T remainder(T a, T b) {
 
 template <class T> GPUSCAN_INLINE T floor_divide(T a, T b) {
   const T rest = fmod(a, b);
-  if constexpr (kIsFloat<T>) return b == 0 ? a / b : round((a - rest) / b) - has_other_sign(rest, b);
-  else return b == 0 ? T(0) : kIsSigned<T> && b == T(-1) ? T(-a) : T(a / b - has_other_sign(rest, b));
+  if constexpr (kIsFloat<T>) {
+    const T quotient = round((a - rest) / b) - has_other_sign(rest, b);
+    return b == 0 ? a / b : quotient == 0 ? copysign(T(0), a / b) : quotient;
+  } else {
+    return b == 0 ? T(0) : kIsSigned<T> && b == T(-1) ? T(-a) : T(a / b - has_other_sign(rest, b));
+  }
 }
 
 template <class T> GPUSCAN_INLINE T pow(T a, T b) {

@@ -15,7 +15,7 @@ KB = 1024
 
 # Shared memory and resident threads of one multiprocessor, by architecture.
 _LIMITS = {75: (64, 1024), 80: (164, 2048), 87: (164, 1536), 90: (228, 2048)}
-_LIMITS |= {100: (228, 2048), 103: (228, 2048), 110: (228, 1536)}
+_LIMITS |= {100: (228, 2048), 103: (228, 2048), 107: (228, 1024), 110: (228, 1536)}
 _OTHER_LIMITS = (100, 1536)
 
 
@@ -68,7 +68,6 @@ class Row(NamedTuple):
     arch: int
     gigabytes_a_second: int
     multiprocessors: int
-    measured: bool = False
     strategy: str = "lookback"  # of large calls
 
 
@@ -78,12 +77,14 @@ TABLE = {
     "A100": Row(80, 2039, 108, strategy="persistent"),  # as in published contest entries
     "A10": Row(86, 600, 72),
     "L4": Row(89, 300, 58),
-    "H100": Row(90, 3350, 132, measured=True),
-    "H200": Row(90, 4800, 132, measured=True),
+    "H100": Row(90, 3350, 132),
+    "H200": Row(90, 4800, 132),
     "B200": Row(100, 8000, 148),
     "B300": Row(103, 8000, 160),
     "5090": Row(120, 1792, 170),
 }
+# Those that tiles were fitted on. A PCIe or NVL card, or a MIG slice, has another name.
+MEASURED_NAMES = ("NVIDIA H100 80GB HBM3", "NVIDIA H200")
 
 _WARPS = 4
 _SMALL_TILE, _LEAST_TILE, _USUAL_TILE = 8 * KB, 16 * KB, 32 * KB
@@ -95,8 +96,11 @@ def row_for(card: Card) -> Row:
     for name, row in TABLE.items():
         if row.arch == card.arch and re.search(rf"\b{name}\b", card.name or ""):
             return row
-    nearest = min(TABLE.values(), key=lambda row: abs(row.arch - card.arch))
-    return nearest._replace(measured=False)
+    return min(TABLE.values(), key=lambda row: abs(row.arch - card.arch))
+
+
+def is_measured(card: Card) -> bool:
+    return card.name in MEASURED_NAMES and card.multiprocessors == row_for(card).multiprocessors
 
 
 def settings_for(card: Card, size: str, has_long_rows: bool) -> Settings:

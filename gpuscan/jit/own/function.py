@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from ... import _torch
+from ... import _torch, profiling
+from ..._torch import is_profiling
 from ..errors import KernelError
 from ..extension import Extension
 from .parameters import STREAM, UNSUPPORTED, USE_AS_OP, Argument, Export, Parameter
@@ -80,6 +81,9 @@ class Function:
     def __call__(self, *arguments: Any) -> Any:
         if is_dynamo_compiling():
             _torch.break_graph(f"{self.name} is a raw kernel; {USE_AS_OP}")
+        if is_profiling():
+            with profiling.event(f"jit.{self.name}"):
+                return self._checked_call(arguments)
         latest = self._latest
         if latest and (result := _own_call(latest[0], latest[1], arguments)) is not NotImplemented:
             return result

@@ -3,19 +3,65 @@
 from __future__ import annotations
 
 import re
+import uuid
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
+import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 from torch.library import CustomOpDef
 
 from ... import _torch
 from ...context import is_plain, needs_gradient
+from ...memory import check_is_allocated
+from .code_digest import digest_of_code
 from .function import Function
 from .parameters import NOTHING, NUMBER, POINTER_TO, STREAM, Parameter
 
 _latest: dict[str, Op] = {}  # by name. A notebook defines an operator again as its cell is rerun.
+
+
+# torch's compile cache is keyed by Dynamo's graph, which names an operator but holds nothing of its
+# `outputs` or `backward`. This operator does nothing, and carries a digest of those into the graph.
+_library = torch.library.Library("gpuscan", "FRAGMENT")
+_library.define("depends_on(str digest) -> ()", tags=[torch.Tag.pt2_compliant_tag])
+_library.impl("depends_on", lambda digest: None, "CompositeImplicitAutograd")
+
+
+@_torch.constant_under_compile
+def _digest(name: str, definition_id: str) -> str:
+    """Dynamo guards on `definition_id`, and so compiles again once the operator is redefined."""
+    return _latest[name].digest()
+
+
+class _Attached(torch.autograd.Function):
+    """Attaches a derivative to results that the kernel has already made."""
+
+    @staticmethod
+    def forward(ctx: Any, op: Op, results: tuple[Tensor, ...], *arguments: Any) -> Any:
+        ctx.op = op
+        if op.setup_context:
+            op.setup_context(ctx=ctx, inputs=arguments, output=_one_or_all(results))
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Any, ...]:
+        if ctx.op.gradients is None:
+            raise RuntimeError(f"{ctx.op.name} has no autograd formula; pass backward= to as_op")
+        wanted = ctx.needs_input_grad
+        ctx.needs_input_grad = wanted[2:]  # as if it had only the operator's arguments
+        try:
+            found = ctx.op.gradients(ctx, *grads)
+        finally:
+            ctx.needs_input_grad = wanted
+        return None, None, *(found if isinstance(found, tuple) else (found,))
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> NoReturn:
+        raise RuntimeError(f"{ctx.op.name} has no forward-mode derivative; use reverse mode")
+
+
+_attach = _torch.bare_apply(_Attached)
 
 
 def _schema_type(kind: Parameter) -> str:
@@ -38,6 +84,8 @@ def _check(function: Function, name: Any, outputs: Any, backward: Any) -> None:
 class Op(CustomOpDef):
     """What `as_op` returns. It is also `torch.ops.<namespace>.<name>`."""
 
+    _autograd_library: torch.library.Library
+
     def __init__(
         self,
         function: Function,
@@ -46,6 +94,8 @@ class Op(CustomOpDef):
         backward: Callable[..., Any] | None,
     ) -> None:
         _check(function, name, outputs, backward)
+        if name in _latest:
+            _torch.unregister(_latest[name]._autograd_library)
         self.function, self.name, self.outputs, self.backward = function, name, outputs, backward
         self.kernel = function.libraries.template.identity, function.name
         self.taken = [each for each in function.parameters if not each.is_written]
@@ -60,9 +110,27 @@ class Op(CustomOpDef):
         super().__init__(namespace, own_name, schema, self._run)
         self.register_kernel(None, self._run)
         self.register_fake(lambda *given: _one_or_all(self._allocate(self._dense(given))))
+        self.gradients: Callable[..., Any] | None = None
+        self.setup_context: Callable[..., Any] | None = None
         if backward is not None:
             self.register_autograd(self._gradients, setup_context=_save)
+        # These outrank torch's own autograd kernel, which drops tangents and refuses torch.func.
+        self._overload = getattr(getattr(torch.ops, namespace), own_name).default
+        self._autograd_library = torch.library.Library(namespace, "FRAGMENT")
+        for key in ("AutogradCPU", "AutogradCUDA"):
+            self._autograd_library.impl(own_name, self._with_derivative, key, with_keyset=True)
+        self.definition_id = uuid.uuid4().hex
         _latest[name] = self
+
+    def register_autograd(
+        self, backward: Callable[..., Any], /, *, setup_context: Callable[..., Any] | None = None
+    ) -> None:
+        super().register_autograd(backward, setup_context=setup_context)
+        self.gradients, self.setup_context = backward, setup_context
+
+    def digest(self) -> str:
+        """Of the Python that torch.compile traces for it."""
+        return digest_of_code(self.outputs, self.backward, self.gradients, self.setup_context)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Op, (self.function, self.name, self.outputs, self.backward)
@@ -79,13 +147,24 @@ class Op(CustomOpDef):
         if len(arguments) != len(self.taken):
             raise TypeError(f"{self.name} takes {len(self.taken)} arguments, not {len(arguments)}")
         tensors = [each for each in arguments if isinstance(each, Tensor)]
-        if is_plain(tensors) and not (needs_gradient(tensors) or _torch.is_autocasting()):
-            return self._run(*arguments)
-        if _torch.is_in_forward_mode() and any(
-            [forward_ad.unpack_dual(each).tangent is not None for each in tensors]
+        if is_plain(tensors) and not (
+            needs_gradient(tensors) or _torch.is_autocasting() or _torch.is_profiling()
         ):
-            raise RuntimeError(f"{self.name} has no forward-mode derivative; use reverse mode")
+            return self._run(*arguments)
+        if torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting():
+            torch.ops.gpuscan.depends_on(_digest(self.name, latest.definition_id))
         return CustomOpDef.__call__(latest, *arguments)
+
+    def _with_derivative(self, keys: Any, *arguments: Any) -> Any:
+        """It works at one level of torch.func at a time, as torch's own operators do."""
+        with _torch.below_autograd():
+            results = self._overload.redispatch(_torch.after_autograd(keys), *arguments)
+        tensors = [value for value in arguments if isinstance(value, Tensor)]
+        if not (_torch.is_transforming() or needs_gradient(tensors)):
+            return results
+        results = (results,) if isinstance(results, Tensor) else tuple(results)
+        with _torch.one_level_of_autograd():
+            return _one_or_all(_attach(self, results, *arguments))
 
     def _dense(self, arguments: Sequence[Any]) -> list[Any]:
         """A compiler may choose any strides, so a pointer's tensor is made contiguous."""
@@ -102,13 +181,26 @@ class Op(CustomOpDef):
                 f"outputs must return {len(self.places)} new tensor(s) for {self.function}, not "
                 f"({', '.join(type(each).__name__ for each in made)})"
             )
-        if any([each is other for each in made for other in arguments]):
-            raise ValueError(f"outputs returned an input of {self.name}; allocate a new tensor")
         return made
 
+    def _check_are_new(self, made: tuple[Tensor, ...], arguments: Sequence[Any]) -> None:
+        inputs = {x.untyped_storage().data_ptr() for x in arguments if isinstance(x, Tensor)}
+        outputs = [output for output in made if output.numel()]
+        if any([output.untyped_storage().data_ptr() in inputs for output in outputs]):
+            raise ValueError(
+                f"outputs returned an input of {self.name}, or a view of one, which the kernel "
+                "would overwrite; allocate a new tensor"
+            )
+        if outputs[1:] and len({output.data_ptr() for output in outputs}) < len(outputs):
+            raise ValueError(f"outputs returned one tensor twice for {self.name}; allocate each")
+
     def _run(self, *given: Any) -> Any:
+        for value in given:  # torch would crash as it copied a freed one
+            if isinstance(value, Tensor) and not value.is_contiguous():
+                check_is_allocated(value, f"an argument of {self.name}")
         arguments = self._dense(given)
         made = self._allocate(arguments)
+        self._check_are_new(made, arguments)
         if self.ignores_streams and made[0].is_cuda and _torch.current_stream(made[0].device.index):
             raise RuntimeError(
                 f"{self.name} cannot follow torch onto another stream, or into a graph; give "
@@ -120,6 +212,7 @@ class Op(CustomOpDef):
                 and isinstance(each, Tensor)
                 and each.data_ptr() % kind.alignment
             ):
+                check_is_allocated(each, f"an argument of {self.name}")
                 arguments[place] = each.clone()
         for place, each in zip(self.places, made):
             arguments.insert(place, each)

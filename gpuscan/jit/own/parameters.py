@@ -11,6 +11,9 @@ from typing import Any
 
 import torch
 
+from ...context import records_gradients
+from ...memory import check_is_allocated
+
 UNSUPPORTED, NOTHING, NUMBER, POINTER_TO, TENSOR, STREAM = range(6)
 _DTYPES = {0: "int{}", 1: "uint{}", 2: "float{}", 3: "void", 4: "bfloat{}", 5: "complex{}"}
 _DTYPES |= {6: "bool", 10: "float8_e4m3fn", 12: "float8_e5m2"}
@@ -109,6 +112,7 @@ class Parameter(Structure):
     def _check_memory(self, value: torch.Tensor, what: str) -> None:
         if not _has_memory(value):
             raise RuntimeError(f"{what} is being traced or transformed by torch; {USE_AS_OP}")
+        check_is_allocated(value, what)
         if self.form == POINTER_TO and not value.is_contiguous():
             raise ValueError(f"{what} must be contiguous; call .contiguous()")
         repeats = (size > 1 and not stride for size, stride in zip(value.shape, value.stride()))
@@ -118,7 +122,7 @@ class Parameter(Structure):
             raise ValueError(f"{what} is a lazy view whose memory is not its value; call .clone()")
         if value.data_ptr() % self.alignment:
             raise ValueError(f"{what} must be aligned to {self.alignment} bytes; call .clone()")
-        if value.requires_grad and torch.is_grad_enabled():
+        if value.requires_grad and records_gradients():
             raise RuntimeError(
                 f"{what} needs a gradient, which a raw kernel has not; .detach() it, or {USE_AS_OP}"
             )

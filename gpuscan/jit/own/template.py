@@ -82,7 +82,10 @@ class Template(Source):
         self.identity = digest_of(own.digest, vars(options))
         self.link_flags = option_rules.link_flags(options)
         self.archive_digests = tuple(
-            [hashlib.sha256(path.read_bytes()).hexdigest() for path in option_rules.archives(options)]
+            [
+                hashlib.sha256(path.read_bytes()).hexdigest()
+                for path in option_rules.archives(options)
+            ]
         )
         self._everything = "\n".join([own.text, *own.headers.values()])
         prelude = _prelude("gpuscan::Complex" in self._everything)

@@ -134,7 +134,7 @@ GPUSCAN_INLINE void load_relaxed_if(bool wanted, Word& word, const Word* from) {
   asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p ld.relaxed.gpu.global.u64 %0, [%1];}"
                : "+l"(word) : "l"(from), "r"(int(wanted)) : "memory");
 #else
-  if (wanted) word = *static_cast<const volatile Word*>(from);
+  if (wanted) word = __ldcv(from);
 #endif
 }
 

@@ -33,8 +33,7 @@ inline bool read_tensor(const Parameter& wanted, PyObject* given, Index gpu, Arg
     if (found.sizes[dim] > 1 && (wanted.form == kPointer ? stride != inner : wanted.is_written && !stride)) return false;
   }
   to = {found.data + found.byte_offset, found.sizes, found.strides};
-  return Word(to.address) % wanted.alignment == 0 &&
-         !(requires_grad(given) && is_yes(call(shared(Shared::is_grad_enabled))));
+  return Word(to.address) % wanted.alignment == 0 && !(requires_grad(given) && records_gradients());
 }
 
 inline PyObject* boxed(const Parameter& kind, const Argument& result) {

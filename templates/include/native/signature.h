@@ -39,7 +39,7 @@ struct Signature {
       if (!add(PyTuple_GetItem(arguments, n), n <= kOperandArguments)) return false;
     }
     // What a call saves, and so its kernel, depends on which gradients are wanted.
-    if (wants_gradient && !is_yes(call(shared(Shared::is_grad_enabled)))) wants_gradient = 0;
+    if (wants_gradient && !records_gradients()) wants_gradient = 0;
     return push(kInteger, wants_gradient);
   }
 

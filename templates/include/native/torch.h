@@ -22,14 +22,28 @@ inline bool is_watched() {
   return false;
 }
 
-// False for what is sparse, nested, wrapped, meta, empty, or a lazy view or zero.
+// A freed storage lies at address 0, so a view of it lies at its own offset. That is below a
+// terabyte, where real memory seldom is, and so most tensors are spared the question.
+inline bool is_freed(PyObject* tensor, const DLTensor& found) {
+  if (Word(found.data) >> 40) return false;
+  const Owned offset = call(shared(Shared::storage_offset), tensor);
+  if (!offset) return PyErr_Clear(), true;
+  return !found.data || Index(found.data) == integer(offset) * (found.type_bits / 8);
+}
+
+// False for what is sparse, nested, wrapped, meta, empty, freed, or a lazy view or zero.
 inline bool describe_memory(PyObject* tensor, DLTensor& found) {
   if (dlpack->describe(tensor, &found)) return PyErr_Clear(), false;
-  return found.data && !is_yes(call(shared(Shared::is_neg), tensor)) &&
+  return !is_freed(tensor, found) && !is_yes(call(shared(Shared::is_neg), tensor)) &&
          !(found.type_code == kDLComplex && is_yes(call(shared(Shared::is_conj), tensor)));
 }
 
 inline bool requires_grad(PyObject* tensor) { return is_yes(PyObject_GetAttr(tensor, shared(Shared::requires_grad))); }
+
+// As in gpuscan/context.py.
+inline bool records_gradients() {
+  return is_yes(call(shared(Shared::is_grad_enabled))) && !is_yes(call(shared(Shared::is_inference_mode)));
+}
 
 // Returns the functions, or None if this torch speaks another major version of DLPack.
 template <int kCount> PyObject* start(PyObject* objects, PyMethodDef (&functions)[kCount]) {

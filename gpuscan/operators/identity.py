@@ -1,0 +1,88 @@
+"""Keeps an operator's identity from being combined with itself, where that would give NaN.
+
+Kernels pad lines with the identity, and put it in place of masked elements. A plain loop never
+joins two of them, so many right operators cannot: the online softmax takes exp(-inf - -inf), and
+Welford's update divides by a count of 0.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+
+from ..expressions.nodes import (
+    FALSE,
+    FLOATS,
+    Node,
+    Nodes,
+    apply,
+    number,
+    rewritten,
+    select,
+    substituted,
+)
+from .formula import Formula
+
+
+def _logaddexp(a: float, b: float) -> float:
+    return max(a, b) + math.log1p(math.exp(0 if a == b else -abs(a - b)))
+
+
+_TRANSPARENT = ("stop", "like", "rounded")  # NaN if and only if their first argument is
+_ON_NUMBERS: dict[str, Callable[..., float]] = {
+    "maximum": max,
+    "minimum": min,
+    "div": operator.truediv,
+    "hypot": math.hypot,
+}
+_ON_NUMBERS |= {op: getattr(math, op) for op in ("exp", "expm1", "log1p", "sqrt", "tanh")}
+_ON_NUMBERS |= {"sin": math.sin, "cos": math.cos, "atan2": math.atan2, "pow": math.pow}
+_ON_NUMBERS |= {"quick_exp": math.exp, "log": lambda x: math.log(x) if x else -math.inf}
+_ON_NUMBERS |= {"logaddexp": _logaddexp, "scale": lambda a, b: a * b if a and b else 0.0}
+
+
+def _evaluated(node: Node, args: list[Node]) -> Node | None:
+    """Folds more than nodes do by themselves, since the last bit does not matter here."""
+    values = [arg.value for arg in args]
+    if node.op in _TRANSPARENT:
+        return args[0]
+    if node.op not in _ON_NUMBERS or None in values or any(map(math.isnan, values)):
+        return None
+    try:
+        return number(_ON_NUMBERS[node.op](*values), node.dtype)
+    except (ArithmeticError, ValueError):  # where IEEE arithmetic gives an infinity or NaN
+        return None
+
+
+def _is_nan(node: Node) -> Node:
+    return apply("ne", *[apply("stop", node)] * 2)
+
+
+def _is_identity(state: Nodes, identity: Nodes) -> Node:
+    def holds(field: Node, value: Node) -> Node:
+        return apply("eq", apply("stop", field), value) | (_is_nan(field) & _is_nan(value))
+
+    return functools.reduce(operator.and_, map(holds, state, identity))
+
+
+def guarded(formula: Formula) -> Formula:
+    """With a `combine` that gives the identity for two identities, in place of NaN.
+
+    An operator that is seen not to need this is returned as it is, and so costs nothing more.
+    """
+    a, b, identity = formula.state("a"), formula.state("b"), formula.identity
+    squared = substituted(formula.combine, dict(zip(a + b, identity + identity)))
+    is_spoilt = FALSE
+    for result, value, known in zip(formula.combine, identity, rewritten(squared, _evaluated)):
+        if result.dtype in FLOATS:
+            is_spoilt |= _is_nan(known if known.op == "number" else result) & ~_is_nan(value)
+    if is_spoilt is FALSE:
+        return formula
+    applies = _is_identity(a, identity) & _is_identity(b, identity) & is_spoilt
+    # At the identity, `combine` has a derivative of 1 in each operand, as a sum does.
+    kept = [apply("like", value, left + right) for value, left, right in zip(identity, a, b)]
+    return formula._replace(
+        combine=tuple([select(applies, *sides) for sides in zip(kept, formula.combine)])
+    )
