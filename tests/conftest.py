@@ -1,4 +1,3 @@
-import collections
 import contextlib
 import os
 import tempfile
@@ -12,7 +11,7 @@ from gpuscan.backends.cuda import arrangements, cards, tiling
 from gpuscan.jit import extension
 from gpuscan.routing import dispatch
 
-from . import emulator, unoptimised
+from . import emulator
 
 # Kept between runs, since entries are named by their content; never the user's own cache.
 os.environ.setdefault("GPUSCAN_CACHE_DIR", f"{tempfile.gettempdir()}/gpuscan-tests-{os.geteuid()}")
@@ -25,20 +24,11 @@ torch.set_num_threads(1)
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 
 
-def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="every case, with real CPU kernels")
-
-
-def pytest_collection_modifyitems(config, items):
-    """Each case is a build, and CI has few cores. Counting bits mixes all the parameters."""
-    seen = collections.Counter()
-    for item in items:
-        if item.get_closest_marker("gpu") or config.getoption("--all"):
-            continue
-        is_other_half = item.get_closest_marker("halved") and seen[item.function].bit_count() % 2
-        if is_other_half or item.get_closest_marker("slow"):
-            item.add_marker(pytest.mark.skip("runs with --all"))
-        seen[item.function] += 1
+def pytest_terminal_summary(terminalreporter, config):
+    if config.getoption("markexpr") == "not slow":
+        terminalreporter.write_line(
+            "Slow tests were left out. `-m slow` runs them, and `-m ''` all."
+        )
 
 
 def pytest_runtest_setup(item):
@@ -57,12 +47,6 @@ def no_plan_outlives_its_test():
     yield
     backends.forget_plans()
     pool.forget()
-
-
-@pytest.fixture(autouse=True)
-def quick_builds(request, monkeypatch):
-    if request.node.get_closest_marker("unoptimised") and not request.config.getoption("--all"):
-        unoptimised.install(monkeypatch)
 
 
 @pytest.fixture

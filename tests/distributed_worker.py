@@ -11,9 +11,7 @@ from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tenso
 from torch.testing import assert_close
 
 import gpuscan
-from tests import unoptimised
 
-unoptimised.install(pytest.MonkeyPatch())
 backend, device, store, rank, world = (*sys.argv[1:4], *map(int, sys.argv[4:]))
 dist.init_process_group(backend, f"file://{store}", rank=rank, world_size=world)
 torch.manual_seed(0)

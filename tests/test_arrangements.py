@@ -57,7 +57,6 @@ def check_total(x, dim, **options):
     ],
     ids=str,
 )
-@pytest.mark.halved
 def test_each_kind(gpu, arrangement, check, kind, dtype, shape, dim, order):
     arrangement(lambda ways: [each for each in ways if KINDS[kind](each.accesses)])
     check(misaligned(shape, dtype, gpu, order), dim)

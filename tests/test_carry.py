@@ -10,9 +10,8 @@ from torch.testing import assert_close
 import gpuscan
 
 from . import oracle
+from .marks import slow
 from .oracle import assert_same
-
-pytestmark = pytest.mark.unoptimised
 
 CUTS = [0, 3, 3, 4, 11, 16]
 AFFINE = gpuscan.Operator(
@@ -46,15 +45,14 @@ def options_named(names, device):
     [
         ("linear_recurrence", "resets initial exclusive reverse mask"),
         ("cumsum", ""),
-        ("cumprod", "exclusive mask"),
-        ("cummax", "resets"),
-        ("logcumsumexp", "reverse mask initial"),
-        ("cumsum", "resets initial"),
-        ("linear_recurrence", "resets"),
-        ("cummin", "exclusive"),
+        slow("cumprod", "exclusive mask"),
+        slow("cummax", "resets"),
+        slow("logcumsumexp", "reverse mask initial"),
+        slow("cumsum", "resets initial"),
+        slow("linear_recurrence", "resets"),
+        slow("cummin", "exclusive"),
     ],
 )
-@pytest.mark.halved
 def test_values_and_gradients(device, name, names):
     call, options = getattr(gpuscan, name), options_named(names, device)
     inputs = [torch.randn(3, 16).double().to(device) for _ in range(1 + ("linear" in name))]
@@ -88,7 +86,7 @@ def test_long_lines_with_resets(backend):
         ([0, 2, 4], False, [101, 102, 11, 12], 12),
         ([0, 0, 4], False, [11, 12, 13, 14], 14),
         ([0, 4, 4], False, [101, 102, 103, 104], 10),
-        pytest.param([0, 0, 1, 4], True, [11, 103, 102, 101], 10, marks=pytest.mark.slow),
+        ([0, 0, 1, 4], True, [11, 103, 102, 101], 10),
     ],
 )
 def test_only_the_first_segment_is_continued(device, offsets, reverse, results, carry):
@@ -111,7 +109,6 @@ def test_a_reset_drops_a_carry_and_its_gate(device):
     assert found.tolist() == [[1, 1.5], [5, 3.5]]
 
 
-@pytest.mark.slow
 def test_asking_for_the_carry_keeps_the_bits(device):
     x, resets, initial = torch.randn(4, 999), torch.rand(4, 999) < 0.01, torch.randn(4)
     resets[:2, 0] = True
@@ -172,3 +169,19 @@ def test_a_carry_of_the_wrong_form():
             gpuscan.cumsum(x, carry=x[0], **options)
         with pytest.raises(ValueError, match="carry needs 1 values, not 2"):
             gpuscan.cumsum(x, carry=(0, 0), **options)
+
+
+@pytest.mark.parametrize(("bounds", "carry"), [([0], 5), ([0, 0], 5), ([0, 0, 0], 0)], ids=str)
+def test_a_boundary_in_an_empty_chunk_drops_the_carry(device, bounds, carry):
+    nothing, offsets = torch.ones(0, device=device), torch.tensor(bounds, device=device)
+    options = {"offsets": offsets, "carry": 5, "return_carry": True}
+    assert gpuscan.cumsum(nothing, **options)[1].item() == carry
+    assert gpuscan.cumsum(nothing, initial=2, reverse=True, **options)[1].item() == (carry or 2)
+
+
+def test_an_operator_in_c_plus_plus_may_use_the_maths_library_beside_resets():
+    x, norm = torch.tensor([4.0, 3, 4]), gpuscan.Operator("hypot(a, b)", 0)
+    options = {"resets": torch.tensor([0, 1, 0]), "carry": 3.0}
+    assert gpuscan.scan(x, norm, **options).tolist() == [5, 3, 5]
+    with pytest.raises(RuntimeError, match="no gradient"):
+        gpuscan.scan(x.requires_grad_(), norm, **options)

@@ -8,8 +8,6 @@ import gpuscan
 
 from . import oracle
 
-pytestmark = pytest.mark.unoptimised
-
 
 @pytest.mark.parametrize("name", ["cumsum", "cumprod", "sum", "prod", "mean"])
 def test_like_torch_with_conjugate_views(device, name):

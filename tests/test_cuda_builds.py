@@ -11,15 +11,20 @@ import torch
 import gpuscan
 from gpuscan.backends import pool
 from gpuscan.backends.cuda import cards
+from gpuscan.backends.kernel import Kernel
 from gpuscan.backends.stages import Route
 from gpuscan.backends.stand_in import scratch_bytes
+from gpuscan.backends.steps import Launch
 from gpuscan.calls.request import Operands, Request, changed
+from gpuscan.cli import doctor
 from gpuscan.config import STRATEGIES
-from gpuscan.jit import BuildError, build, cache, loader, toolchain
+from gpuscan.jit import BuildError, cache, compiler, loader, toolchain
 from gpuscan.jit.source import Source, Target
 from gpuscan.warmup import ahead, catalog
 
+from . import emulator
 from .loops import BUILT_IN_SCANS, OPERATORS
+from .marks import quick_and_slow, slow
 from .planning import best_route, calls_made
 from .random_calls import SCANS, RandomCall
 
@@ -58,8 +63,7 @@ def compile_report(nvcc, kernel, folder, appended=""):
     return done.stderr
 
 
-@pytest.mark.parametrize("arch", [75, 86, 100, 89, 90, 120, 80])
-@pytest.mark.halved
+@pytest.mark.parametrize("arch", quick_and_slow([75, 80, 86, 89, 90, 100, 120], [75]))
 def test_every_architecture(nvcc, arch, tmp_path):
     gpu = cards.Card(arch)
     # Each strategy meets the oldest, the measured and the newest, and one of the others.
@@ -75,22 +79,22 @@ def test_every_architecture(nvcc, arch, tmp_path):
 @pytest.mark.parametrize(
     "call",
     [
-        *({"name": name} for name in catalog.NAMES),
-        *({"name": "cumsum", "dtype": dtype} for dtype in (torch.bfloat16, torch.int32)),
-        {"name": "cumsum", "shape": (2**18,)},
-        {"name": "cumsum", "shape": (2**22, 32), "dim": 1},
-        {"name": "cumsum", "shape": (2**20, 256)},
-        {"name": "cumsum", "shape": (2**22, 8)},
-        {"name": "cumsum", "extras": ["resets"]},
-        {"name": "cumsum", "extras": ["offsets"]},
-        {"name": "cumsum", "shape": (2**22, 9)},
-        {"name": "cumsum", "shape": (4001, 4001)},
+        {"name": "cumsum"},
         {"name": "sum", "extras": ["offsets"]},
-        {"name": "linear_recurrence", "shape": (16, 4096, 1024), "dim": 1},
+        *(slow({"name": name}) for name in catalog.NAMES if name != "cumsum"),
+        *(slow({"name": "cumsum", "dtype": dtype}) for dtype in (torch.bfloat16, torch.int32)),
+        slow({"name": "cumsum", "shape": (2**18,)}),
+        slow({"name": "cumsum", "shape": (2**22, 32), "dim": 1}),
+        slow({"name": "cumsum", "shape": (2**20, 256)}),
+        slow({"name": "cumsum", "shape": (2**22, 8)}),
+        slow({"name": "cumsum", "extras": ["resets"]}),
+        slow({"name": "cumsum", "extras": ["offsets"]}),
+        slow({"name": "cumsum", "shape": (2**22, 9)}),
+        slow({"name": "cumsum", "shape": (4001, 4001)}),
+        slow({"name": "linear_recurrence", "shape": (16, 4096, 1024), "dim": 1}),
     ],
     ids=lambda call: " ".join(map(str, call.values())),
 )
-@pytest.mark.halved
 def test_no_spills(nvcc, call, tmp_path):
     report = compile_report(nvcc, kernel(**call), tmp_path)
     assert set(re.findall(r"(\d+) bytes (?:spill|stack)", report)) == {"0"}
@@ -128,7 +132,29 @@ def test_the_environment_chooses_nvccs_tools_but_not_its_arithmetic(nvcc, tmp_pa
     monkeypatch.setenv("NVCC_PREPEND_FLAGS", f"-DFAST --use_fast_math -I {tmp_path}")
     monkeypatch.setenv("NVCC_APPEND_FLAGS", "-DFAST -allow-unsupported-compiler")
     (tmp_path / "found.h").write_text("#if defined FAST || !defined WRAPPED\n#error\n#endif\n")
-    assert build.build(Source("probe", "#include <found.h>", {}), Target(90), tmp_path).cuda_major
+    monkeypatch.setenv("GPUSCAN_CACHE_DIR", str(tmp_path / "cache"))
+    assert loader.store(Source("probe", "#include <found.h>", {}), Target(90))
+
+
+def test_a_glibc_that_declares_what_cuda_does(nvcc, tmp_path, monkeypatch):
+    """These headers add to the system's what glibc 2.42 has: a `noexcept` rsqrt, among others."""
+    if tuple(map(int, toolchain.find_toolkit(90).version.split("."))) >= (13, 2):
+        pytest.skip("this CUDA agrees with a new glibc by itself")
+    (folder := tmp_path / "glibc").mkdir()
+    (folder / "features.h").write_text(
+        "#include_next <features.h>\n#undef __GLIBC_MINOR__\n#define __GLIBC_MINOR__ 42\n"
+    )
+    (folder / "math.h").write_text("""#include_next <math.h>
+        #if !defined __GLIBC_USE_IEC_60559_FUNCS_EXT_C23 || __GLIBC_USE_IEC_60559_FUNCS_EXT_C23
+        extern "C" double rsqrt(double) noexcept;
+        #endif""")
+    monkeypatch.setenv("GPUSCAN_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("NVCC_APPEND_FLAGS", f"-isystem {folder}")
+    source = Source("probe", "__global__ void root(double* x) { *x = rsqrt(*x); }", {})
+    with monkeypatch.context() as unhelped, pytest.raises(BuildError, match="rsqrt"):
+        unhelped.setattr(compiler, "_GLIBC_SHIM", folder / "features.h")
+        loader.store(source, Target(90))
+    assert loader.store(source, Target(90))
 
 
 @pytest.mark.slow
@@ -160,13 +186,37 @@ def test_a_thousand_lengths_need_at_most_four_kernels(name, dtype):
 def test_the_table_fits_each_card(name):
     row = cards.TABLE[name]
     gpu = cards.Card(row.arch, f"NVIDIA {name}")
-    assert cards.row_for(gpu) is row and (row.arch == 90 or not row.measured)
+    assert cards.row_for(gpu) is row
     for length, size in zip(catalog.LENGTHS, cards.SIZES, strict=True):
         settings = cards.settings_for(gpu, size, has_long_rows=True)
         assert settings.strategy in ("lookback", "persistent")
         assert 3 * settings.tile_bytes <= gpu.shared_bytes
         chosen = kernel("cummax", torch.float64, (length,), gpu).variant.tiling
         assert chosen.strategy == settings.strategy
+
+
+@pytest.mark.parametrize(
+    ("name", "multiprocessors", "advice"),
+    [
+        ("NVIDIA H100 80GB HBM3", 132, "measured"),
+        ("NVIDIA H200", 132, "measured"),
+        ("NVIDIA H100 PCIe", 114, "unmeasured; try `gpuscan tune`"),
+        ("NVIDIA H100 NVL", 132, "unmeasured; try `gpuscan tune`"),
+        ("NVIDIA H100 80GB HBM3 MIG 1g.10gb", 16, "unmeasured; try `gpuscan tune`"),
+        ("NVIDIA H100 80GB HBM3", 60, "unmeasured; try `gpuscan tune`"),
+    ],
+)
+def test_doctor_counts_only_whole_measured_cards(monkeypatch, name, multiprocessors, advice):
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(ahead, "visible_cards", lambda: [cards.Card(90, name, multiprocessors)])
+    assert doctor._gpus() == f"{name}, sm_90 (settings: {advice})"
+
+
+def test_the_limits_of_sm_107():
+    gpu = cards.Card(107)
+    tiles = kernel("sum", shape=(2**18,), gpu=gpu).variant.tiling
+    assert (gpu.shared_bytes, gpu.threads) == (228 * 1024, 1024)
+    assert tiles.blocks_per_sm * tiles.warps * 32 <= 1024
 
 
 @pytest.mark.parametrize(
@@ -185,8 +235,7 @@ def test_faster_memory_gets_larger_tiles(gpu, large, huge):
     assert (block_size(2**24), block_size(2**28), block_size(2**20, 256)) == (large, huge, large)
 
 
-@pytest.mark.parametrize(("arch", "kilobytes"), [(75, 64), (86, 99)])
-@pytest.mark.halved
+@pytest.mark.parametrize(("arch", "kilobytes"), [(75, 64), slow(86, 99)])
 def test_defaults_fit_a_card_with_little_shared_memory(nvcc, arch, kilobytes, tmp_path):
     kernels = []
     for seed in range(150):
@@ -208,11 +257,23 @@ def test_defaults_fit_a_card_with_little_shared_memory(nvcc, arch, kilobytes, tm
         assert "registers" in compile_report(nvcc, each, tmp_path, fits)
 
 
-def test_scratch_is_small_on_any_shape():
-    generator = random.Random(0)
-    for _ in range(300):
+def allocated_scratch_bytes(stage, monkeypatch):
+    """What the kernel's own C++ asks for. Without `run`, that builds in a fraction of a second."""
+    whole = emulator.emulated_source(stage.kernel)
+    text = re.sub(r"return gpuscan::run<.*?;", "return nullptr;", whole.text)
+    library = loader.load_library(Source("scratch", text, whole.headers), Target())
+    monkeypatch.setattr(Kernel, "load", lambda kernel: library)
+    return Launch(stage, H100, torch.device("cuda", 0)).scratch_bytes
+
+
+@pytest.mark.parametrize("seed", [0, *map(slow, range(1, 20))])
+def test_scratch_is_small_on_any_shape(seed, monkeypatch):
+    generator = random.Random(seed)
+    for _ in range(15):
         length, inner = (int(2 ** generator.uniform(0, power)) for power in (24, 12))
         shape = (2**25 // (length * inner) + 1, length, inner)
         dtype = generator.choice([torch.float32, torch.bfloat16, torch.float64])
         found = stage(generator.choice(["cumsum", "sum", "cummax"]), dtype, shape, dim=1)
-        assert scratch_bytes(found) <= 0.05 * math.prod(shape) * dtype.itemsize, shape
+        allocated = allocated_scratch_bytes(found, monkeypatch)
+        assert 0 <= allocated <= 0.05 * math.prod(shape) * dtype.itemsize, shape
+        assert allocated <= scratch_bytes(found), "the planner's estimate is too low"

@@ -10,10 +10,9 @@ from torch.testing import assert_close
 import gpuscan
 
 from . import loops
+from .marks import seeds
 from .oracle import assert_same
 from .random_calls import RandomCall
-
-pytestmark = pytest.mark.unoptimised
 
 FIRST = int(os.environ.get("GPUSCAN_TEST_SEED", 0))
 LOOPS = loops.OPERATORS | loops.BUILT_IN_SCANS | loops.BUILT_IN_REDUCTIONS
@@ -123,15 +122,9 @@ def derivatives(function, tensors, orders):
     return found
 
 
-def seeds(**counts):
-    return [
-        pytest.param(backend, seed, marks=[pytest.mark.gpu] * (backend == "cuda"))
-        for backend, count in counts.items()
-        for seed in range(FIRST, FIRST + count)
-    ]
-
-
-@pytest.mark.parametrize(("backend", "seed"), seeds(cpu=36, cuda=9), indirect=["backend"])
+@pytest.mark.parametrize(
+    ("backend", "seed"), seeds(FIRST, cpu=(8, 36), cuda=(2, 9)), indirect=["backend"]
+)
 def test_derivatives_are_those_of_a_loop(backend, seed):
     seed *= 1 if backend == "cpu" else 4
     call = RandomLoop(seed, backend, 60)
@@ -142,8 +135,9 @@ def test_derivatives_are_those_of_a_loop(backend, seed):
     assert_close(found, expected, rtol=1e-9, atol=1e-9)
 
 
-@pytest.mark.parametrize(("backend", "seed"), seeds(emulated=9, cuda=36), indirect=["backend"])
-@pytest.mark.halved
+@pytest.mark.parametrize(
+    ("backend", "seed"), seeds(FIRST, emulated=(2, 9), cuda=(2, 36)), indirect=["backend"]
+)
 def test_gradients_of_long_lines_are_the_cpus(backend, seed, size_class, monkeypatch):
     """Every other operator, so that a few seeds reach all kinds."""
     size_class("large" if seed % 3 else "small")

@@ -5,10 +5,9 @@ import torch
 
 import gpuscan
 
+from .marks import slow
 from .oracle import assert_same
 from .random_calls import DTYPES
-
-pytestmark = pytest.mark.unoptimised
 
 SCANS = ["cumsum", "cumprod", "cummax", "cummin", "logcumsumexp"]
 REDUCTIONS = ["sum", "prod", "mean", "amax", "amin", "argmax", "argmin", "logsumexp"]
@@ -27,8 +26,9 @@ def assert_like_torch(name, x, *args, **kwargs):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-@pytest.mark.parametrize("name", ["cumsum", "cummin", "prod", "mean", "amax", "logsumexp"])
-@pytest.mark.halved
+@pytest.mark.parametrize(
+    "name", ["cumsum", "mean", *map(slow, ["cummin", "prod", "amax", "logsumexp"])]
+)
 def test_dtypes(name, dtype):
     assert_like_torch(name, torch.tensor([[2, -1, 3], [0, 4, 4]]).to(dtype), 1)
 

@@ -83,7 +83,6 @@ def run_blocks(page, fence, capsys):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
-@pytest.mark.unoptimised
 def test_the_manual(page, capsys):
     run_blocks(page, "python", capsys)
     for file, place in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text()):
@@ -110,7 +109,6 @@ def public_names():
 
 
 @pytest.mark.parametrize("name", public_names())
-@pytest.mark.unoptimised
 def test_every_docstring_has_an_example_that_works(name, request, monkeypatch):
     if "distributed" in name:
         monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")

@@ -5,10 +5,9 @@ from torch.autograd import gradcheck, gradgradcheck
 import gpuscan
 from gpuscan.backends.cuda import cards
 
+from .marks import quick_and_slow, slow
 from .oracle import assert_same
 from .planning import best_route, calls_made
-
-pytestmark = pytest.mark.unoptimised
 
 SCANS = ["cumsum", "cumprod", "logcumsumexp", "cummax", "cummin", "linear_recurrence"]
 REDUCTIONS = ["sum", "prod", "mean", "amax", "amin", "logsumexp"]
@@ -49,9 +48,8 @@ def scan_call(name, names, device="cpu"):
     return call, inputs + [leaf(2, device=device)] * ("initial" in names)
 
 
-@pytest.mark.parametrize("names", SCAN_OPTIONS, ids="+".join)
+@pytest.mark.parametrize("names", quick_and_slow(SCAN_OPTIONS, [()]), ids="+".join)
 @pytest.mark.parametrize("name", [name for name in SCANS if name != "cummin"])
-@pytest.mark.halved
 def test_scans(name, names):
     call, inputs = scan_call(name, names)
     if name == "cumprod":
@@ -60,9 +58,10 @@ def test_scans(name, names):
     assert gradgradcheck(call, inputs, fast_mode=True)
 
 
-@pytest.mark.parametrize("names", [(), ("mask",), ("static", "keepdim"), ("offsets", "mask")])
+@pytest.mark.parametrize(
+    "names", [("offsets", "mask"), *map(slow, [(), ("mask",), ("static", "keepdim")])]
+)
 @pytest.mark.parametrize("name", REDUCTIONS)
-@pytest.mark.halved
 def test_reductions(name, names):
     x = leaf(3, 2, 6)
     x.data[0, 0, 1] = 0
@@ -86,7 +85,6 @@ def test_broadcast_multiplier_and_initial(a_shape):
 
 @pytest.mark.parametrize("shape", [(), (0,), (1,), (2, 0)], ids=str)
 @pytest.mark.parametrize("name", ["cumsum", "cumprod", "logcumsumexp", "sum", "prod", "mean"])
-@pytest.mark.halved
 def test_degenerate_shapes(name, shape):
     x = leaf(*shape)
     found, expected = (getattr(each, name)(x, -1).sum() for each in (gpuscan, torch))
@@ -103,7 +101,6 @@ def test_16_bit_gradients_and_ties(name):
 
 
 @pytest.mark.parametrize("name", SCANS)
-@pytest.mark.halved
 def test_a_nan_stays_in_its_segment_or_under_its_mask(name):
     call, inputs = scan_call(name, ("resets", "mask"))
     inputs[0].data[0, 2] = inputs[0].data[1, 0] = inputs[0].data[1, 5] = torch.nan
@@ -124,7 +121,7 @@ def test_a_sum_keeps_neither_its_input_nor_its_result():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("names", [(), SCAN_OPTIONS[3], SCAN_OPTIONS[5]], ids="+".join)
+@pytest.mark.parametrize("names", [(), slow(SCAN_OPTIONS[3]), slow(SCAN_OPTIONS[5])], ids="+".join)
 @pytest.mark.parametrize("name", [name for name in SCANS if name != "cummin"])
 def test_scans_on_the_gpu_without_a_sync(name, names):
     call, inputs = scan_call(name, names, "cuda")

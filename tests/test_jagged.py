@@ -7,8 +7,6 @@ from torch.testing import assert_close
 
 import gpuscan
 
-pytestmark = pytest.mark.unoptimised
-
 
 @pytest.fixture(params=["packed", "with gaps"])
 def x(request, device):
@@ -59,7 +57,7 @@ def test_the_other_functions(x):
     assert_each(gpuscan.reduce(x, product, (1, 2)), x, lambda each: each.flatten(0, 1).prod(0))
 
 
-@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("compiled", [False, True])
 def test_gradients_with_an_empty_sequence(device, compiled):
     def loss(x):
         return gpuscan.sum(gpuscan.cumsum(x, 1), 1)

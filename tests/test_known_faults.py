@@ -11,8 +11,6 @@ import gpuscan
 from .oracle import assert_same
 from .processes import run_python
 
-pytestmark = pytest.mark.unoptimised
-
 inf, nan = math.inf, math.nan
 
 
@@ -129,7 +127,6 @@ def test_numbers_beyond_the_range_wrap_only_where_that_is_harmless():
 
 @pytest.mark.parametrize("bad", [nan, inf])
 @pytest.mark.parametrize("reverse", [False, True])
-@pytest.mark.halved
 def test_the_gate_at_the_start_of_a_segment_is_unused(backend, bad, reverse):
     def line(*values):
         return torch.tensor(values[::-1] if reverse else values, device=backend)
@@ -163,7 +160,6 @@ def test_denormals_survive_a_request_to_flush_them():
 
 
 @pytest.mark.parametrize("strategy", ["two_pass", "three_pass", "persistent"])
-@pytest.mark.halved
 def test_threads_that_share_a_stream(strategy):
     """Emulated, and in a process of its own, because the fault is a kernel that never ends."""
     script = f"""
@@ -179,3 +175,29 @@ def test_threads_that_share_a_stream(strategy):
         print(list(ThreadPoolExecutor(2).map(repeat, inputs, expected)))
     """
     assert run_python(script).stdout == "[True, True]\n"
+
+
+@pytest.mark.parametrize("start", [0, 8])
+@pytest.mark.parametrize("role", ["input", "mask", "initial", "offsets", "out"])
+def test_a_freed_storage(device, role, start):
+    """FSDP leaves its parameters so, as views that start anywhere in one storage."""
+    values = {"input": [1.0, 2], "mask": [1, 1], "initial": 1.0, "offsets": [0, 2], "out": [0.0, 0]}
+    tensors = {name: torch.tensor(value, device=device) for name, value in values.items()}
+    if role != "offsets":  # a CPU call with offsets is never repeated natively
+        del tensors["offsets"]
+    size = tensors[role].numel()
+    view = tensors[role].new_empty(start + size)[start:].view(tensors[role].shape)
+    tensors[role] = view.copy_(tensors[role])
+    for _ in "ab":
+        assert_same(gpuscan.cumsum(**tensors), [2, 4])
+    view.untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match=f"{role} needs a storage of .* FSDP"):
+        gpuscan.cumsum(**tensors)
+
+
+def test_a_storage_that_is_freed_between_forward_and_backward(device):
+    a, b = (torch.ones(4, device=device, requires_grad=True) for _ in "ab")
+    h = gpuscan.linear_recurrence(a, b)
+    a.untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match="needs a storage of"):
+        h.sum().backward()

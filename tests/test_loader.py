@@ -22,6 +22,7 @@ from gpuscan.cli import doctor
 from gpuscan.jit import cache, leftovers, loader, machine, rendering, toolchain
 from gpuscan.jit.source import Source, Target
 
+from .marks import slow
 from .processes import ROOT, finish, run_python, script, start_python
 
 TEMPLATE = 'extern "C" int answer() { return {{ n }}; } // {{ salt }}'
@@ -93,7 +94,6 @@ def test_no_build(monkeypatch, folder):
 @pytest.mark.parametrize(
     "moment", ["subprocess.Popen.communicate", "cache.publish", "os.fsync", "ctypes.CDLL"]
 )
-@pytest.mark.halved
 def test_a_killed_builder(folder, tmp_path, moment):
     temporary = Path(tempfile.mkdtemp())
     kill = f"""
@@ -110,8 +110,7 @@ from gpuscan.jit import cache
     shutil.rmtree(temporary)
 
 
-@pytest.mark.parametrize("count", [3, 8])
-@pytest.mark.halved
+@pytest.mark.parametrize("count", [3, slow(8)])
 def test_several_processes_build_once(folder, tmp_path, count):
     together = f"""
 import os, pathlib, time, torch
@@ -144,7 +143,6 @@ def test_a_lock_that_is_never_released(folder, monkeypatch):
 
 
 @pytest.mark.parametrize("flock", ["None", "os.close(-1)"])
-@pytest.mark.halved
 def test_locks_that_exclude_nobody_or_fail(folder, flock):
     broken = f"import fcntl, os; fcntl.flock = lambda *args: {flock}"
     done = [finish(each) for each in [start_python(broken + SCRIPT) for _ in range(3)]]
@@ -276,7 +274,6 @@ def test_a_sandbox_that_runs_nothing_from_memory(monkeypatch):
     assert (answer(1), answer(2), answer(1)) == (1, 2, 1)
 
 
-@pytest.mark.slow
 def test_entries_may_be_overwritten_while_in_use(folder):
     overwrite = f"""
 import pathlib
@@ -329,7 +326,6 @@ def test_fast_math_in_the_compiler_command_changes_nothing(monkeypatch):
     assert (torch.tensor(1e-40) * 2).view(torch.int32) > 0
 
 
-@pytest.mark.slow
 def test_a_compile_error_while_children_are_ignored():
     code = """
         import signal, gpuscan, pytest
@@ -340,7 +336,6 @@ def test_a_compile_error_while_children_are_ignored():
     assert "typo" in run_python(code).stdout
 
 
-@pytest.mark.slow
 def test_awkward_paths_and_an_environment_that_is_not_activated(tmp_path):
     odd = tmp_path / "a b$c:d|é"
     (odd / "tmp").mkdir(parents=True)
@@ -384,7 +379,6 @@ def test_no_nvcc_or_one_too_old(monkeypatch, tmp_path):
         loader.load_library(source, Target(90, "H100"))
 
 
-@pytest.mark.slow
 def test_a_fork_during_a_build(tmp_path):
     slow = script(tmp_path / "slow++", f'touch {tmp_path}/started; sleep 1; exec c++ "$@"')
     code = f"""

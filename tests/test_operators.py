@@ -8,9 +8,8 @@ import gpuscan
 from gpuscan import Config, Operator
 
 from . import oracle
+from .marks import quick_and_slow
 from .oracle import assert_same
-
-pytestmark = pytest.mark.unoptimised
 
 # Joins [a0, a1) to [b0, b1) only if they touch, so any wrong order, gap or repeat leaves -2.
 INTERVALS = Operator(
@@ -30,9 +29,8 @@ OPTIONS = [
 ]
 
 
-@pytest.mark.parametrize("names", OPTIONS, ids="+".join)
+@pytest.mark.parametrize("names", quick_and_slow(OPTIONS, [(), OPTIONS[-1]]), ids="+".join)
 @pytest.mark.parametrize(("shape", "dim"), LAYOUTS, ids=str)
-@pytest.mark.halved
 def test_operand_order(backend, shape, dim, names, size_class):
     size_class("large")
     n = shape[dim]

@@ -131,7 +131,7 @@ def test_no_trace_drops_a_call(module):
 
     expected = doubled(X)
     for trace in (
-        lambda: torch.jit.trace(doubled, X),
+        *[lambda: torch.jit.trace(doubled, X)] * hasattr(torch.jit, "trace"),
         lambda: make_fx(doubled)(X),
         lambda: make_fx(doubled, pre_dispatch=True)(X),
         lambda: make_fx(doubled, tracing_mode="fake")(X),

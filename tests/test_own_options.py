@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+import subprocess
 import warnings
 
 import pytest
@@ -67,6 +68,20 @@ def test_flags_arrive_as_given_and_survive_a_warm_up_list(cache, tmp_path, monke
     assert jit.load(text, options).limit() == 2
     with pytest.raises(jit.CacheMiss):
         jit.load(text, Options(flags))
+
+
+@pytest.mark.parametrize("flags", ["{}/libvalue.a", "-L{} -lvalue", "-Wl,-L{},-l:libvalue.a"])
+def test_a_rebuilt_static_library(cache, tmp_path, monkeypatch, flags):
+    text = 'int value(); extern "C" int answer() { return value(); }'
+    options = Options(link_flags=flags.format(tmp_path).split())
+    for value in (1, 2):
+        (tmp_path / "value.cpp").write_text(f"int value() {{ return {value}; }}")
+        subprocess.run([*toolchain.find_cxx(), "-c", "-fPIC", "value.cpp"], check=True)
+        subprocess.run(["ar", "rcs", "libvalue.a", "value.o"], check=True)
+        assert jit.load(text, options).answer() == value
+    (tmp_path / "libvalue.a").unlink()  # as in an image that only runs it
+    monkeypatch.setenv("GPUSCAN_NO_BUILD", "1")
+    assert jit.load(text, options).answer() == 2
 
 
 @pytest.mark.parametrize(

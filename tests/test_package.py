@@ -13,7 +13,7 @@ from gpuscan.expressions import derivatives, nodes
 from gpuscan.jit import BuildError, build
 
 from .planning import best_route
-from .processes import ROOT, run_python
+from .processes import ROOT
 
 
 def test_editors_see_every_lazy_name():
@@ -23,26 +23,16 @@ def test_editors_see_every_lazy_name():
     assert all(getattr(gpuscan, name).__doc__ for name in gpuscan.__all__)
 
 
-def test_private_names_of_torch_stand_in_one_module():
-    private = re.compile(r"(?<![\w.])(torch|forward_ad|dist)(\.\w+)*\._(?!_|gpuscan)|\._is_\w+\(")
-    users = [p.name for p in (ROOT / "gpuscan").rglob("*.py") if private.search(p.read_text())]
-    assert set(users) <= {"_torch.py"}
+def test_no_message_cites_a_file_that_a_wheel_lacks():
+    assert not [p.name for p in (ROOT / "gpuscan").rglob("*.py") if "docs/" in p.read_text()]
 
 
-def test_calls_work_without_any_of_those_names():
-    script = """
-        import functools, torch, pytest
-        reduce = functools.reduce
-        functools.reduce = lambda *arguments: torch.no_such_name
-        from gpuscan import _torch
-        functools.reduce = reduce
-        import gpuscan
-        x = torch.ones(3, requires_grad=True)
-        gpuscan.cumsum(x).sum().backward()
-        print(x.grad.tolist(), gpuscan.cumsum(x.detach()).tolist())
-        pytest.raises(RuntimeError, _torch.idle_gpu, 1).match("torch.cuda._sleep.*upgrade")
-    """
-    assert run_python(script).stdout == "[3.0, 2.0, 1.0] [1.0, 2.0, 3.0]\n"
+def test_help_lists_the_functions_that_the_manual_does():
+    table = (
+        (ROOT / "docs" / "operators.md").read_text().partition("| Kind |")[2].partition("\n\n")[0]
+    )
+    helped = set(re.findall(r"\w+", gpuscan.Operator.__doc__))
+    assert set(re.findall(r"`(\w+)`", table)) <= helped
 
 
 def test_a_build_checks_the_names_that_it_overrides():

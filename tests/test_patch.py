@@ -6,15 +6,13 @@ import torch
 from torch.testing import assert_close
 
 import gpuscan
+from gpuscan import patching
 
 from . import oracle
 from .oracle import assert_same
 from .processes import run_python
 
-pytestmark = [
-    pytest.mark.unoptimised,
-    pytest.mark.skipif(not hasattr(torch.library, "get_kernel"), reason="needs torch 2.9"),
-]
+pytestmark = pytest.mark.skipif(not hasattr(torch.library, "get_kernel"), reason="needs torch 2.9")
 
 NAMES = ["cumsum", "cumprod", "cummax", "cummin", "logcumsumexp"]
 NAMES += ["sum", "mean", "prod", "logsumexp"]
@@ -67,7 +65,10 @@ def test_what_gpuscan_cannot_take_goes_to_torch():
     assert (calls.gpuscan_calls, calls.torch_calls) == (0, 3)
 
 
-def test_it_nests_and_undoes_itself():
+def test_it_nests_and_undoes_itself(monkeypatch):
+    monkeypatch.setattr(patching, "_is_the_only_thread", lambda: True)  # pytest's are idle
+    gpuscan.patch(reductions=True).remove()  # what earlier tests left registered
+
     def registered():
         tables = [
             torch._C._dispatch_dump(f"aten::{name}") for name in ("cummax", "sum.dim_IntList")
@@ -83,6 +84,9 @@ def test_it_nests_and_undoes_itself():
         raise KeyError
     x.cumsum(0)
     assert (first.gpuscan_calls, second.gpuscan_calls) == (2, 2) and registered() == before
+    with first:
+        x.sum()
+    assert first.gpuscan_calls == 3 and registered() == before
     with pytest.raises(ValueError, match="not 'cuda:1'"):
         gpuscan.patch(devices=["cuda:1"])
 
@@ -92,7 +96,6 @@ def test_it_prints_no_warning():
     assert run_python("import gpuscan; gpuscan.patch(True).remove(); gpuscan.patch()").stderr == ""
 
 
-@pytest.mark.slow
 def test_beneath_torchs_machinery(device):
     def work(x):
         return x.cumsum(0).square().sum()
@@ -105,7 +108,7 @@ def test_beneath_torchs_machinery(device):
             torch.func.hessian(work)(x),
             torch.compile(work, backend="aot_eager", fullgraph=True)(x),
             torch.compile(torch.compiler.disable(work, recursive=False), backend="eager")(x),
-            torch.jit.trace(work, x)(x),
+            torch.jit.trace(work, x)(x) if hasattr(torch.jit, "trace") else None,
             torch.cumsum(torch._neg_view(x), 0),
         ]
 
@@ -154,3 +157,82 @@ def test_torchs_own_samples(device, name, monkeypatch):
             taken += calls.gpuscan_calls
             assert not calls.torch_calls or dtype.is_complex, sample
     assert taken
+
+
+@pytest.mark.parametrize("reductions", [False, True])
+def test_entering_and_leaving_beside_other_threads(reductions):
+    """In a process of its own, because the fault is a crash."""
+    script = f"""
+        import threading, time, torch, gpuscan
+        x, wrong, done = torch.arange(1.0, 9), [], threading.Event()
+        expected = x.cumsum(0), x.cumprod(0), x.sum(0)
+        table = lambda: torch._C._dispatch_dump("aten::cummax")
+        unpatched = table()
+        def loop():
+            while not done.is_set():
+                found = x.cumsum(0), x.cumprod(0), x.sum(0)
+                wrong.extend(pair for pair in zip(found, expected) if not torch.equal(*pair))
+        with gpuscan.patch({reductions}):
+            x.cumsum(0), x.cumprod(0), x.sum(0)
+        threads = [threading.Thread(target=loop) for _ in range(3)]
+        for thread in threads:
+            thread.start()
+        taken, end = 0, time.monotonic() + 2
+        while time.monotonic() < end:
+            with gpuscan.patch({reductions}) as calls:
+                time.sleep(0.0002)
+            taken += calls.gpuscan_calls
+            time.sleep(0.0002)
+        done.set()
+        for thread in threads:
+            thread.join()
+        gpuscan.patch({reductions}).remove()
+        print(wrong, taken > 0, table() == unpatched)
+    """
+    assert run_python(script).stdout == "[] True True\n"
+
+
+def test_kernels_that_stay_registered_are_torchs(device, monkeypatch):
+    x = torch.randn(999, device=device, requires_grad=True)
+
+    def results():
+        sums, plain = x.cumsum(0), x.detach()
+        peaks = torch.cummax(plain, 0, out=(x.new_empty(0), x.new_empty(0).long()))
+        (gradient,) = torch.autograd.grad(sums, x, plain)
+        return sums, gradient, *peaks, plain.clone().cumsum_(0), x.mean(), x.sum(0, True)
+
+    expected = results()
+    with monkeypatch.context() as beside_threads:
+        beside_threads.setattr(patching, "_is_the_only_thread", lambda: False)
+        (calls := gpuscan.patch(reductions=True)).remove()
+        assert patching._overrides
+        assert_close(results(), expected, rtol=0, atol=0)
+        with pytest.raises(IndexError):
+            x.cumsum(3)
+    assert (calls.gpuscan_calls, calls.torch_calls) == (0, 0)
+
+
+def test_dtypes_that_torch_refuses_or_converts_in_its_own_way(device):
+    x = torch.tensor([1e5, -1e5], device=device)
+
+    def outcome(call):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            try:
+                return repr(call().tolist())
+            except RuntimeError as error:
+                return str(error)
+
+    for call in (
+        lambda: x.mean(dtype=torch.float16),
+        lambda: torch.mean(x, 0, out=x.new_empty(()).half()),
+        lambda: torch.mean(x.long(), 0, out=x.new_empty(())),
+        lambda: x.bool().cumsum_(0),
+        lambda: x.cumprod(0, dtype=torch.bool),
+        lambda: x.abs().to(torch.uint32).cummax(0).values,
+        lambda: x.abs().sum(dtype=torch.uint64),
+        lambda: (x * 1j).cumsum(0, dtype=torch.float32),
+    ):
+        expected = outcome(call)
+        with gpuscan.patch(reductions=True):
+            assert outcome(call) == expected

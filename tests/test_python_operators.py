@@ -17,8 +17,6 @@ from .loops import OPERATORS
 from .oracle import assert_same
 from .processes import run_python
 
-pytestmark = pytest.mark.unoptimised
-
 AFFINE = OPERATORS["matrices"].operator()
 
 

@@ -6,23 +6,17 @@ import pytest
 from gpuscan.backends import planner
 from gpuscan.jit import extension
 
+from .marks import seeds
 from .random_calls import RandomCall
 
 FIRST = int(os.environ.get("GPUSCAN_TEST_SEED", 0))
-# An emulated kernel takes seconds to build, and CI has few cores.
-SEEDS = {"cpu": 100, "emulated": 70, "cuda": 100}
 
 
 @pytest.mark.parametrize(
     ("backend", "seed"),
-    [
-        pytest.param(backend, seed, marks=[pytest.mark.gpu] * (backend == "cuda"))
-        for backend, count in SEEDS.items()
-        for seed in range(FIRST, FIRST + count)
-    ],
+    seeds(FIRST, cpu=(20, 100), emulated=(15, 100), cuda=(10, 100)),
     indirect=["backend"],
 )
-@pytest.mark.halved
 def test_random_call_matches_the_oracle(backend, seed, size_class, arrangement, python_calls):
     # Every shape of tile, without tensors large enough to earn them.
     if seed % 3 == 1:

@@ -8,8 +8,6 @@ import gpuscan
 from . import oracle
 from .oracle import assert_same
 
-pytestmark = pytest.mark.unoptimised
-
 LENGTH = 20_000
 LAYOUTS = {
     "giant": [0, LENGTH],
@@ -21,7 +19,6 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.halved
 def test_each_segment_stands_alone(backend, layout):
     x, bounds = torch.randint(-9, 9, (LENGTH,)), LAYOUTS[layout]
     parts = [x[begin:end] for begin, end in itertools.pairwise(bounds)]
@@ -34,7 +31,6 @@ def test_each_segment_stands_alone(backend, layout):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.halved
 def test_resets_and_offsets_give_the_same_bits(backend, layout):
     x, offsets = torch.randn(LENGTH, 3, device=backend), torch.tensor(LAYOUTS[layout])
     resets = torch.isin(torch.arange(LENGTH), offsets)[:, None]

@@ -23,6 +23,7 @@ from gpuscan.jit import background, loader
 from gpuscan.warmup import ahead
 
 from . import oracle
+from .marks import quick_and_slow, slow
 from .oracle import assert_same
 from .planning import ways
 from .processes import run_python, script
@@ -94,10 +95,9 @@ LOOPS = {
 }
 
 
-@pytest.mark.parametrize("calls_a_build", [1, 200])
-@pytest.mark.parametrize("seed", [0, *[pytest.param(n, marks=pytest.mark.slow) for n in (1, 2)]])
-@pytest.mark.parametrize("loop", LOOPS)
-@pytest.mark.halved
+@pytest.mark.parametrize("calls_a_build", [slow(1), 200])
+@pytest.mark.parametrize("seed", [0, slow(1), slow(2)])
+@pytest.mark.parametrize("loop", quick_and_slow(LOOPS, ["columns", "rows", "transposed"]))
 def test_a_job_stalls_twice_and_builds_six_kernels_at_most(monkeypatch, loop, seed, calls_a_build):
     job, generator = Job(monkeypatch, calls_a_build), random.Random(seed)
     for _ in range(400):
@@ -134,15 +134,13 @@ def shapes_and_layouts(device):
     yield torch.randn(4, 601, 8, device=device)[::2, 1:, :3]
 
 
-# In this order, a run without --all emulates the scan, which needs less time to build.
 CALLS = {
     "two dims": lambda x: (Request("sum", (0, 2), reduce=True), Operands((x,))),
     "scan": lambda x: (Request("sum", (1,), reverse=True), Operands((x,), x[..., :1] > 0)),
 }
 
 
-@pytest.mark.parametrize("name", CALLS)
-@pytest.mark.halved
+@pytest.mark.parametrize("name", quick_and_slow(CALLS, ["scan"]))
 def test_every_kernel_that_may_stand_in_gives_the_same_bits(backend, name, size_class):
     card, calls = planner.card_of(torch.device(backend, 0)), []
     for x in shapes_and_layouts(backend):
@@ -230,7 +228,6 @@ print(slow_call(), gpuscan.wait_for_builds(), slow_call(), gpuscan.wait_for_buil
 
 
 @pytest.mark.parametrize("place", ["here", "in a worker"])
-@pytest.mark.halved
 def test_exit_stops_builds_and_leaves_nothing(empty_cache, tmp_path, place):
     stuck = script(tmp_path / "stuck++", f"echo $$ > {tmp_path}/pid; exec sleep 500")
     job = f"""

@@ -12,8 +12,6 @@ from . import oracle
 from .oracle import assert_same
 from .processes import run_python
 
-pytestmark = pytest.mark.unoptimised
-
 RAGGED = StaticMask.from_lengths([8, 12, 10, 18], width=20)
 
 

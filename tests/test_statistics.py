@@ -14,9 +14,8 @@ import gpuscan
 from gpuscan.operators import texts
 from gpuscan.warmup import ahead
 
+from .marks import quick_and_slow, slow
 from .oracle import assert_same
-
-pytestmark = pytest.mark.unoptimised
 
 
 def by_segment(function, offsets, *tensors):
@@ -51,10 +50,23 @@ def test_variance_with_a_mask_and_offsets(device):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.complex64])
-@pytest.mark.slow
 def test_variance_dtypes(device, dtype):
     x = torch.randn(5, 7, 3, dtype=dtype, device=device)
     assert_close(gpuscan.var_mean(x, (0, 2), keepdim=True), torch.var_mean(x, (0, 2), keepdim=True))
+
+
+def test_the_mean_beside_a_variance_may_be_infinite(device):
+    inf = math.inf
+    x = torch.tensor([[1, 2, inf], [-inf, 1, 2], [inf, 1, -inf], [3e38, -3e38, 3], [1, 2, 6]])
+    variance, mean = gpuscan.var_mean(x.to(device), 1)
+    assert_same(mean, [inf, -inf, math.nan, 1, 3])
+    assert not variance[:4].isfinite().any() and variance[4] == 7
+
+
+def test_a_sum_of_squares_beyond_float32(device):
+    x = torch.tensor([1e18, -1e18] * 500, device=device)
+    assert gpuscan.var(x) == math.inf
+    assert_close(gpuscan.var(x, accumulate=torch.float64), x.double().var().float())
 
 
 def test_weights(device):
@@ -87,7 +99,7 @@ def softmax_of_kept(x, keep):
 
 @pytest.mark.parametrize(
     ("columns", "dtype"),
-    [(1, torch.float32), pytest.param(5, torch.bfloat16, marks=pytest.mark.slow)],
+    [(1, torch.float32), slow(5, torch.bfloat16)],
 )
 def test_softmax_by_offsets(backend, columns, dtype):
     x, offsets = (30 * torch.randn(20_000, columns) - 1e3).to(dtype), ragged(20_000, 3000)
@@ -101,7 +113,6 @@ def test_softmax_by_offsets(backend, columns, dtype):
         assert_same(gpuscan.softmax(x.requires_grad_(), 0, **options).detach(), found)
 
 
-@pytest.mark.slow
 def test_softmax_is_torchs(device):
     for shape, dim in (((), 0), ((3, 0), 1), ((0, 3), 1), ((4, 1, 5), 1), ((3, 70, 5), -2)):
         x = torch.randn(shape, device=device)
@@ -129,19 +140,18 @@ DIFFERENTIABLE = {
 }
 
 
-@pytest.mark.parametrize("name", DIFFERENTIABLE)
-@pytest.mark.halved
-def test_gradients(device, name, request):
+@pytest.mark.parametrize("name", quick_and_slow(DIFFERENTIABLE, ["var", "var_mean", "softmax"]))
+def test_gradients(device, name):
     call = functools.partial(DIFFERENTIABLE[name], to=lambda tensor: tensor.to(device))
     inputs = [(1 + torch.rand(shape)).double().to(device).requires_grad_() for shape in ((2, 7), 7)]
-    is_thorough = request.config.getoption("--all") and device == "cpu"
+    is_thorough = device == "cpu"
     assert gradcheck(call, inputs, check_forward_ad=is_thorough, check_batched_grad=is_thorough)
     assert not is_thorough or gradgradcheck(call, inputs)
 
 
 @pytest.mark.parametrize(
     "dtype",
-    [torch.float32, *(pytest.param(d, marks=pytest.mark.slow) for d in (torch.half, torch.double))],
+    [torch.float32, slow(torch.half), slow(torch.double)],
 )
 def test_a_cdf_is_safe_to_sample(backend, dtype):
     n = 2**20 + 3 if backend == "cuda" else 20_003
@@ -160,6 +170,15 @@ def test_a_cdf_is_safe_to_sample(backend, dtype):
     )
     if backend == "cuda":
         assert_same(found, gpuscan.cdf(weights.T.contiguous(), 0).T)
+
+
+def test_the_dtype_of_a_cdf(device):
+    ones = torch.ones(4096, dtype=torch.bfloat16, device=device)
+    steps = torch.arange(1, 4097, dtype=torch.float64) / 4096
+    assert_same(gpuscan.cdf(ones), steps.bfloat16())
+    assert_same(gpuscan.cdf(ones, dtype=torch.float32), steps.float())
+    assert_same(gpuscan.cdf(ones.int(), dtype=float), steps)
+    assert_same(gpuscan.cdf(1e300 * ones.double(), dtype=torch.float16), steps.half())
 
 
 def test_the_cdf_of_extreme_and_bad_weights(device):
@@ -185,6 +204,7 @@ def test_the_cdf_of_extreme_and_bad_weights(device):
         (lambda x: gpuscan.softmax(x.long()), "floating dtype"),
         (lambda x: gpuscan.softmax(x, mask=x[:, None]), "mask has shape"),
         (lambda x: gpuscan.cdf(x * 1j), "not defined"),
+        (lambda x: gpuscan.cdf(x, dtype=torch.int32), "pass a floating dtype"),
     ],
 )
 def test_mistakes(call, words):
@@ -199,9 +219,7 @@ def everything(x, offsets):
     return shares * spread[:, None] + gpuscan.amax(x, 1, True, empty=0)
 
 
-@pytest.mark.parametrize(
-    "compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("compiler", ["aot_eager", "inductor"])
 def test_compiled(device, compiler):
     compiled = torch.compile(everything, backend=compiler, fullgraph=True, dynamic=True)
     x, offsets = torch.rand(2, 7, device=device).requires_grad_(), OFFSETS.to(device)

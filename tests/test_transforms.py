@@ -10,10 +10,9 @@ from gpuscan import library
 from gpuscan.calls.request import Operands, Request
 
 from .loops import OPERATORS
+from .marks import needs_jit_trace
 from .oracle import assert_same
 from .processes import run_python
-
-pytestmark = pytest.mark.unoptimised
 
 MASK = gpuscan.StaticMask([[1], [0], [1]])
 GATED = OPERATORS["gated"].operator()
@@ -99,7 +98,7 @@ class Gated(torch.nn.Module):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no jit.trace")
+@needs_jit_trace
 def test_jit_trace_saves(tmp_path):
     module, x = Gated(), torch.randn(3, 5)
     torch.jit.trace(module, torch.randn(3, 5)).save(tmp_path / "traced.pt")
@@ -141,7 +140,6 @@ def test_the_first_use_may_be_under_compile():
     ],
     ids=lambda call: call.operator,
 )
-@pytest.mark.halved
 def test_opcheck(device, call):
     count = 1 + (call.operator == "recurrence")
     inputs = tuple(torch.randn(3, 5, device=device, requires_grad=True) for _ in range(count))
@@ -253,3 +251,26 @@ def test_inference_mode(device):
         x = gpuscan.cumsum(weight)
         gpuscan.cumsum(x, out=x)
     assert_same(x, [1, 3, 6])
+
+
+def test_inference_mode_outranks_enable_grad(device):
+    weight = torch.full((3,), 2.0, device=device, requires_grad=True)
+    assert all(gpuscan.cumprod(weight).requires_grad for _ in "ab")  # the native path learns it
+    with torch.inference_mode(), torch.enable_grad():
+        for _ in "ab":
+            found = gpuscan.cumprod(weight)
+            assert not found.requires_grad
+            assert_same(found, [2, 4, 8])
+        assert_same(gpuscan.cumprod(weight, out=torch.empty_like(found)), [2, 4, 8])
+
+
+def test_forward_mode_shares_ties_by_the_tree_and_reverse_mode_by_the_loop():
+    peak = gpuscan.Operator(torch.maximum, -torch.inf)
+
+    def last(x):
+        return gpuscan.scan(x, peak)[-1]
+
+    assert torch.func.jacrev(last)(torch.ones(4)).tolist() == [0.125, 0.125, 0.25, 0.5]
+    assert torch.func.jacfwd(last)(torch.ones(4)).tolist() == [0.25] * 4
+    distinct = torch.tensor([1.0, 4, 2, 3])
+    assert_same(torch.func.jacfwd(last)(distinct), torch.func.jacrev(last)(distinct))

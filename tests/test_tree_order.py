@@ -8,10 +8,9 @@ from gpuscan import Config
 from gpuscan.backends import plan_for
 from gpuscan.calls.request import Operands, Request
 
-from . import oracle
+from . import emulator, oracle
+from .marks import quick_and_slow, slow
 from .oracle import assert_same
-
-pytestmark = pytest.mark.unoptimised
 
 DTYPES = [torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.int32, torch.int64]
 TREE_STRATEGIES = ["lookback", "persistent", "two_pass"]
@@ -69,9 +68,8 @@ def test_every_level_above_the_tiles(gpu, strategy):
         assert_same(gpuscan.sum(x, config=config), oracle.reduce("sum", (x,), (0,), x.dtype)[0])
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("dtype", quick_and_slow(DTYPES, [torch.float32, torch.bfloat16]), ids=str)
 @pytest.mark.parametrize("strategy", [*TREE_STRATEGIES[1:], "three_pass"])
-@pytest.mark.halved
 def test_strategies_in_place(gpu, strategy, dtype):
     for length in (1, 5000, 70_001):
         # Small whole numbers add exactly, so that three_pass has to agree too.
@@ -103,9 +101,8 @@ def test_configs_keep_the_bits(gpu, block_size, warps):
     assert_same(gpuscan.cumsum(x, config=Config(None, block_size, warps)), oracle.cumsum(x))
 
 
-@pytest.mark.parametrize("size", ["small", "large"])
+@pytest.mark.parametrize("size", [slow("small"), "large"])
 @pytest.mark.parametrize("shape", [(300, 3), (70, 100), (5, 20_000), (2, 9001)], ids=str)
-@pytest.mark.halved
 def test_a_row_alone_in_a_batch_and_transposed(backend, shape, size, size_class):
     size_class(size)
     x = values(*shape).to(backend)
@@ -137,7 +134,6 @@ def test_size_classes_choose_different_tiles(gpu, size_class):
         ((2, 32, 9), (0, 2, 1), (0, 1, 2), torch.int32, {}),
     ],
 )
-@pytest.mark.halved
 def test_reductions_against_memory_order(gpu, size_class, shape, order, dims, dtype, options):
     size_class("large")
     x = values(*shape, dtype=dtype).to(gpu).permute(order)
@@ -192,8 +188,7 @@ def test_large_tiles_at_their_edges(strategy):
         (33, torch.int32, {"exclusive": True}),
     ],
 )
-@pytest.mark.parametrize("strategy", ["lookback", "three_pass"])
-@pytest.mark.halved
+@pytest.mark.parametrize("strategy", ["lookback", slow("three_pass")])
 def test_thin_columns(gpu, size_class, columns, dtype, options, strategy):
     size_class("large")
     for length in (9000, 9001):  # the second leaves every other batch misaligned
@@ -203,11 +198,24 @@ def test_thin_columns(gpu, size_class, columns, dtype, options, strategy):
 
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.bfloat16, torch.float64], ids=str)
-@pytest.mark.parametrize("length", [101, 9001])
-@pytest.mark.halved
+@pytest.mark.parametrize("length", [slow(101), 9001])
 def test_rows_at_every_misalignment(gpu, size_class, dtype, length):
     size_class("large")
     x = values(300_000 // length, length + 2, dtype=dtype).to(gpu)[:, 1:-1]
     options, config = {"mask": x > -20, "reverse": length > 101}, Config(None, 4096, 2)
     assert_same(gpuscan.cumsum(x, config=config, **options), oracle.cumsum(x, **options))
     assert_same(gpuscan.sum(x, 1, config=config), gpuscan.sum(x.T.contiguous(), 0, config=config))
+
+
+@pytest.mark.parametrize(
+    ("strategy", "waits"), [("lookback", True), ("persistent", True), ("two_pass", False)]
+)
+def test_tiles_that_must_wait_for_those_in_front(strategy, waits, monkeypatch):
+    """The emulator runs later blocks first. Only `two_pass` has every total before it looks."""
+    emulator.install(monkeypatch)
+    x, config = values(40_000, dtype=torch.float64), Config(strategy, 32, 1)
+    plan = plan_for(Request("sum", (0,), **vars(config)), Operands((x,)))
+    failed_polls = plan.route.stages[0].kernel.load().emulator_failed_polls
+    before = failed_polls()
+    assert_same(gpuscan.cumsum(x, config=config), oracle.cumsum(x))
+    assert (failed_polls() > before) == waits

@@ -1,5 +1,5 @@
-// Just enough of CUDA to run the real kernels on a CPU. Blocks run one after another, and a
-// block's threads are fibers that take turns at every barrier and shuffle.
+// Just enough of CUDA to run the real kernels on a CPU. A block's threads are fibers that take
+// turns at every barrier and shuffle, and a few blocks take turns whenever one waits for another.
 #pragma once
 // Unrolled and inlined, a kernel takes three times as long to build, and tests run it only briefly.
 #define always_inline
@@ -28,27 +28,41 @@ __align__(16) unsigned char gpuscan_shared[256 * 1024];
 
 namespace emulator {
 
-constexpr int kMostThreads = 1024, kStackBytes = 64 * 1024;
+constexpr int kResidentBlocks = 3, kMostThreads = 1024, kStackBytes = 64 * 1024;
+constexpr int kGuardBytes = 4096;  // past a block's shared memory, to catch a stray write
+constexpr int kMostIdleRounds = 10000;
 
 struct Barrier {
   unsigned waiting, round;
 };
 struct Fiber {
   jmp_buf context;
-  bool started, done;
+  bool started, done, is_paused;
   unsigned shuffles, sent[2];
 };
+struct Block {
+  unsigned index;
+  Fiber fibers[kMostThreads];
+  Barrier barrier, warp_barriers[kMostThreads / 32];
+  bool any_vote;
+  unsigned char shared[sizeof gpuscan_shared];  // while another block has its turn
+  char stacks[kMostThreads][kStackBytes];
+};
 
-inline Fiber fibers[kMostThreads];
-inline Barrier block_barrier, warp_barriers[kMostThreads / 32];
-inline char stacks[kMostThreads][kStackBytes];
+inline Block blocks[kResidentBlocks], *block;
 inline jmp_buf scheduler;
 inline void (*body)();
-inline unsigned progress;
+inline unsigned progress, idle_rounds, tag;
+inline long failed_polls;
+
+inline Fiber& own_fiber() { return block->fibers[threadIdx.x]; }
 
 inline void yield() {
-  if (!_setjmp(fibers[threadIdx.x].context)) _longjmp(scheduler, 1);
+  if (!_setjmp(own_fiber().context)) _longjmp(scheduler, 1);
 }
+
+// Until the other blocks have had a turn.
+inline void pause() { own_fiber().is_paused = true, yield(); }
 
 inline void meet(Barrier& barrier, unsigned count) {
   const unsigned round = barrier.round;
@@ -60,7 +74,7 @@ inline void meet(Barrier& barrier, unsigned count) {
 inline void fiber_main() {
   for (;; yield()) {
     body();
-    fibers[threadIdx.x].done = true;
+    own_fiber().done = true;
     ++progress;
   }
 }
@@ -68,21 +82,24 @@ inline void fiber_main() {
 __attribute__((noinline)) inline void resume(unsigned thread) {
   threadIdx = thread;
   if (_setjmp(scheduler)) return;
-  if (fibers[thread].started) _longjmp(fibers[thread].context, 1);
-  fibers[thread].started = true;
+  if (own_fiber().started) _longjmp(own_fiber().context, 1);
+  own_fiber().started = true;
   static ucontext_t start;
   getcontext(&start);
-  start.uc_stack.ss_sp = stacks[thread];
+  start.uc_stack.ss_sp = block->stacks[threadIdx.x];
   start.uc_stack.ss_size = kStackBytes;
   makecontext(&start, fiber_main, 0);
   setcontext(&start);
 }
 
+// Runs the block until its threads have ended, paused or stuck. Returns whether they have ended.
 // A warp runs as far as it can before the next, in an order that alternates from block to block,
-// so a missing barrier shows. Returns false on a deadlock.
-inline bool run_block() {
+// so a missing barrier shows.
+inline bool take_turn() {
   const unsigned warps = blockDim.x / 32;
-  for (unsigned thread = 0; thread < blockDim.x; ++thread) fibers[thread].done = fibers[thread].shuffles = 0;
+  Fiber* const fibers = block->fibers;
+  blockIdx = block->index;
+  for (unsigned thread = 0; thread < blockDim.x; ++thread) fibers[thread].is_paused = false;
   for (;;) {
     const unsigned before_block = progress;
     bool all_done = true;
@@ -91,7 +108,7 @@ inline bool run_block() {
       for (unsigned before = ~progress; before != progress;) {
         before = progress;
         for (unsigned thread = first; thread < first + 32; ++thread)
-          if (!fibers[thread].done) resume(thread);
+          if (!fibers[thread].done && !fibers[thread].is_paused) resume(thread);
       }
       for (unsigned thread = first; thread < first + 32; ++thread) all_done &= fibers[thread].done;
     }
@@ -99,31 +116,76 @@ inline bool run_block() {
   }
 }
 
+// Blocks start in order, a few at a time, and the latest runs first. So it finds that those in front
+// have not yet published. Returns false on a deadlock, or a write past shared memory.
+inline bool run_grid(size_t shared_bytes) {
+  const size_t kept_bytes = shared_bytes + kGuardBytes;
+  for (unsigned first = 0; first < gridDim.x; first += kResidentBlocks) {
+    const int count = gridDim.x - first < kResidentBlocks ? gridDim.x - first : kResidentBlocks;
+    for (block = blocks; block < blocks + count; ++block) {
+      block->index = first + (block - blocks);
+      memset(block->shared, 0xff, kept_bytes);  // NaN in every floating type
+      for (unsigned thread = 0; thread < blockDim.x; ++thread) block->fibers[thread].done = block->fibers[thread].shuffles = 0;
+    }
+    idle_rounds = 0;
+    for (int running = count; running > 0;) {
+      if (++idle_rounds > kMostIdleRounds) return false;
+      running = 0;
+      for (int n = count - 1; n >= 0; --n) {
+        block = blocks + n;
+        memcpy(gpuscan_shared, block->shared, kept_bytes);
+        running += !take_turn();
+        memcpy(block->shared, gpuscan_shared, kept_bytes);
+      }
+    }
+    for (block = blocks; block < blocks + count; ++block)
+      for (size_t at = shared_bytes; at < kept_bytes; ++at)
+        if (block->shared[at] != 0xff) return false;
+  }
+  return gridDim.x > 0;
+}
+
 }  // namespace emulator
 
-__attribute__((noinline)) inline void __syncthreads() { emulator::meet(emulator::block_barrier, blockDim.x); }
-__attribute__((noinline)) inline void __syncwarp() { emulator::meet(emulator::warp_barriers[threadIdx.x / 32], 32); }
+extern "C" __attribute__((visibility("default"))) long emulator_failed_polls() { return emulator::failed_polls; }
+
+__attribute__((noinline)) inline void __syncthreads() { emulator::meet(emulator::block->barrier, blockDim.x); }
+__attribute__((noinline)) inline void __syncwarp() { emulator::meet(emulator::block->warp_barriers[threadIdx.x / 32], 32); }
 
 __attribute__((noinline)) inline unsigned __shfl_sync(unsigned, unsigned value, int lane) {
-  const unsigned turn = emulator::fibers[threadIdx.x].shuffles++ % 2;
-  emulator::fibers[threadIdx.x].sent[turn] = value;
+  const unsigned turn = emulator::own_fiber().shuffles++ % 2;
+  emulator::own_fiber().sent[turn] = value;
   __syncwarp();
-  return emulator::fibers[threadIdx.x / 32 * 32 + lane % 32].sent[turn];
+  return emulator::block->fibers[threadIdx.x / 32 * 32 + lane % 32].sent[turn];
 }
 
 __attribute__((noinline)) inline unsigned __ballot_sync(unsigned, bool vote) {
-  const unsigned turn = emulator::fibers[threadIdx.x].shuffles % 2;
+  const unsigned turn = emulator::own_fiber().shuffles % 2;
   __shfl_sync(0, vote, 0);
   unsigned votes = 0;
-  for (int lane = 0; lane < 32; ++lane) votes |= emulator::fibers[threadIdx.x / 32 * 32 + lane].sent[turn] << lane;
+  for (int lane = 0; lane < 32; ++lane) votes |= emulator::block->fibers[threadIdx.x / 32 * 32 + lane].sent[turn] << lane;
   return votes;
 }
 
 inline bool __syncthreads_or(bool vote) {
-  static bool any;
+  bool& any = emulator::block->any_vote;
   any = false, __syncthreads();
   any |= vote, __syncthreads();
   return any;
+}
+
+// A poll. If the word is not yet of this call, the other blocks run before the stale word is returned.
+__attribute__((noinline)) inline unsigned long long __ldcv(const unsigned long long* from) {
+  const unsigned long long word = *from;
+  if (word >> 32 != emulator::tag) ++emulator::failed_polls, emulator::pause();
+  return word;
+}
+
+// It pauses, or one persistent block would claim every tile.
+template <class T> T atomicAdd(T* at, T n) {
+  const T before = (*at += n) - n;
+  emulator::idle_rounds = 0, emulator::pause();
+  return before;
 }
 
 inline void __threadfence() {}
@@ -131,7 +193,6 @@ inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __clz(int bits) { return __builtin_clz(bits); }
 inline bool __any_sync(unsigned lanes, bool vote) { return __ballot_sync(lanes, vote); }
 inline bool __all_sync(unsigned lanes, bool vote) { return !__any_sync(lanes, !vote); }
-template <class T> T atomicAdd(T* at, T n) { return (*at += n) - n; }
 template <class T> void atomicOr(T* at, T bits) { *at |= bits; }
 
 enum cudaError_t { cudaSuccess, cudaErrorLaunchFailure };
@@ -163,13 +224,8 @@ cudaError_t launch(void (*kernel)(Arguments, int), dim3 grid, dim3 block, void**
   launch = {kernel, parameters};
   emulator::body = [] { launch.kernel(*(Arguments*)launch.parameters[0], *(int*)launch.parameters[1]); };
   gridDim = grid, blockDim = block;
-  for (blockIdx = 0; blockIdx.x < grid.x; ++blockIdx.x) {
-    memset(gpuscan_shared, 0xff, shared_bytes + 4096);  // NaN in every floating type
-    if (!emulator::run_block()) return cudaErrorLaunchFailure;
-    for (size_t at = shared_bytes; at < shared_bytes + 4096; ++at)
-      if (gpuscan_shared[at] != 0xff) return cudaErrorLaunchFailure;
-  }
-  return grid.x > 0 ? cudaSuccess : cudaErrorLaunchFailure;
+  tag = static_cast<Arguments*>(parameters[0])->tag;
+  return run_grid(shared_bytes) ? cudaSuccess : cudaErrorLaunchFailure;
 }
 
 }  // namespace emulator

@@ -12,11 +12,12 @@ from typing import Any
 
 import torch
 
+from ... import __version__
 from ..source import digest_of
 
 _VALUES = (bool, int, float, complex, str, bytes, types.NoneType, torch.dtype, torch.device)
-# torch's compile cache already depends on the versions of these.
-_UNCHANGING_PACKAGES = {"torch", *sys.stdlib_module_names}
+# These change only with their versions, which are part of the compile cache's key.
+_UNCHANGING_PACKAGES = {"gpuscan", "torch", *sys.stdlib_module_names}
 _MOST_OBJECTS = 100_000  # so that a large table does not hold up a compilation
 
 Names = tuple[str, ...]  # the globals and attributes that some code mentions
@@ -28,7 +29,7 @@ def _names_in(code: types.CodeType) -> Names:
 
 
 def _is_unchanging(value: Any) -> bool:
-    """Whether it is a module, class or function of Python's or torch's."""
+    """Whether it is a module, class or function of one of those packages."""
     if not (inspect.ismodule(value) or inspect.isclass(value) or inspect.isroutine(value)):
         return False
     module = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", None)
@@ -53,6 +54,8 @@ def _reached_from(value: Any, names: Names) -> Iterator[tuple[Any, Names]]:
         reached = list(value)
     elif isinstance(value, (set, frozenset)):
         reached = sorted(map(repr, value))
+    elif isinstance(value, torch.library.CustomOpDef):
+        reached = list(getattr(value, "traced_functions", ()))
     elif _is_unchanging(value):
         reached = [value.__name__, getattr(value, "__wrapped__", None)]
     elif isinstance(value, types.FunctionType):
@@ -63,6 +66,8 @@ def _reached_from(value: Any, names: Names) -> Iterator[tuple[Any, Names]]:
             with contextlib.suppress(ValueError):  # nothing is bound to it yet
                 reached.append(cell.cell_contents)
     else:
+        if not (inspect.ismodule(value) or inspect.isclass(value)):  # such as an Operator's text
+            reached = [x for x in getattr(value, "__dict__", {}).values() if isinstance(x, _VALUES)]
         # The last three are how an object is called: directly, by a decorator, or as a module.
         for name in (*names, "__call__", "__wrapped__", "forward"):
             attribute = inspect.getattr_static(value, name, None)
@@ -82,4 +87,4 @@ def digest_of_code(*functions: Any) -> str:
         if not isinstance(value, _VALUES) and (id(value), names) not in seen:
             seen[id(value), names] = value
             waiting += _reached_from(value, names)
-    return digest_of(described)[:16]
+    return digest_of(__version__, described)[:16]

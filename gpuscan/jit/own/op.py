@@ -31,7 +31,7 @@ _library.impl("depends_on", lambda digest: None, "CompositeImplicitAutograd")
 @_torch.constant_under_compile
 def _digest(name: str, definition_id: str) -> str:
     """Dynamo guards on `definition_id`, and so compiles again once the operator is redefined."""
-    return _latest[name].digest()
+    return digest_of_code(_latest[name])
 
 
 class _Attached(torch.autograd.Function):
@@ -108,7 +108,7 @@ class Op(CustomOpDef):
         schema = f"({taken}) -> {made if len(self.places) == 1 else f'({made})'}"
         namespace, own_name = name.split("::")
         super().__init__(namespace, own_name, schema, self._run)
-        self.register_kernel(None, self._run)
+        self.register_kernel(None, torch.no_grad()(self._run))  # a raw kernel refuses gradients
         self.register_fake(lambda *given: _one_or_all(self._allocate(self._dense(given))))
         self.gradients: Callable[..., Any] | None = None
         self.setup_context: Callable[..., Any] | None = None
@@ -128,9 +128,10 @@ class Op(CustomOpDef):
         super().register_autograd(backward, setup_context=setup_context)
         self.gradients, self.setup_context = backward, setup_context
 
-    def digest(self) -> str:
-        """Of the Python that torch.compile traces for it."""
-        return digest_of_code(self.outputs, self.backward, self.gradients, self.setup_context)
+    @property
+    def traced_functions(self) -> tuple[Callable[..., Any] | None, ...]:
+        """The Python that torch.compile traces for it."""
+        return self.outputs, self.backward, self.gradients, self.setup_context
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Op, (self.function, self.name, self.outputs, self.backward)
