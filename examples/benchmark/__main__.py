@@ -15,13 +15,14 @@ import targets
 import torch
 
 TIMED_BESIDE_A_COPY = ("cases", "sums", "sweep", "corners", "gradients", "operators", "models")
-ON_A_GPU = (*TIMED_BESIDE_A_COPY, "calls", "loader", "stalls", "warm")
+ON_A_GPU = (*TIMED_BESIDE_A_COPY, "calls", "loaded", "loader", "stalls", "warm")
 
 
 def measure_gpu(args: argparse.Namespace) -> dict:
     import cases
     import derived
     import kernels
+    import many_kernels
     import models
     import small_calls
     import sweep
@@ -29,10 +30,11 @@ def measure_gpu(args: argparse.Namespace) -> dict:
 
     versions = f"torch {torch.__version__}, CUDA {torch.version.cuda}"
     results = {"machine": f"{torch.cuda.get_device_name()}, {versions}"}
-    # First, since the hundreds of kernels that the other parts load would slow torch's small calls.
     if "calls" in args.only:
         results["calls"] = small_calls.wall_times()
         results["contest"] = small_calls.contest_entries()
+    if "loaded" in args.only:
+        results["loaded"] = many_kernels.measure()
     chosen = {"cases": cases.listed(), "sums": cases.sums(), "models": models.listed()}
     chosen |= {"gradients": derived.gradients(), "operators": derived.operators()}
     chosen["corners"] = [each.case() for each in sweep.CORNERS]

@@ -170,7 +170,19 @@ def _spelled(name: str, operator: gpuscan.Operator, count: int = 1) -> list[Case
     return [case, dataclasses.replace(case, **spelled)]
 
 
+def _add_exponentials(a, b):
+    """The online softmax. `torch.logaddexp` would be swapped for the built-in, and time that."""
+    peak = torch.maximum(a[0], b[0])
+    return peak, a[1] * torch.exp(a[0] - peak) + b[1] * torch.exp(b[0] - peak)
+
+
 def operators() -> list[Case]:
+    log_sum = gpuscan.Operator(
+        _add_exponentials,
+        (-math.inf, 0),
+        lift=lambda x: (x, 1.0),
+        finish=lambda state: state[0] + state[1].log(),
+    )
     recurrence = gpuscan.Operator(
         lambda p, q: (p[0] * q[0], p[1] * q[0] + q[1]), (1, 0), finish=lambda state: state[1]
     )
@@ -180,6 +192,6 @@ def operators() -> list[Case]:
         *_matrix_recurrence((16, 4096, 256), 0.60),
         *_spelled("cumsum", gpuscan.Operator(torch.add, 0)),
         *_spelled("linear_recurrence", recurrence, 2),
-        *_spelled("logcumsumexp", gpuscan.Operator(torch.logaddexp, -math.inf)),
+        *_spelled("logcumsumexp", log_sum),
         *_spelled("amax", gpuscan.Operator(torch.maximum, -math.inf)),
     ]

@@ -107,6 +107,14 @@ def markdown(results: dict) -> str:
             for r in results["contest"]
         ]
         parts.append(_table(["GPU MODE entry, µs", "As ranked", "Kernel alone"], rows))
+    if "loaded" in results:
+        headings = ["Kernels", "After 1, µs", "After 500, µs", "Ratio", "MB a kernel"]
+        formats = {"first": ".1f", "last": ".1f", "ratio": ".2f", "megabytes": ".2f"}
+        rows = [
+            [name, *[format(row[key], spec) for key, spec in formats.items()]]
+            for name, row in results["loaded"].items()
+        ]
+        parts.append(_table(headings, rows))
     if "stalls" in results:
         headings = ["Changing shapes", "Stalls", "Stalled", "Kernels", "GPU time once settled"]
         rows = [

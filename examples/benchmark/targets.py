@@ -9,6 +9,7 @@ SHARE_WITH_AN_OPTION = 0.8  # of a gradient's plain share
 MOST_CONTEST_RATIO = 1.03  # to the kernel's time
 MOST_CPU_RATIO, MOST_SMALL_CPU_RATIO = 1.1, 1.5  # to torch's time
 MOST_STALLS, MOST_KERNELS = 2, 6
+MOST_RATIO_AFTER_500_KERNELS, MOST_MEGABYTES_A_KERNEL = 1.03, 0.15
 MOST_SECONDS = {"cold": 3, "warm": 0.1, "gpuscan warm": 60}
 
 Figures = Iterator[tuple[str, float, float | None]]  # name, figure and target
@@ -35,6 +36,10 @@ def _ceilings(results: dict) -> Figures:
         yield f"small call, {row['name']}", row["gpuscan"] / row["torch"], row["target"]
     for row in results.get("contest", ()):
         yield row["name"], row["ranked"] / row["kernel"], MOST_CONTEST_RATIO
+    for name, row in results.get("loaded", {}).items():
+        if row["kind"] != "static":
+            yield f"{name}, torch's call after 500", row["ratio"], MOST_RATIO_AFTER_500_KERNELS
+            yield f"{name}, MB a kernel", row["megabytes"], MOST_MEGABYTES_A_KERNEL
     for name, row in results.get("stalls", {}).items():
         if "no background" not in name:
             yield f"stalls of {name}", row["stalls"], MOST_STALLS
