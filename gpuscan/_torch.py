@@ -66,7 +66,10 @@ current_stream = _private(
 )
 is_capturing = _private("_C._cuda_isCurrentStreamCapturing", torch.cuda.is_current_stream_capturing)
 increment_version = _private("_C._increment_version", torch.autograd.graph.increment_version)
-is_profiling = _private("_C._autograd._profiler_enabled", lambda: False)
+is_profiling = functools.partial(vars(torch.autograd.profiler).get, "_is_profiler_enabled", False)
+shares_storage = _private(
+    "_C._is_alias_of", lambda a, b: a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr()
+)
 record_function = _private("_C._profiler._RecordFunctionFast", torch.profiler.record_function)
 assume = _private("_check", _check_now)
 idle_gpu = _private("cuda._sleep", _keep_gpu_busy)

@@ -12,6 +12,7 @@ from gpuscan.jit import extension
 from gpuscan.routing import dispatch
 
 from . import emulator
+from .marks import CUDA
 
 # Kept between runs, since entries are named by their content; never the user's own cache.
 os.environ.setdefault("GPUSCAN_CACHE_DIR", f"{tempfile.gettempdir()}/gpuscan-tests-{os.geteuid()}")
@@ -20,8 +21,6 @@ os.environ["GPUSCAN_NO_BACKGROUND"] = "1"
 # Inductor would spend a minute trying out the CPU's vector instructions.
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
 torch.set_num_threads(1)
-
-CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 
 
 def pytest_terminal_summary(terminalreporter, config):

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 needs_jit_trace = pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="torch has no trace")
 
 

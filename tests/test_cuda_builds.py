@@ -100,7 +100,7 @@ def test_no_spills(nvcc, call, tmp_path):
     assert set(re.findall(r"(\d+) bytes (?:spill|stack)", report)) == {"0"}
 
 
-@pytest.mark.parametrize("name", ["linear_recurrence", "logcumsumexp", "matrices"])
+@pytest.mark.parametrize("name", [slow("linear_recurrence"), "logcumsumexp", slow("matrices")])
 def test_gradients_do_not_spill(nvcc, name, tmp_path):
     def forward_and_backward():
         loop = (OPERATORS | BUILT_IN_SCANS)[name]

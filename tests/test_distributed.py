@@ -5,7 +5,6 @@ import torch
 
 import gpuscan
 
-from .marks import slow
 from .processes import finish, start
 
 WORKER = Path(__file__).with_name("distributed_worker.py")
@@ -14,13 +13,12 @@ WORKER = Path(__file__).with_name("distributed_worker.py")
 @pytest.mark.parametrize(
     ("backend", "device", "world"),
     [
-        ("gloo", "cpu", 2),
-        slow("gloo", "cpu", 3),
-        slow("gloo", "cpu", 4),  # they have an empty shard and a 2 x 2 mesh
+        *(("gloo", "cpu", world) for world in (4, 2, 3)),  # 4: an empty shard and a 2 x 2 mesh
         pytest.param("gloo", "cuda", 2, marks=pytest.mark.gpu),
         pytest.param("nccl", "cuda", 1, marks=pytest.mark.gpu),
     ],
 )
+@pytest.mark.slow
 def test_ranks_agree_with_the_unsharded_call(tmp_path, backend, device, world):
     loopback = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
     ranks = [

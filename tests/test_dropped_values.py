@@ -116,7 +116,7 @@ def test_junk_in_the_gaps_of_a_jagged_tensor(device, name):
         assert_close(gradient(function, clean.masked_fill(~inside, junk)), expected, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", quick_and_slow(FUNCTIONS, [*WITH_EXPONENTIALS, "recurrence"]))
 def test_junk_that_only_unused_results_depend_on(device, name):
     """It lies in another row, and for a scan also after the results that are used."""
     clean, keep = 0.5 + torch.rand(3, 7, device=device), torch.ones_like(KEEP, device=device)

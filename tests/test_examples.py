@@ -11,6 +11,7 @@ import gpuscan
 from gpuscan.jit.own.function import Function
 
 from . import oracle
+from .marks import quick_and_slow
 from .processes import ROOT, finish, start
 
 EXAMPLES = ROOT / "examples"
@@ -19,7 +20,11 @@ SCRIPTS += " complex_lru biquad hidden_markov hardcoded_mask warp_sum"
 
 
 @pytest.mark.parametrize(
-    "name", [*SCRIPTS.split(), pytest.param("own_kernel", marks=pytest.mark.gpu)]
+    "name",
+    [
+        *quick_and_slow(SCRIPTS.split(), ["top_p", "advantages", "hardcoded_mask"]),
+        pytest.param("own_kernel", marks=pytest.mark.gpu),
+    ],
 )
 def test_script(name, capsys):
     runpy.run_path(f"{EXAMPLES}/{name}.py")  # each checks its own results

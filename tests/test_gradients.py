@@ -61,7 +61,7 @@ def test_scans(name, names):
 @pytest.mark.parametrize(
     "names", [("offsets", "mask"), *map(slow, [(), ("mask",), ("static", "keepdim")])]
 )
-@pytest.mark.parametrize("name", REDUCTIONS)
+@pytest.mark.parametrize("name", quick_and_slow(REDUCTIONS, ["sum", "prod", "amax"]))
 def test_reductions(name, names):
     x = leaf(3, 2, 6)
     x.data[0, 0, 1] = 0

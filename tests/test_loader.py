@@ -92,7 +92,8 @@ def test_no_build(monkeypatch, folder):
 
 
 @pytest.mark.parametrize(
-    "moment", ["subprocess.Popen.communicate", "cache.publish", "os.fsync", "ctypes.CDLL"]
+    "moment",
+    ["subprocess.Popen.communicate", slow("cache.publish"), "os.fsync", slow("ctypes.CDLL")],
 )
 def test_a_killed_builder(folder, tmp_path, moment):
     temporary = Path(tempfile.mkdtemp())
@@ -142,7 +143,7 @@ def test_a_lock_that_is_never_released(folder, monkeypatch):
     assert files(folder) == [entry]
 
 
-@pytest.mark.parametrize("flock", ["None", "os.close(-1)"])
+@pytest.mark.parametrize("flock", [slow("None"), "os.close(-1)"])
 def test_locks_that_exclude_nobody_or_fail(folder, flock):
     broken = f"import fcntl, os; fcntl.flock = lambda *args: {flock}"
     done = [finish(each) for each in [start_python(broken + SCRIPT) for _ in range(3)]]

@@ -29,7 +29,7 @@ OPTIONS = [
 ]
 
 
-@pytest.mark.parametrize("names", quick_and_slow(OPTIONS, [(), OPTIONS[-1]]), ids="+".join)
+@pytest.mark.parametrize("names", quick_and_slow(OPTIONS, [OPTIONS[-1]]), ids="+".join)
 @pytest.mark.parametrize(("shape", "dim"), LAYOUTS, ids=str)
 def test_operand_order(backend, shape, dim, names, size_class):
     size_class("large")

@@ -11,6 +11,7 @@ import torch
 import gpuscan.library
 from gpuscan.cli import main
 
+from .marks import CUDA, slow
 from .processes import run_python
 from .released import PROGRAMS
 from .released.programs import digest, interface
@@ -33,6 +34,7 @@ def digests(release):
     return json.loads((release / "digests.json").read_text())
 
 
+@pytest.mark.parametrize("backend", ["cpu", slow("emulated"), CUDA], indirect=True)
 def test_forward_results_keep_their_bits(backend, programs, digests):
     found = {name: digest(call()) for name, call in programs.forward_calls(backend).items()}
     assert found == {name: digests[name] for name in found}

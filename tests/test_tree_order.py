@@ -102,7 +102,9 @@ def test_configs_keep_the_bits(gpu, block_size, warps):
 
 
 @pytest.mark.parametrize("size", [slow("small"), "large"])
-@pytest.mark.parametrize("shape", [(300, 3), (70, 100), (5, 20_000), (2, 9001)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(300, 3), slow((70, 100)), slow((5, 20_000)), (2, 9001)], ids=str
+)
 def test_a_row_alone_in_a_batch_and_transposed(backend, shape, size, size_class):
     size_class(size)
     x = values(*shape).to(backend)

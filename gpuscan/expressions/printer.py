@@ -14,7 +14,7 @@ _INFIX |= {"and": "&", "or": "|", "xor": "^", "lt": "<", "le": "<=", "eq": "==",
 _CALLED = (
     "abs maximum minimum floor ceil trunc round floor_divide remainder fmod pow sqrt exp expm1 log "
     "log1p logaddexp sigmoid tanh sin cos erf atan2 hypot isfinite shift_left shift_right scale "
-    "copysign quick_exp quick_log1p quick_reciprocal"
+    "scale_by_nonzero copysign quick_exp quick_log1p quick_reciprocal"
 )
 _PATTERNS = {op: f"{{0}} {sign} {{1}}" for op, sign in _INFIX.items()}
 _PATTERNS |= {op: f"math::{op}({{all}})" for op in _CALLED.split()}
@@ -24,6 +24,7 @@ _PATTERNS |= {name: f"at.{name}" for name in ("index", "is_lowest", "is_highest"
 # With & and |, nvcc takes bools out of their predicate registers and back.
 _LOGICAL = {"not": "!{0}", "and": "{0} && {1}", "or": "{0} || {1}"}
 _WITH_A_DTYPE = {"rounded": "widen(cast<{}>({}))", "saturated": "math::saturated<{}>({})"}
+_NEVER_EXACTLY_ZERO = ("quick_exp", "quick_reciprocal")  # they only underflow; they may be NaN
 _OPERANDS = {"x": "Inputs", "initial": "Initial"}
 
 
@@ -61,6 +62,8 @@ def _expression(node: Node, args: list[str], label: str) -> str:
         return _LOGICAL[op].format(*args)
     if op == "scale" and any(map(_is_finite, node.args)):
         op = "mul"
+    elif op == "scale" and node.args[1].op in _NEVER_EXACTLY_ZERO:
+        op = "scale_by_nonzero"
     return _PATTERNS[op].format(*args, all=", ".join(args), type=type)
 
 

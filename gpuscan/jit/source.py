@@ -6,6 +6,7 @@ import hashlib
 import json
 import platform
 import re
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -126,7 +127,8 @@ def with_headers(
             if path not in names:
                 flat = f"{prefix}{safe_name(path.stem)}.{safe_name(path.suffix)}"
                 names[path] = f"{len(names)}-{flat}" if flat in names.values() else flat
-                headers[names[path]] = gather(read(path), path.parent)
+                # Interned, since hundreds of sources hold the same headers.
+                headers[names[path]] = sys.intern(gather(read(path), path.parent))
             return f'{include[1]}"{names[path]}"'
 
         return _INCLUDE.sub(rename, text)

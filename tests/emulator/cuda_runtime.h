@@ -116,8 +116,9 @@ inline bool take_turn() {
   }
 }
 
-// Blocks start in order, a few at a time, and the latest runs first. So it finds that those in front
-// have not yet published. Returns false on a deadlock, or a write past shared memory.
+// Blocks start in order, a few at a time. The last to start runs first, and in later rounds the last
+// to claim a tile does, so it finds that those in front have not yet published.
+// Returns false on a deadlock, or a write past shared memory.
 inline bool run_grid(size_t shared_bytes) {
   const size_t kept_bytes = shared_bytes + kGuardBytes;
   for (unsigned first = 0; first < gridDim.x; first += kResidentBlocks) {
@@ -128,11 +129,11 @@ inline bool run_grid(size_t shared_bytes) {
       for (unsigned thread = 0; thread < blockDim.x; ++thread) block->fibers[thread].done = block->fibers[thread].shuffles = 0;
     }
     idle_rounds = 0;
-    for (int running = count; running > 0;) {
+    for (int round = 0, running = count; running > 0; ++round) {
       if (++idle_rounds > kMostIdleRounds) return false;
       running = 0;
-      for (int n = count - 1; n >= 0; --n) {
-        block = blocks + n;
+      for (int n = 0; n < count; ++n) {
+        block = blocks + (round % 2 ? n : count - 1 - n);
         memcpy(gpuscan_shared, block->shared, kept_bytes);
         running += !take_turn();
         memcpy(block->shared, gpuscan_shared, kept_bytes);

@@ -100,6 +100,11 @@ class Op(CustomOpDef):
         self.kernel = function.libraries.template.identity, function.name
         self.taken = [each for each in function.parameters if not each.is_written]
         self.places = [n for n, each in enumerate(function.parameters) if each.is_written]
+        self.tensor_parameters = [
+            (place, kind.form == POINTER_TO, kind.alignment)
+            for place, kind in enumerate(self.taken)
+            if kind.form != NUMBER
+        ]
         has_stream = any(each.form == STREAM for each in function.signature)
         self.ignores_streams = function.libraries.is_cuda and not has_stream
 
@@ -184,37 +189,35 @@ class Op(CustomOpDef):
             )
         return made
 
-    def _check_are_new(self, made: tuple[Tensor, ...], arguments: Sequence[Any]) -> None:
-        inputs = {x.untyped_storage().data_ptr() for x in arguments if isinstance(x, Tensor)}
-        outputs = [output for output in made if output.numel()]
-        if any([output.untyped_storage().data_ptr() in inputs for output in outputs]):
-            raise ValueError(
-                f"outputs returned an input of {self.name}, or a view of one, which the kernel "
-                "would overwrite; allocate a new tensor"
-            )
-        if outputs[1:] and len({output.data_ptr() for output in outputs}) < len(outputs):
-            raise ValueError(f"outputs returned one tensor twice for {self.name}; allocate each")
+    def _check_are_new(self, made: tuple[Tensor, ...], inputs: list[Tensor]) -> None:
+        for output in made:
+            for tensor in inputs:
+                if _torch.shares_storage(output, tensor) and output.numel():
+                    raise ValueError(
+                        f"outputs returned an input of {self.name}, or a view of one, which the "
+                        "kernel would overwrite; allocate a new tensor"
+                    )
+        if len(made) > 1:
+            addresses = [output.data_ptr() for output in made if output.numel()]
+            if len(set(addresses)) < len(addresses):
+                raise ValueError(f"outputs returned one tensor twice for {self.name}; make each")
 
     def _run(self, *given: Any) -> Any:
-        for value in given:  # torch would crash as it copied a freed one
-            if isinstance(value, Tensor) and not value.is_contiguous():
-                check_is_allocated(value, f"an argument of {self.name}")
-        arguments = self._dense(given)
+        arguments, inputs = list(given), []
+        for place, is_pointer, alignment in self.tensor_parameters:
+            if isinstance(tensor := arguments[place], Tensor):
+                must_be_dense = is_pointer and not tensor.is_contiguous()
+                if must_be_dense or tensor.data_ptr() % alignment:
+                    check_is_allocated(tensor, f"an argument of {self.name}")  # or the copy crashes
+                    arguments[place] = tensor.contiguous() if must_be_dense else tensor.clone()
+                inputs.append(arguments[place])
         made = self._allocate(arguments)
-        self._check_are_new(made, arguments)
+        self._check_are_new(made, inputs)
         if self.ignores_streams and made[0].is_cuda and _torch.current_stream(made[0].device.index):
             raise RuntimeError(
                 f"{self.name} cannot follow torch onto another stream, or into a graph; give "
                 f"{self.function.name} a cudaStream_t parameter, and launch on that"
             )
-        for place, (kind, each) in enumerate(zip(self.taken, arguments)):
-            if (
-                kind.form != NUMBER
-                and isinstance(each, Tensor)
-                and each.data_ptr() % kind.alignment
-            ):
-                check_is_allocated(each, f"an argument of {self.name}")
-                arguments[place] = each.clone()
         for place, each in zip(self.places, made):
             arguments.insert(place, each)
         self.function(*arguments)
