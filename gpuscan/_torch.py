@@ -19,7 +19,7 @@ from torch.autograd import forward_ad
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def _private(path: str, fallback: Any = None) -> Any:
+def _private(path: str, fallback: Callable[..., Any] | None = None) -> Callable[..., Any]:
     def missing(*arguments: Any) -> Any:
         raise RuntimeError(
             f"gpuscan needs torch.{path} for this, and torch {torch.__version__} lacks it; "
@@ -27,7 +27,7 @@ def _private(path: str, fallback: Any = None) -> Any:
         )
 
     try:
-        return functools.reduce(getattr, path.split("."), torch)
+        return cast(Any, functools.reduce(getattr, path.split("."), torch))
     except AttributeError:
         return fallback or missing
 

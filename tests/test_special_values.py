@@ -30,10 +30,10 @@ def over_both(names):
 
 
 GROUPS = {
-    "exact": of_one("neg abs floor ceil trunc round sign square reciprocal relu angle")
+    "exact": of_one("neg abs floor ceil trunc round sign square reciprocal relu")
     | of_one("isfinite isnan isinf logical_not")
     | of_two("add sub mul div maximum minimum remainder fmod copysign lt le eq ne logical_xor")
-    | {"floor_divide": lambda x, y: (x // y).detach()},
+    | {"floor_divide": lambda x, y: (x // y).detach(), "angle": lambda x, y: (x + 0.0).angle()},
     "transcendental": of_one("sqrt rsqrt exp exp2 expm1 log log2 log1p sigmoid tanh sin cos erf")
     | of_one("softplus silu logsigmoid", F)
     | of_two("pow logaddexp atan2 hypot")
@@ -92,6 +92,12 @@ def test_values_and_gradients(device, group):
 def test_the_sign_of_a_floored_zero(device):
     x, y = pairs([0.0, -0.0, 1.0, -1.0, 3.0, -3.0, math.inf, -math.inf])
     assert_same(elementwise([torch.floor_divide], x.to(device), y.to(device))[0], x // y)
+
+
+def test_the_angle_of_a_negative_zero(device):
+    """Versions of torch differ here."""
+    x = torch.tensor([-0.0, 0.0, -1.0], device=device)
+    assert_same(elementwise([lambda x, y: x.angle()], x, x)[0], [0, 0, math.pi])
 
 
 def test_integers(device):

@@ -26,21 +26,26 @@ from ..expressions.nodes import (
 from .formula import Formula
 
 
+def _divide(a: float, b: float) -> float:
+    return a / b if b else a * math.copysign(math.inf, b)
+
+
 def _logaddexp(a: float, b: float) -> float:
     return max(a, b) + math.log1p(math.exp(0 if a == b else -abs(a - b)))
 
 
 _TRANSPARENT = ("stop", "like", "rounded")  # NaN if and only if their first argument is
+_IN_MATH = "exp expm1 log1p sqrt pow hypot tanh sin cos atan2 erf floor ceil trunc fmod copysign"
 _ON_NUMBERS: dict[str, Callable[..., float]] = {
+    **{op: getattr(math, op) for op in _IN_MATH.split()},
+    "div": _divide,
+    "log": lambda x: math.log(x) if x else -math.inf,
+    "logaddexp": _logaddexp,
     "maximum": max,
     "minimum": min,
-    "div": operator.truediv,
-    "hypot": math.hypot,
+    "quick_exp": math.exp,
+    "scale": lambda a, b: a * b if a and b else 0.0,
 }
-_ON_NUMBERS |= {op: getattr(math, op) for op in ("exp", "expm1", "log1p", "sqrt", "tanh")}
-_ON_NUMBERS |= {"sin": math.sin, "cos": math.cos, "atan2": math.atan2, "pow": math.pow}
-_ON_NUMBERS |= {"quick_exp": math.exp, "log": lambda x: math.log(x) if x else -math.inf}
-_ON_NUMBERS |= {"logaddexp": _logaddexp, "scale": lambda a, b: a * b if a and b else 0.0}
 
 
 def _evaluated(node: Node, args: list[Node]) -> Node | None:
