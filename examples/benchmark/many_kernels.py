@@ -31,14 +31,14 @@ extern "C" void run(float* x, cudaStream_t stream) { negate<<<1, 32, 0, stream>>
 
 
 class Kernels:
-    """They differ in a comment, so one build can be stored under all their names."""
+    """They differ only in their text, so one build can be stored under all their names."""
 
     def __init__(self, kind: str, x: torch.Tensor) -> None:
         self.kind, self.x, self.modules = kind, x, []
         self.options = gpuscan.jit.Options(link_flags=["-lcudart_static"] * (kind == "static"))
 
     def _operator(self, n: int) -> gpuscan.Operator:
-        return gpuscan.Operator(f"a + b /* {n} */", 0)
+        return gpuscan.Operator(f"a + b + 0 * {n}", 0)
 
     def _source(self, n: int):
         if self.kind != "scans":
