@@ -188,6 +188,11 @@ def dispatch_keys(name: str) -> Any:
     return torch.DispatchKeySet(getattr(torch.DispatchKey, name))
 
 
+def library_of(op: torch.library.CustomOpDef, namespace: str) -> torch.library.Library:
+    """For more kernels. torch removes those in the operator's own when its name is redefined."""
+    return getattr(op, "_lib", None) or torch.library.Library(namespace, "FRAGMENT")
+
+
 def unregister(library: torch.library.Library) -> bool:
     """Returns whether it could."""
     destroy = getattr(library, "_destroy", None)

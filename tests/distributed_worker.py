@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 import gpuscan
 
-backend, device, store, rank, world = (*sys.argv[1:4], *map(int, sys.argv[4:]))
+backend, device, extent, store, rank, world = (*sys.argv[1:5], *map(int, sys.argv[5:]))
 dist.init_process_group(backend, f"file://{store}", rank=rank, world_size=world)
 torch.manual_seed(0)
 torch.set_num_threads(1)
@@ -155,20 +155,25 @@ def check_dtensors():
         )
 
 
-for name in ("cumsum", "cumprod", "linear_recurrence"):
-    for names in [
-        (),
-        ("reverse", "initial", "mask"),
-        ("resets", "exclusive"),
-        ("resets", "reverse", "initial", "mask"),
-    ][:: 1 if (device, name) == ("cpu", "linear_recurrence") else 3]:
-        check_scan(name, names)
-check_the_rest()
+def check_everything_else():
+    for name in ("cumsum", "cumprod", "linear_recurrence"):
+        for names in [
+            (),
+            ("reverse", "initial", "mask"),
+            ("resets", "exclusive"),
+            ("resets", "reverse", "initial", "mask"),
+        ][:: 1 if (device, name) == ("cpu", "linear_recurrence") else 3]:
+            check_scan(name, names)
+    check_the_rest()
+    check_a_python_operator()
+    if device == "cpu" or backend == "nccl":
+        check_dtensors()
+
+
 check_unused_gates()
-check_a_python_operator()
 if world > 1:
     check_disagreements()
-if device == "cpu" or backend == "nccl":
-    check_dtensors()
+if extent == "everything":
+    check_everything_else()
 dist.destroy_process_group()
 print("agreed")

@@ -131,7 +131,6 @@ def test_operators_carry_their_whole_state(device):
     assert_close(found, gpuscan.scan(pair, DIGITS, 1, **options)[0])
 
 
-@pytest.mark.slow
 def test_other_forms(device):
     x, out = torch.ones(2, 3, device=device), torch.empty(2, 3, device=device).double()
     y, carry = gpuscan.cumsum(x, include_initial=True, reverse=True, carry=2, return_carry=True)

@@ -193,6 +193,9 @@ def test_a_freed_storage(device, role, start):
     view.untyped_storage().resize_(0)
     with pytest.raises(RuntimeError, match=f"{role} needs a storage of .* FSDP"):
         gpuscan.cumsum(**tensors)
+    if role == "out":  # these results are made apart, and copied
+        with pytest.raises(RuntimeError, match="out needs a storage"):
+            gpuscan.cumsum(**tensors, resets=tensors["mask"], carry=0)
 
 
 def test_a_storage_that_is_freed_between_forward_and_backward(device):

@@ -407,7 +407,13 @@ except KeyboardInterrupt:
     del os.environ["CXX"]
 """
     process, deadline = start_python(code + SCRIPT, CXX=stuck), time.monotonic() + 100
-    while not ((tmp_path / "pid").exists() and (tmp_path / "pid").read_text()):
+
+    def is_waiting_for_the_compiler():
+        """On a busy machine, the compiler can start before Popen has returned its handle."""
+        has_started = (tmp_path / "pid").exists() and (tmp_path / "pid").read_text()
+        return has_started and "sleeping" in Path(f"/proc/{process.pid}/status").read_text()
+
+    while not is_waiting_for_the_compiler():
         assert time.monotonic() < deadline
         time.sleep(0.05)
     process.send_signal(signal.SIGINT)

@@ -92,6 +92,13 @@ def test_a_gradient_that_is_registered_later():
     x = leaves("cpu")[0]
     assert torch.autograd.grad(op(x).sum(), x)[0].tolist() == [7] * len(x)
 
+    @torch.library.custom_op("tests::later", mutates_args=())
+    def successor(x: torch.Tensor) -> torch.Tensor:
+        return x.clone()
+
+    successor.register_autograd(lambda ctx, grad: grad)
+    assert torch.autograd.grad(successor(x).sum(), x)[0].tolist() == [1] * len(x)
+
 
 TRAINING = """
 import torch, gpuscan

@@ -91,7 +91,6 @@ def test_it_nests_and_undoes_itself(monkeypatch):
         gpuscan.patch(devices=["cuda:1"])
 
 
-@pytest.mark.slow
 def test_it_prints_no_warning():
     assert run_python("import gpuscan; gpuscan.patch(True).remove(); gpuscan.patch()").stderr == ""
 

@@ -79,4 +79,5 @@ def test_objects_without_their_private_attributes():
         assert _torch.ragged_dim(public) == ragged
         assert _torch.jagged_like(public, tensor.values(), ragged).shape == tensor.shape
     assert _torch.version_of(object()) > 0  # counts as changed, so a backward pass runs it again
+    assert _torch.library_of(object(), "tests").ns == "tests"
     assert _torch.unregister(object()) is False

@@ -76,7 +76,6 @@ def on_a_selection(x, empty):
     )
 
 
-@pytest.mark.slow
 def test_sizes_that_depend_on_the_data(device):
     compiled = torch.compile(on_a_selection, fullgraph=True, dynamic=True, backend="aot_eager")
     for length, empty in ((9, 0.5), (14, -2.0), (20, 7.0)):

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from .. import backends
 from ..calls.request import Operands, Request, Results, flat
+from ..context import is_plain
 from ..memory import check_is_allocated, spanned_bytes
 
 
@@ -66,6 +67,8 @@ def copy(results: Results, out: Results) -> Results:
     for each, result in zip(out, results):
         if each.shape != result.shape:
             _resize(each, tuple(result.shape))
+        if is_plain([each]):
+            check_is_allocated(each, "out")
         each.copy_(result)
     return out
 
@@ -77,7 +80,6 @@ def can_write_directly(request: Request, operands: Operands, out: Results) -> bo
     _check(out, problem.result_dtypes, operands.inputs[-1].device)
     is_safe = True
     for number, each in enumerate(out):
-        check_is_allocated(each, "out")
         if _repeats_itself(each):
             raise RuntimeError("several elements of out share one memory location; .clone() it")
         if each.is_inference() and not torch.is_inference_mode_enabled():

@@ -84,8 +84,6 @@ def _check(function: Function, name: Any, outputs: Any, backward: Any) -> None:
 class Op(CustomOpDef):
     """What `as_op` returns. It is also `torch.ops.<namespace>.<name>`."""
 
-    _autograd_library: torch.library.Library
-
     def __init__(
         self,
         function: Function,
@@ -94,8 +92,6 @@ class Op(CustomOpDef):
         backward: Callable[..., Any] | None,
     ) -> None:
         _check(function, name, outputs, backward)
-        if name in _latest:
-            _torch.unregister(_latest[name]._autograd_library)
         self.function, self.name, self.outputs, self.backward = function, name, outputs, backward
         self.kernel = function.libraries.template.identity, function.name
         self.taken = [each for each in function.parameters if not each.is_written]
@@ -121,9 +117,9 @@ class Op(CustomOpDef):
             self.register_autograd(self._gradients, setup_context=_save)
         # These outrank torch's own autograd kernel, which drops tangents and refuses torch.func.
         self._overload = getattr(getattr(torch.ops, namespace), own_name).default
-        self._autograd_library = torch.library.Library(namespace, "FRAGMENT")
+        self._library = _torch.library_of(self, namespace)
         for key in ("AutogradCPU", "AutogradCUDA"):
-            self._autograd_library.impl(own_name, self._with_derivative, key, with_keyset=True)
+            self._library.impl(own_name, self._with_derivative, key, with_keyset=True)
         self.definition_id = uuid.uuid4().hex
         _latest[name] = self
 
@@ -200,7 +196,9 @@ class Op(CustomOpDef):
         if len(made) > 1:
             addresses = [output.data_ptr() for output in made if output.numel()]
             if len(set(addresses)) < len(addresses):
-                raise ValueError(f"outputs returned one tensor twice for {self.name}; make each")
+                raise ValueError(
+                    f"outputs returned one tensor twice for {self.name}; allocate one for each"
+                )
 
     def _run(self, *given: Any) -> Any:
         arguments, inputs = list(given), []
