@@ -171,6 +171,7 @@ def test_compile_and_export(op, device):
     given, file = tuple(each.detach().clone() for each in given), io.BytesIO()
     torch.export.save(torch.export.export(Model(op), given), file)
     assert_close(torch.export.load(file).module()(*given), expected)
+    assert "gpuscan" not in torch.export.export(Model(op), given, strict=True).graph_module.code
 
 
 @needs_jit_trace

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 from torch.library import CustomOpDef
 
 from ... import _torch
@@ -30,8 +31,12 @@ _library.impl("depends_on", lambda digest: None, "CompositeImplicitAutograd")
 
 @_torch.constant_under_compile
 def _digest(name: str, definition_id: str) -> str:
-    """Dynamo guards on `definition_id`, and so compiles again once the operator is redefined."""
-    return digest_of_code(_latest[name])
+    """Dynamo guards on `definition_id`, and so compiles again once the operator is redefined.
+
+    An exported program gets none. That is asked here, since traced code in torch 2.11 is always
+    told that it is being exported.
+    """
+    return "" if torch.compiler.is_exporting() else digest_of_code(_latest[name])
 
 
 class _Attached(torch.autograd.Function):
@@ -153,8 +158,8 @@ class Op(CustomOpDef):
             needs_gradient(tensors) or _torch.is_autocasting() or _torch.is_profiling()
         ):
             return self._run(*arguments)
-        if torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting():
-            torch.ops.gpuscan.depends_on(_digest(self.name, latest.definition_id))
+        if is_dynamo_compiling() and (digest := _digest(self.name, latest.definition_id)):
+            torch.ops.gpuscan.depends_on(digest)
         return CustomOpDef.__call__(latest, *arguments)
 
     def _with_derivative(self, keys: Any, *arguments: Any) -> Any:
