@@ -42,6 +42,23 @@ def _saved(ctx: Any, call: ReverseCall) -> backward.Tensors:
     return tensors
 
 
+def _gradients(ctx: Any, grads: tuple[Tensor | None, ...]) -> list[Tensor | None]:
+    """The gradient of each operand, from `grads`, which are those of the results."""
+    call, shapes = ctx.call, ctx.shapes
+    found: list[Tensor | None] = [None] * len(shapes)
+    given = tuple([n for n, each in enumerate(grads) if each is not None])
+    if not given:
+        return found
+    tensors = _saved(ctx, call) if call.saved_sources else {}
+    for n in given:
+        tensors[call.grads[n]] = grads[n]  # type: ignore[assignment]
+    kind = reductions if call.request.reduce else scans
+    for source, gradient in kind.gradients(call, call.derivative(given), tensors, shapes).items():
+        place = call.places[source]
+        found[place] = backward.summed_to(gradient, shapes[place], call)
+    return found
+
+
 class _Attached(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -57,20 +74,12 @@ class _Attached(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        call, shapes = ctx.call, ctx.shapes
-        found: list[Tensor | None] = [None] * len(shapes)
-        given = tuple([n for n, each in enumerate(grads) if each is not None])
-        if given and isinstance(call, ReverseCall):
-            with profiling.event(call.backward_name):
-                tensors = _saved(ctx, call) if call.saved_sources else {}
-                for n in given:
-                    tensors[call.grads[n]] = grads[n]  # type: ignore[assignment]
-                kind = reductions if call.request.reduce else scans
-                gradients = kind.gradients(call, call.derivative(given), tensors, shapes)
-                for source, gradient in gradients.items():
-                    place = call.places[source]
-                    found[place] = backward.summed_to(gradient, shapes[place], call)
-        return None, None, None, *found
+        if not isinstance(ctx.call, ReverseCall):
+            return (None,) * (3 + len(ctx.shapes))
+        if not _torch.is_profiling():  # even an empty `with` shows in a small call's time
+            return None, None, None, *_gradients(ctx, grads)
+        with profiling.event(ctx.call.backward_name):
+            return None, None, None, *_gradients(ctx, grads)
 
     @staticmethod
     def jvp(ctx: Any, *given: Any) -> tuple[Tensor | None, ...]:
