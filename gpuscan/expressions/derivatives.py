@@ -33,8 +33,8 @@ def _maximum(y: Node, a: Node, b: Node) -> tuple[Partial, Partial]:
     return _shared_at_ties(y, apply("lt", a, b), apply("lt", b, a), apply("eq", a, b))
 
 
-def _abs(y: Node, x: Node) -> tuple[Node]:
-    return (cast(apply("lt", 0, x), x.dtype) - cast(apply("lt", x, 0), x.dtype),)
+def _sign(x: Node) -> Node:
+    return cast(apply("lt", 0, x), x.dtype) - cast(apply("lt", x, 0), x.dtype)
 
 
 def _logaddexp(y: Node, a: Node, b: Node) -> tuple[Partial, Partial]:
@@ -49,7 +49,7 @@ def _atan2(y: Node, a: Node, b: Node) -> tuple[Partial, Partial]:
 
 
 def _pow(y: Node, a: Node, b: Node) -> tuple[Partial, Partial]:
-    # As in torch, 0 ** b is flat in b at b = 0 too, where it jumps.
+    # As in torch, the derivative of 0 ** b in b is 0 for b >= 0, even at the jump at b = 0.
     is_flat = apply("eq", apply("stop", a), 0) & apply("le", 0, apply("stop", b))
     in_exponent = select(is_flat, 0, apply("scale", y, apply("log", a)))
     return apply("scale", b, apply("pow", a, b - 1)), in_exponent
@@ -67,7 +67,7 @@ RULES: dict[str, Callable[..., Sequence[Partial]]] = {
     "remainder": lambda y, a, b: (1, -apply("floor_divide", a, b)),
     "fmod": lambda y, a, b: (1, -apply("trunc", a / b)),
     "pow": _pow,
-    "abs": _abs,
+    "abs": lambda y, x: (_sign(x),),
     "maximum": _maximum,
     "minimum": lambda y, a, b: _maximum(y, b, a),
     "select": lambda y, condition, yes, no: (None, *_where(condition)),
@@ -86,7 +86,7 @@ RULES: dict[str, Callable[..., Sequence[Partial]]] = {
     "erf": lambda y, x: (apply("exp", -(x * x)) * (2 / math.sqrt(math.pi)),),
     "atan2": _atan2,
     "hypot": lambda y, a, b: (apply("scale", a, 1 / y), apply("scale", b, 1 / y)),
-    "copysign": lambda y, a, b: (_abs(y, a)[0] * apply("copysign", 1, b), None),
+    "copysign": lambda y, a, b: (_sign(a) * apply("copysign", 1, b), None),
     "quick_exp": lambda y, x: (y,),
     "quick_log1p": lambda y, x: (apply("quick_reciprocal", x + 1),),
     "quick_reciprocal": lambda y, x: (-(y * y),),

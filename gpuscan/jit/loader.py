@@ -96,19 +96,23 @@ def _one_builder(entry: Path) -> Iterator[None]:
             leftovers.remove(path)
 
 
+def _usable_runtime(path: Path) -> cache.Contents | None:
+    try:
+        return _open_runtime(path)
+    except cache.Unusable:
+        return None
+
+
 def _build(source: Source, target: Target, destination: Path | None) -> dict[str, cache.Contents]:
-    """New entries by name: the library, after its CUDA runtime if `destination` lacks that."""
+    """The new entries, by name. The CUDA runtime comes first, if `destination` lacks it."""
     built: dict[str, cache.Contents] = {}
     with room_for(source) as folder:
         compiler = Compiler(source, target, folder)
         if runtime := compiler.runtime:
-            contents = None
-            with contextlib.suppress(cache.Unusable):
-                contents = _open_runtime(destination / runtime.soname) if destination else None
-            if contents is None:
-                built = _build(runtime, Target(), None)
-                contents = built[runtime.soname]
-            compiler.link_to_runtime(contents.library)
+            cached = _usable_runtime(destination / runtime.soname) if destination else None
+            if cached is None:
+                built = _build(runtime, Target(), destination=None)
+            compiler.link_to_runtime((cached or built[runtime.soname]).library)
         return built | dict.fromkeys(source.entry_names(target), build(source, compiler))
 
 

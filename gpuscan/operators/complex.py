@@ -51,10 +51,8 @@ def _pow(a: Nodes, b: Nodes) -> Nodes:
     base_is_zero, power_is_zero = (
         apply("eq", apply("stop", apply("hypot", *z)), 0) for z in (a, b)
     )
-    is_zero, is_one = (
-        base_is_zero & apply("lt", 0, apply("stop", b[0])),
-        base_is_zero & power_is_zero,
-    )
+    is_zero = base_is_zero & apply("lt", 0, apply("stop", b[0]))
+    is_one = base_is_zero & power_is_zero
     real, imag = _exp(_multiply(b, _log(a)))
     return select(is_zero, 0, select(is_one, 1, real)), select(is_zero | is_one, 0, imag)
 

@@ -81,12 +81,8 @@ class Template(Source):
         self.record = {"name": own.name, "text": own.text, "headers": own.headers} | vars(options)
         self.identity = digest_of(own.digest, vars(options))
         self.link_flags = option_rules.link_flags(options)
-        self.archive_digests = tuple(
-            [
-                hashlib.sha256(path.read_bytes()).hexdigest()
-                for path in option_rules.archives(options)
-            ]
-        )
+        archives = [path.read_bytes() for path in option_rules.archives(options)]
+        self.archive_digests = tuple([hashlib.sha256(data).hexdigest() for data in archives])
         self._everything = "\n".join([own.text, *own.headers.values()])
         prelude = _prelude("gpuscan::Complex" in self._everything)
         self._found = _found_in(option_rules.include_folders(options), self._everything)
