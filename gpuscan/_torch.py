@@ -189,12 +189,12 @@ def dispatch_keys(name: str) -> Any:
 
 
 def library_of(op: torch.library.CustomOpDef, namespace: str) -> torch.library.Library:
-    """For more kernels. torch removes those in the operator's own when its name is redefined."""
+    """The operator's own library, so that torch drops our kernels when the name is redefined."""
     return getattr(op, "_lib", None) or torch.library.Library(namespace, "FRAGMENT")
 
 
 def unregister(library: torch.library.Library) -> bool:
-    """Returns whether it could."""
+    """Returns False if this torch has no way to unregister kernels."""
     destroy = getattr(library, "_destroy", None)
     if destroy is not None:
         destroy()

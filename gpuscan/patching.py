@@ -46,7 +46,8 @@ def _check_dtypes(request: Request, input: Tensor, result: torch.dtype) -> None:
         raise TypeError("torch has no such kernel")
     if input.is_complex() and not result.is_complex:
         raise TypeError("torch warns that it drops the imaginary parts")
-    if request.operator == "mean" and input.is_cpu and input.dtype != result != widened(result):
+    converts_to_16_bits = result != input.dtype and result != widened(result)
+    if request.operator == "mean" and input.is_cpu and converts_to_16_bits:
         raise TypeError("torch rounds the mean to 16 bits, and not each element")
 
 
@@ -158,8 +159,8 @@ class Patch:
             for group, override in list(_overrides.items()):
                 override.patches = tuple([each for each in override.patches if each is not self])
                 # torch frees an unregistered kernel at once, even if another thread is entering it.
-                may_go = not override.patches and _is_the_only_thread()
-                if may_go and _torch.unregister(override.library):
+                can_unregister = not override.patches and _is_the_only_thread()
+                if can_unregister and _torch.unregister(override.library):
                     del _overrides[group]
 
     def __enter__(self) -> Patch:

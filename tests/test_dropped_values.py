@@ -39,12 +39,10 @@ FUNCTIONS = (
 WITH_EXPONENTIALS = ["softmax", "logsumexp", "logcumsumexp"]
 
 
-def gradient(function, x, weights=None, **options):
+def gradient(function, x, weights=None):
     x = x.detach().requires_grad_()
     y = function(x)
-    return torch.autograd.grad(y, x, torch.ones_like(y) if weights is None else weights, **options)[
-        0
-    ]
+    return torch.autograd.grad(y, x, torch.ones_like(y) if weights is None else weights)[0]
 
 
 def derivatives(function, x, direction, orders):

@@ -24,7 +24,8 @@ _PATTERNS |= {name: f"at.{name}" for name in ("index", "is_lowest", "is_highest"
 # With & and |, nvcc takes bools out of their predicate registers and back.
 _LOGICAL = {"not": "!{0}", "and": "{0} && {1}", "or": "{0} || {1}"}
 _WITH_A_DTYPE = {"rounded": "widen(cast<{}>({}))", "saturated": "math::saturated<{}>({})"}
-_NEVER_EXACTLY_ZERO = ("quick_exp", "quick_reciprocal")  # they only underflow; they may be NaN
+# These are 0 only by underflow, so a product need not test them for 0. They can still be NaN.
+_NEVER_EXACTLY_ZERO = ("quick_exp", "quick_reciprocal")
 _OPERANDS = {"x": "Inputs", "initial": "Initial"}
 
 

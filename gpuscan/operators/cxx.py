@@ -24,7 +24,7 @@ class Expressions(NamedTuple):
         return all(_MODULAR.fullmatch(each) for each in self.combine if re.search(name, each))
 
     def is_finite_at_identity(self) -> bool:
-        """Whether it plainly is: sums and products of whole numbers."""
+        """True if the text alone proves it: integer identities, and no division or call."""
         is_whole = all(re.fullmatch(r"-?\d+(\.0)?", value) for value in self.identity)
         return is_whole and all(map(_MODULAR.fullmatch, self.combine))
 

@@ -91,12 +91,15 @@ def _softplus(x: Any, beta: float = 1, threshold: float = 20) -> Any:
 
 @_named("lerp")
 def _lerp(start: Any, end: Any, weight: Any) -> Any:
-    """From the start, unless that cancels ten bits or misses the end; then from the end."""
+    """`start + weight * gap`, or the same measured from `end` where that form is inaccurate.
+
+    That is at a weight of 1, and past 0.5 where cancellation would lose over ten bits.
+    """
     weight, gap = symbol(weight), end - start
     from_start, from_end = start + weight * gap, end - (1 - weight) * gap
     is_accurate = stop(abs(from_start) * 1024) >= stop(abs(start))
-    at_the_end = (stop(weight) == 1) | ((stop(weight.real) >= 0.5) & ~is_accurate)
-    return where(at_the_end, from_end, from_start)
+    use_end = (stop(weight) == 1) | ((stop(weight.real) >= 0.5) & ~is_accurate)
+    return where(use_end, from_end, from_start)
 
 
 @_named("masked_fill")

@@ -1,7 +1,7 @@
 """Keeps an operator's identity from being combined with itself, where that would give NaN.
 
 Kernels pad lines with the identity, and put it in place of masked elements. A plain loop never
-joins two of them, so many right operators cannot: the online softmax takes exp(-inf - -inf), and
+joins two of them, so many valid operators cannot: the online softmax takes exp(-inf - -inf), and
 Welford's update divides by a count of 0.
 """
 
@@ -48,8 +48,8 @@ _ON_NUMBERS: dict[str, Callable[..., float]] = {
 }
 
 
-def _evaluated(node: Node, args: list[Node]) -> Node | None:
-    """Folds more than nodes do by themselves, since the last bit does not matter here."""
+def _constant_folded(node: Node, args: list[Node]) -> Node | None:
+    """Python may round these differently from the kernel, but we only ask if the result is NaN."""
     values = [arg.value for arg in args]
     if node.op in _TRANSPARENT:
         return args[0]
@@ -66,28 +66,29 @@ def _is_nan(node: Node) -> Node:
 
 
 def _is_identity(state: Nodes, identity: Nodes) -> Node:
-    def holds(field: Node, value: Node) -> Node:
+    def equals(field: Node, value: Node) -> Node:
         return apply("eq", apply("stop", field), value) | (_is_nan(field) & _is_nan(value))
 
-    return functools.reduce(operator.and_, map(holds, state, identity))
+    return functools.reduce(operator.and_, map(equals, state, identity))
 
 
 def guarded(formula: Formula) -> Formula:
     """With a `combine` that gives the identity for two identities, in place of NaN.
 
-    An operator that is seen not to need this is returned as it is, and so costs nothing more.
+    If constant folding proves that two identities give no NaN, the formula is returned unchanged.
     """
     a, b, identity = formula.state("a"), formula.state("b"), formula.identity
-    squared = substituted(formula.combine, dict(zip(a + b, identity + identity)))
-    is_spoilt = FALSE
-    for result, value, known in zip(formula.combine, identity, rewritten(squared, _evaluated)):
+    at_identity = substituted(formula.combine, dict(zip(a + b, identity + identity)))
+    folded = rewritten(at_identity, _constant_folded)
+    makes_nan = FALSE
+    for result, value, known in zip(formula.combine, identity, folded):
         if result.dtype in FLOATS:
-            is_spoilt |= _is_nan(known if known.op == "number" else result) & ~_is_nan(value)
-    if is_spoilt is FALSE:
+            makes_nan |= _is_nan(known if known.op == "number" else result) & ~_is_nan(value)
+    if makes_nan is FALSE:
         return formula
-    applies = _is_identity(a, identity) & _is_identity(b, identity) & is_spoilt
+    use_identity = _is_identity(a, identity) & _is_identity(b, identity) & makes_nan
     # At the identity, `combine` has a derivative of 1 in each operand, as a sum does.
-    kept = [apply("like", value, left + right) for value, left, right in zip(identity, a, b)]
+    substitutes = [apply("like", value, x + y) for value, x, y in zip(identity, a, b)]
     return formula._replace(
-        combine=tuple([select(applies, *sides) for sides in zip(kept, formula.combine)])
+        combine=tuple([select(use_identity, *sides) for sides in zip(substitutes, formula.combine)])
     )

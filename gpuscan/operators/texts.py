@@ -39,7 +39,7 @@ def traits_of(text: str) -> Traits:
 
 @_torch.constant_under_compile
 def function_name(text: str, reduce: bool) -> str:
-    """The public function that makes such a call, or the name of a formula of gpuscan's own."""
+    """For the profiler: the public function behind the call, or a derived formula's name."""
     if text not in BUILT_IN:
         found = _parsed(text)
         return found.name if isinstance(found, Formula) else "reduce" if reduce else "scan"

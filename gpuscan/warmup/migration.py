@@ -39,7 +39,7 @@ def template_in(line: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def calls_since(version: int, call: Call) -> list[Call]:
-    """Those that a job makes today, in place of derived calls that its list names."""
+    """The calls that a job now makes for `call`, beyond those that its older list recorded."""
     request, operands, outputs = call
     if version == 1:
         return _calls_of_gradients(*call)
@@ -49,7 +49,10 @@ def calls_since(version: int, call: Call) -> list[Call]:
 
 
 def _is_outdated_var_mean(operator: str) -> bool:
-    """gpuscan 0.1 kept no plain sum. A list holds this formula only if a gradient was wanted."""
+    """Whether it is gpuscan 0.1's `var_mean`, whose state had no plain sum.
+
+    A list holds that as a formula, and not by name, only if the job took its gradient.
+    """
     if not texts.is_formula(operator):
         return False
     stored = formula.from_text(operator)

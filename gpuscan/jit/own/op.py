@@ -33,8 +33,8 @@ _library.impl("depends_on", lambda digest: None, "CompositeImplicitAutograd")
 def _digest(name: str, definition_id: str) -> str:
     """Dynamo guards on `definition_id`, and so compiles again once the operator is redefined.
 
-    An exported program gets none. That is asked here, since traced code in torch 2.11 is always
-    told that it is being exported.
+    An exported program gets no digest. `is_exporting` is called here, outside the trace, because
+    torch 2.11's Dynamo evaluates it as True under torch.compile too.
     """
     return "" if torch.compiler.is_exporting() else digest_of_code(_latest[name])
 
@@ -51,12 +51,12 @@ class _Attached(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Any, ...]:
-        if ctx.op.gradients is None:
+        if ctx.op.autograd_formula is None:
             raise RuntimeError(f"{ctx.op.name} has no autograd formula; pass backward= to as_op")
         wanted = ctx.needs_input_grad
         ctx.needs_input_grad = wanted[2:]  # as if it had only the operator's arguments
         try:
-            found = ctx.op.gradients(ctx, *grads)
+            found = ctx.op.autograd_formula(ctx, *grads)
         finally:
             ctx.needs_input_grad = wanted
         return None, None, *(found if isinstance(found, tuple) else (found,))
@@ -116,11 +116,12 @@ class Op(CustomOpDef):
         super().__init__(namespace, own_name, schema, self._run)
         self.register_kernel(None, torch.no_grad()(self._run))  # a raw kernel refuses gradients
         self.register_fake(lambda *given: _one_or_all(self._allocate(self._dense(given))))
-        self.gradients: Callable[..., Any] | None = None
+        # What `register_autograd` was given. It takes a ctx, which the user's `backward` does not.
+        self.autograd_formula: Callable[..., Any] | None = None
         self.setup_context: Callable[..., Any] | None = None
         if backward is not None:
             self.register_autograd(self._gradients, setup_context=_save)
-        # These outrank torch's own autograd kernel, which drops tangents and refuses torch.func.
+        # These override torch's own autograd kernel, which drops tangents and refuses torch.func.
         self._overload = getattr(getattr(torch.ops, namespace), own_name).default
         self._library = _torch.library_of(self, namespace)
         for key in ("AutogradCPU", "AutogradCUDA"):
@@ -132,12 +133,12 @@ class Op(CustomOpDef):
         self, backward: Callable[..., Any], /, *, setup_context: Callable[..., Any] | None = None
     ) -> None:
         super().register_autograd(backward, setup_context=setup_context)
-        self.gradients, self.setup_context = backward, setup_context
+        self.autograd_formula, self.setup_context = backward, setup_context
 
     @property
     def traced_functions(self) -> tuple[Callable[..., Any] | None, ...]:
         """The Python that torch.compile traces for it."""
-        return self.outputs, self.backward, self.gradients, self.setup_context
+        return self.outputs, self.backward, self.autograd_formula, self.setup_context
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Op, (self.function, self.name, self.outputs, self.backward)

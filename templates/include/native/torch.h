@@ -22,8 +22,8 @@ inline bool is_watched() {
   return false;
 }
 
-// A freed storage lies at address 0, so a view of it lies at its own offset. That is below a
-// terabyte, where real memory seldom is, and so most tensors are spared the question.
+// A freed storage has a null pointer, so a view's data pointer equals its byte offset. No offset
+// reaches a terabyte and most allocations lie above that, so most tensors skip the call into Python.
 inline bool is_freed(PyObject* tensor, const DLTensor& found) {
   if (Word(found.data) >> 40) return false;
   const Owned offset = call(shared(Shared::storage_offset), tensor);
