@@ -21,7 +21,7 @@ def low_pass(x: torch.Tensor, hertz: torch.Tensor) -> tuple[torch.Tensor, ...]:
     padded = torch.nn.functional.pad(x, (2, 0))
     taps = padded[2:] + 2 * padded[1:-1] + padded[:-2]
     terms = (taps * (1 - angle.cos()) / 2, -2 * angle.cos(), 1 - width)
-    return tuple((each / (1 + width)).float() for each in terms)
+    return tuple((term / (1 + width)).float() for term in terms)
 
 
 def scanned(drive, a1, a2, accumulate=None) -> torch.Tensor:
@@ -32,8 +32,8 @@ def scanned(drive, a1, a2, accumulate=None) -> torch.Tensor:
 
 def looped(drive, a1, a2) -> torch.Tensor:
     y, a1, a2 = [0.0, 0.0], a1.item(), a2.item()
-    for each in drive.tolist():
-        y.append(each - a1 * y[-1] - a2 * y[-2])
+    for sample in drive.tolist():
+        y.append(sample - a1 * y[-1] - a2 * y[-2])
     return torch.tensor(y[2:], device=drive.device)
 
 

@@ -24,8 +24,8 @@ def scanned(total, prior, transitions, emissions) -> torch.Tensor:
 
 def looped(total, prior, transitions, emissions) -> torch.Tensor:
     scores = [prior + emissions[0]]
-    for each in emissions[1:]:
-        scores.append(total(scores[-1][:, None] + transitions, 0) + each)
+    for emission in emissions[1:]:
+        scores.append(total(scores[-1][:, None] + transitions, 0) + emission)
     return torch.stack(scores)
 
 
@@ -39,7 +39,7 @@ model = prior, transitions, emissions
 for name, total in (("log-likelihood", torch.logsumexp), ("best path's score", torch.amax)):
     found, expected = (total(f(total, *model)[-1], 0) for f in (scanned, looped))
     # The gradient is each state's posterior probability, or marks the best path.
-    weights = [torch.autograd.grad(each, emissions)[0] for each in (found, expected)]
+    weights = [torch.autograd.grad(score, emissions)[0] for score in (found, expected)]
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close(*weights, rtol=0, atol=1e-4)
     print(f"{name}: {found:.3f}; first states {weights[0][:8].argmax(1).tolist()}")

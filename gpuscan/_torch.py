@@ -84,7 +84,7 @@ _has_old_batch_dim = _private("_C._functorch.is_legacy_batchedtensor")
 
 
 def old_vmap_level(tensor: torch.Tensor) -> int:
-    """The innermost at which it is mapped, or 0. A backward pass's thread cannot ask torch."""
+    """The innermost level at which it is mapped, or 0. torch's own count is for another thread."""
     level = 0
     while _has_old_batch_dim(tensor):
         level += 1
@@ -141,7 +141,7 @@ def thread_pool_in_cxx() -> tuple[int, ...]:
         found = library["GOMP_parallel"], library["_ZN2at15get_num_threadsEv"]
     except (AttributeError, OSError):
         return 0, 0
-    return tuple([ctypes.cast(each, ctypes.c_void_p).value or 0 for each in found])
+    return tuple([ctypes.cast(function, ctypes.c_void_p).value or 0 for function in found])
 
 
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:

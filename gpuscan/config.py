@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-STRATEGIES = ("lookback", "persistent", "two_pass", "three_pass")
+TREE_ORDER_STRATEGIES = ("lookback", "persistent", "two_pass")  # these all give the same bits
+STRATEGIES = (*TREE_ORDER_STRATEGIES, "three_pass")
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from torch.autograd import forward_ad
 from . import _torch
 
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+# Each says whether something in torch must see a call: torch.func, a dispatch mode, or a tracer.
 WATCHERS = (_torch.is_transforming, _torch.dispatch_modes, _torch.is_tracing)
 WATCHERS_IN_CXX = _torch.watchers_in_cxx()
 
@@ -22,15 +23,15 @@ def is_plain(tensors: Sequence[Tensor]) -> bool:
     for is_watching in WATCHERS:
         if is_watching():
             return False
-    for each in tensors:
+    for tensor in tensors:
         if (
-            type(each) not in PLAIN_TYPES
-            or not _torch.has_storage(each)
-            or each.is_meta
-            or each.is_nested
-            or each.is_neg()
-            or each.is_conj()
-            or _torch.is_zero_tensor(each)
+            type(tensor) not in PLAIN_TYPES
+            or not _torch.has_storage(tensor)
+            or tensor.is_meta
+            or tensor.is_nested
+            or tensor.is_neg()
+            or tensor.is_conj()
+            or _torch.is_zero_tensor(tensor)
         ):
             return False
     return True
@@ -44,10 +45,10 @@ def records_gradients() -> bool:
 
 
 def needs_gradient(tensors: Sequence[Tensor]) -> bool:
-    for each in tensors:
-        if each.requires_grad and records_gradients():
+    for tensor in tensors:
+        if tensor.requires_grad and records_gradients():
             return True
     # Forward mode leaves no mark on a tensor, and its tangents must not be dropped in silence.
     return _torch.is_in_forward_mode() and any(
-        forward_ad.unpack_dual(each).tangent is not None for each in tensors
+        forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors
     )

@@ -15,10 +15,10 @@ import torch.distributed as dist
 from torch import Tensor
 
 from . import profiling
-from .calls import arguments, numbers
+from .auxiliary import scalars
 from .calls.request import Operands, Request, Results
 from .operators import Operator, texts, traits_of
-from .routing import agreement, sharded
+from .routing import agreement, arguments, sharded
 from .routing.dispatch import run
 
 __all__ = ["cumprod", "cumsum", "linear_recurrence", "scan", "sum"]
@@ -30,7 +30,7 @@ _SCAN_OPTIONS = ("exclusive", "reverse", "initial", "mask", "resets", "accumulat
 
 
 def _parse(
-    operator: str, given: Any, dim: int, options: dict[str, Any], reduce: bool
+    operator: str, given: Any, dim: int, *, options: dict[str, Any], reduce: bool
 ) -> tuple[Request, Operands]:
     traits, allowed = traits_of(operator), _SUM_OPTIONS if reduce else _SCAN_OPTIONS
     if traits.takes_dtype_of_out and not reduce:
@@ -40,25 +40,28 @@ def _parse(
             raise TypeError(
                 f"{name}= is not supported across ranks; there are {', '.join(allowed)}"
             )
-    options["dtype"], accumulate = arguments.dtype(options.get("dtype")), options.get("accumulate")
-    inputs = arguments.inputs(operator, given, accumulate)
-    if any(hasattr(each, "device_mesh") for each in inputs):
-        raise TypeError("pass a DTensor to gpuscan's ordinary functions, or its .to_local() here")
-    if inputs[-1].ndim == 0:
-        raise ValueError("a shard needs a dim to be sharded along, and this one is 0-d")
-    mask, resets, initial = (options.pop(name, None) for name in ("mask", "resets", "initial"))
-    operands = Operands(
-        inputs,
-        arguments.optional_tensor(mask, "a shard's mask"),
-        arguments.optional_tensor(resets, "resets"),
-        initial=numbers.initial(initial, operator, inputs, options["dtype"], accumulate),
+    arguments.optional_tensor(options.get("mask"), "a shard's mask")
+    tensors = {name: value for name, value in options.items() if name in Operands._fields}
+    others = {name: value for name, value in options.items() if name not in tensors}
+    request, operands = arguments.parse(
+        Operands(given, **tensors),
+        arguments.Options(operator, reduce=reduce, dim=arguments.one_dim(dim), **others),
     )
-    options |= arguments.config(options.pop("config", None))
-    return Request(operator, (arguments.dim(dim),), reduce, **options), operands
+    if any(hasattr(input, "device_mesh") for input in operands.inputs):
+        raise TypeError("pass a DTensor to gpuscan's ordinary functions, or its .to_local() here")
+    if operands.inputs[-1].ndim == 0:
+        raise ValueError("a shard needs a dim to be sharded along, and this one is 0-d")
+    return request, operands
 
 
 def _call(
-    operator: str, given: Any, dim: int, group: Group, options: dict[str, Any], reduce: bool
+    operator: str,
+    given: Any,
+    dim: int,
+    *,
+    group: Group,
+    options: dict[str, Any],
+    reduce: bool = False,
 ) -> Results:
     if not (dist.is_available() and dist.is_initialized()):
         raise RuntimeError(
@@ -68,18 +71,18 @@ def _call(
     if dist.get_rank(group) < 0:
         raise ValueError("this rank is not in `group`; call from its members only")
     if torch.compiler.is_compiling():  # a compiled program cannot wait for the ranks' answer
-        request, operands = _parse(operator, given, dim, options, reduce)
+        request, operands = _parse(operator, given, dim, options=options, reduce=reduce)
     else:
         try:
-            request, operands = _parse(operator, given, dim, options, reduce)
+            request, operands = _parse(operator, given, dim, options=options, reduce=reduce)
             description = agreement.description_of(request, operands)
         except (TypeError, ValueError, IndexError, RuntimeError) as error:
             # The others must hear of it, or they would wait for this rank for ever.
-            lead = given[-1] if isinstance(given, (tuple, list)) and given else given
-            agreement.check({"error": str(error)}, group, getattr(lead, "device", None))
+            last_input = given[-1] if isinstance(given, (tuple, list)) and given else given
+            agreement.check({"error": str(error)}, group, getattr(last_input, "device", None))
             raise
         agreement.check(description, group, operands.inputs[-1].device)
-    operands = numbers.on_one_device(operands)
+    operands = scalars.on_one_device(operands)
     with profiling.event(f"distributed.{texts.function_name(operator, reduce)}"):
         return (sharded.reduce if reduce else sharded.scan)(request, operands, group, run)
 
@@ -93,7 +96,7 @@ def cumsum(shard: Tensor, dim: int = -1, group: Group = None, **options: Any) ->
     >>> gpuscan.distributed.cumsum(torch.tensor([1.0, 2.0, 3.0])).tolist()
     [1.0, 3.0, 6.0]
     """
-    return _call("sum", (shard,), dim, group, options, False)[0]
+    return _call("sum", (shard,), dim, group=group, options=options)[0]
 
 
 def cumprod(shard: Tensor, dim: int = -1, group: Group = None, **options: Any) -> Tensor:
@@ -104,7 +107,7 @@ def cumprod(shard: Tensor, dim: int = -1, group: Group = None, **options: Any) -
     >>> gpuscan.distributed.cumprod(torch.tensor([1.0, 2.0, 3.0])).tolist()
     [1.0, 2.0, 6.0]
     """
-    return _call("prod", (shard,), dim, group, options, False)[0]
+    return _call("prod", (shard,), dim, group=group, options=options)[0]
 
 
 def linear_recurrence(
@@ -117,7 +120,7 @@ def linear_recurrence(
     >>> gpuscan.distributed.linear_recurrence(0.5, torch.tensor([4.0, 0.0, 1.0])).tolist()
     [4.0, 2.0, 2.0]
     """
-    return _call("recurrence", (a, b), dim, group, options, False)[0]
+    return _call("recurrence", (a, b), dim, group=group, options=options)[0]
 
 
 def scan(
@@ -131,8 +134,8 @@ def scan(
     >>> gpuscan.distributed.scan(torch.tensor([0.5, 0.5]), either).tolist()
     [0.5, 0.75]
     """
-    operator, is_tuple = arguments.operator_form(op, shard, False)
-    results = _call(operator, shard, dim, group, options, False)
+    operator, is_tuple = arguments.operator_form(op, shard, reduce=False)
+    results = _call(operator, shard, dim, group=group, options=options)
     return results if is_tuple else results[0]
 
 
@@ -144,4 +147,4 @@ def sum(shard: Tensor, dim: int = -1, group: Group = None, **options: Any) -> Te
     >>> gpuscan.distributed.sum(torch.tensor([1.0, 2.0, 3.0])).item()
     6.0
     """
-    return _call("sum", (shard,), dim, group, options, True)[0]
+    return _call("sum", (shard,), dim, group=group, options=options, reduce=True)[0]

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from . import dtypes, profiling
-from .calls import arguments
-from .calls.arguments import Mask
 from .calls.request import Operands, Request
-from .routing import normalise
+from .routing import arguments, normalise
+from .routing.arguments import Mask, Options
 from .routing.dispatch import run
 
 
 def _totalling(
-    operator: str, input: Tensor, dim: int, mask: Mask, offsets: Tensor | None = None
+    operator: str, input: Tensor, dim: int, *, mask: Mask, offsets: Tensor | None = None
 ) -> tuple[Request, Operands]:
-    tensor_mask, static_mask = arguments.mask(mask)
-    request = Request(operator, (arguments.dim(dim),), True, True, static_mask=static_mask)
-    offsets = arguments.optional_tensor(offsets, "offsets")
-    return request, Operands((input,), tensor_mask, offsets=offsets)
+    options = Options(operator, reduce=True, dim=arguments.one_dim(dim), keepdim=True)
+    given: Any = {"mask": mask, "offsets": offsets}
+    return arguments.parse(Operands((input,), **given), options)
 
 
 def softmax(
@@ -37,7 +37,9 @@ def softmax(
     if not arguments.tensor(input, "input").is_floating_point():
         raise TypeError(f"softmax needs a floating dtype, not {input.dtype}; convert with .float()")
     with profiling.event("softmax"):
-        return normalise.softmax(*_totalling("softmax_total", input, dim, mask, offsets), run)
+        return normalise.softmax(
+            *_totalling("softmax_total", input, dim, mask=mask, offsets=offsets), run
+        )
 
 
 def cdf(
@@ -68,4 +70,4 @@ def cdf(
     if not weights.is_floating_point():
         weights = weights.to(dtypes.widened(dtype) if dtype else torch.get_default_dtype())
     with profiling.event("cdf"):
-        return normalise.cdf(*_totalling("cdf_total", weights, dim, mask), run, dtype)
+        return normalise.cdf(*_totalling("cdf_total", weights, dim, mask=mask), run, dtype=dtype)

@@ -10,18 +10,17 @@ import torch
 from torch import Tensor
 
 from . import _torch, backends, gradients
-from .backends import elements
 from .calls.problem import describe
 from .calls.request import (
     PLURAL_ROLES,
     Operands,
     Request,
     Results,
-    changed,
-    flat,
-    gathered,
+    flatten,
+    replace,
     resolved_dims,
     roles_of,
+    unflatten,
 )
 from .jit.source import digest_of, read_text
 
@@ -37,10 +36,11 @@ _SCHEMA_TYPES = {
     bool: "bool",
 }
 # Exported programs hold calls to it, so it only ever gains optional parameters at the end.
-# `empty` is the text of a number, which the first release passed in place of `if_empty`.
+# gpuscan 0.1 passed its one scalar as `if_empty`, or in its first release as the text `empty`.
 # `revision` is not read. It keeps torch's compile cache from serving another version's gradients.
-_TYPES = get_type_hints(Operands) | get_type_hints(Request) | {"empty": str, "revision": str | None}
-_OPTIONAL = {"if_empty": "=None", "revision": "=None", "return_carry": "=False"}
+_OTHER_TYPES = {"empty": str, "if_empty": Tensor | None, "revision": str | None}
+_TYPES = get_type_hints(Operands) | get_type_hints(Request) | _OTHER_TYPES
+_OPTIONAL = {"if_empty": "=None", "revision": "=None", "return_carry": "=False", "scalars": "=None"}
 _PARAMETERS = (*[name for name in _TYPES if name not in _OPTIONAL], *_OPTIONAL)
 _SCHEMA = "({}) -> Tensor[]".format(
     ", ".join(
@@ -48,31 +48,36 @@ _SCHEMA = "({}) -> Tensor[]".format(
     ).replace("? inputs", " inputs")
 )
 
-_DERIVING = [Path(__file__).with_name(each) for each in ("expressions", "operators", "gradients")]
-_REVISION = digest_of([read_text(p) for each in _DERIVING for p in sorted(each.glob("*.py"))])[:8]
+_DERIVING = [Path(__file__).with_name(name) for name in ("expressions", "operators", "gradients")]
+_REVISION = digest_of([read_text(p) for folder in _DERIVING for p in sorted(folder.glob("*.py"))])[
+    :8
+]
 
 
 def arguments(request: Request, operands: Operands) -> tuple[Any, ...]:
-    named: dict[str, Any] = dict(zip(_TYPES, (*operands, *request, "nan", _REVISION)))
+    named: dict[str, Any] = dict(zip(_TYPES, (*operands, *request, "nan", None, _REVISION)))
     return tuple([list(named[n]) if n in PLURAL_ROLES else named[n] for n in _PARAMETERS])
 
 
 def _named(arguments: Sequence[Any]) -> dict[str, Any]:
-    values = [tuple(each) if isinstance(each, list) else each for each in arguments]
+    values = [tuple(argument) if isinstance(argument, list) else argument for argument in arguments]
     return dict(zip(_PARAMETERS, values))
 
 
 def _call(*arguments: Any) -> tuple[Request, Operands]:
     named = _named(arguments)
-    named |= {name: named[name] or () for name in ("dims", "initial")}
+    named |= {name: named.get(name) or () for name in ("dims", "initial", "scalars")}
     named.setdefault("return_carry", False)
     if named["empty"] != "nan":
-        named["if_empty"] = torch.tensor(float(named["empty"]), dtype=torch.float64, device="cpu")
-    return Request(*map(named.get, Request._fields)), Operands(*map(named.get, Operands._fields))  # type: ignore[arg-type]
+        named["scalars"] = (torch.tensor(float(named["empty"]), dtype=torch.float64, device="cpu"),)
+    elif named.get("if_empty") is not None:
+        named["scalars"] = (named["if_empty"],)
+    request = Request(**{name: named[name] for name in Request._fields})
+    return request, Operands(**{name: named[name] for name in Operands._fields})
 
 
 def _for_each_tensor(roles: Sequence[str], by_argument: Sequence[Any]) -> list[Any]:
-    """torch says some things once for each argument; this lists them in the tensors' order."""
+    """From a value for each argument of the schema, such as vmap's dims, to one for each tensor."""
     named: dict[str, Any] = dict.fromkeys(_OPTIONAL) | _named(by_argument)
     return [
         named[role][roles[:n].count(role)] if isinstance(named[role], tuple) else named[role]
@@ -87,7 +92,7 @@ def run(request: Request, operands: Operands) -> Results:
 def _execute(*arguments: Any) -> list[Tensor]:
     request, operands = _call(*arguments)
     # Compiled code may be recording a CUDA graph's memory pool, so no scratch is kept.
-    return list(backends.plan_for(request, operands)(operands, eager=False))
+    return list(backends.runner_for(request, operands)(operands, eager=False))
 
 
 def _fake(*arguments: Any) -> list[Tensor]:
@@ -98,36 +103,38 @@ def _fake(*arguments: Any) -> list[Tensor]:
 
 
 def _with_derivatives(keys: Any, *given: Any) -> list[Tensor]:
-    """It works at one level of torch.func at a time, as torch's own operators do."""
+    """The autograd kernel. Under torch.func it runs once for each level, as torch's own do."""
     request, operands = _call(*given)
-    call = gradients.call_for(request, operands, run)
+    call = gradients.prepare(request, operands, run)
     forward = _torch.after_autograd(keys), *arguments(call.forward_request, operands)
     with _torch.below_autograd():
         results = tuple(torch.ops.gpuscan.run.default.redispatch(*forward))
     with _torch.one_level_of_autograd():
-        return list(gradients.attacher(call, is_eager=False)(results, *flat(operands)))
+        return list(gradients.attacher(call, is_eager=False)(results, *flatten(operands)))
 
 
 def _batched(
-    request: Request, operands: Operands, dims: Sequence[int | None], size: int
+    request: Request, operands: Operands, dims: Sequence[int | None], *, size: int
 ) -> Results:
     """Each tensor's mapped dim, if it has one, becomes one more batch dim, in front."""
     roles = roles_of(operands)
-    mapped = list(zip(roles, flat(operands), dims))
+    batched_tensors = list(zip(roles, flatten(operands), dims))
 
     def member(n: int) -> Operands:
-        return gathered(roles, [t if dim is None else t.select(dim, n) for _, t, dim in mapped])
+        return unflatten(
+            roles, [t if dim is None else t.select(dim, n) for _, t, dim in batched_tensors]
+        )
 
     # One kernel call shares its offsets among all lines.
-    if any(role == "offsets" and dim is not None for role, _, dim in mapped):
+    if any(role == "offsets" and dim is not None for role, _, dim in batched_tensors):
         return tuple(map(torch.stack, zip(*[run(request, member(n)) for n in range(size)])))
 
-    def blank(tensor: Tensor, dim: int | None) -> Tensor:
+    def meta(tensor: Tensor, dim: int | None) -> Tensor:
         shape = [size for n, size in enumerate(tensor.shape) if n != dim]
         return torch.empty(shape, dtype=tensor.dtype, device="meta")
 
-    problem = describe(request, gathered(roles, [blank(t, dim) for _, t, dim in mapped]))
-    rank, ports = len(problem.shape), elements.ports(problem.formula, roles)
+    problem = describe(request, unflatten(roles, [meta(t, dim) for _, t, dim in batched_tensors]))
+    rank, specs = len(problem.shape), problem.formula.specs_of(roles)
 
     def in_front(role: str, tensor: Tensor, dim: int | None, trailing: tuple[int, ...]) -> Tensor:
         if dim is None:
@@ -135,32 +142,34 @@ def _batched(
         own_rank = rank - len(problem.dims) * (role == "initial") + len(trailing)
         return tensor.movedim(dim, 0)[(slice(None), *[None] * (own_rank + 1 - tensor.ndim))]
 
-    batched = gathered(roles, [in_front(*each, port.shape) for each, port in zip(mapped, ports)])
-    *others, lead = batched.inputs
-    lead = lead.expand(size, *problem.shape, *problem.formula.inputs[-1].shape)
+    batched = unflatten(
+        roles, [in_front(*triple, spec.shape) for triple, spec in zip(batched_tensors, specs)]
+    )
+    *others, last_input = batched.inputs
+    last_input = last_input.expand(size, *problem.shape, *problem.formula.inputs[-1].shape)
     shifted = tuple(dim + 1 for dim in resolved_dims(request.dims, rank))
-    results = run(changed(request, dims=shifted), batched._replace(inputs=(*others, lead)))
+    results = run(replace(request, dims=shifted), batched._replace(inputs=(*others, last_input)))
     kinds = zip(results, problem.result_shapes, problem.result_dtypes)
-    return tuple([each.reshape(size, *shape).to(dtype) for each, shape, dtype in kinds])
+    return tuple([result.reshape(size, *shape).to(dtype) for result, shape, dtype in kinds])
 
 
 def _vmap(info: Any, in_dims: tuple[Any, ...], *arguments: Any) -> tuple[list[Tensor], list[int]]:
     request, operands = _call(*arguments)
     dims = _for_each_tensor(roles_of(operands), in_dims)
-    results = _batched(request, operands, dims, info.batch_size)
+    results = _batched(request, operands, dims, size=info.batch_size)
     return list(results), [0] * len(results)
 
 
 def _old_vmap(*arguments: Any) -> list[Tensor]:
     """A tensor that is not mapped at this level comes with a new dim of size 1."""
     request, operands = _call(*arguments)
-    level = max(map(_torch.old_vmap_level, flat(operands)))
-    tensors = [_torch.remove_old_batch_dim(each, level, 1, 0) for each in flat(operands)]
-    size = next((len(each) for each in tensors if len(each) != 1), 1)
-    dims = [None if len(each) == 1 else 0 for each in tensors]
-    tensors = [each[0] if len(each) == 1 else each for each in tensors]
-    results = _batched(request, gathered(roles_of(operands), tensors), dims, size)
-    return [_torch.add_old_batch_dim(each, 0, level) for each in results]
+    level = max(map(_torch.old_vmap_level, flatten(operands)))
+    tensors = [_torch.remove_old_batch_dim(tensor, level, 1, 0) for tensor in flatten(operands)]
+    size = next((len(tensor) for tensor in tensors if len(tensor) != 1), 1)
+    dims = [None if len(tensor) == 1 else 0 for tensor in tensors]
+    tensors = [tensor[0] if len(tensor) == 1 else tensor for tensor in tensors]
+    results = _batched(request, unflatten(roles_of(operands), tensors), dims, size=size)
+    return [_torch.add_old_batch_dim(result, 0, level) for result in results]
 
 
 _library = torch.library.Library("gpuscan", "DEF")

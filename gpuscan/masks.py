@@ -75,6 +75,17 @@ def parse(text: str) -> tuple[tuple[int, ...], str]:
     return shape, bits
 
 
+def as_table(text: str) -> dict[str, Any]:
+    """For a kernel's template. The table has row lengths if each row keeps a prefix, else bits."""
+    shape, bits = parse(text)
+    width = shape[-1] if shape and bits else 1
+    rows = [bits[start : start + width] for start in range(0, len(bits), width)] or ["0"]
+    if width > 1 and not any("01" in row for row in rows):
+        return {"bits": bits, "width": width, "table": [row.count("1") for row in rows]}
+    words = [bits[start : start + 32] for start in range(0, len(bits), 32)] or ["0"]
+    return {"bits": bits, "width": 0, "table": [hex(int(word[::-1], 2)) for word in words]}
+
+
 def to_tensor(text: str, device: torch.device | str | None) -> torch.Tensor:
     shape, bits = parse(text)
     return torch.tensor([bit == "1" for bit in bits], dtype=torch.bool, device=device).view(shape)

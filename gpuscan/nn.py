@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from .calls.arguments import Dims
 from .masks import StaticMask
 from .reductions import masked_sum
+from .routing.arguments import Dims
 
 
 class MaskedSum(torch.nn.Module):

@@ -6,85 +6,98 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from . import _torch, backends
-from .calls import arguments
 from .calls.request import Operands, Request, Results
 from .dtypes import is_inexact, widened
 from .jit import background
-from .native import extension, learning
+from .native import extension, launch_cache
+from .native.launch_cache import NativeKey
+from .routing import arguments
 from .routing import out as out_rules
 
-# gpuscan's operator for each of torch's. Other overloads call these.
-_SCANS = {
-    "sum": ("cumsum", "cumsum.out", "cumsum_"),
-    "prod": ("cumprod", "cumprod.out", "cumprod_"),
-    "cummax": ("cummax", "cummax.out"),
-    "cummin": ("cummin", "cummin.out"),
-    "logsumexp": ("logcumsumexp", "logcumsumexp.out"),
-}
-_REDUCTIONS = {
-    "sum": ("sum.dim_IntList", "sum.IntList_out"),
-    "mean": ("mean.dim", "mean.out"),
-    "prod": ("prod", "prod.dim_int", "prod.int_out"),
-    "logsumexp": ("logsumexp", "logsumexp.out"),
-}
+
+class _Function(NamedTuple):
+    """One of torch's functions, and where its rules for dtypes differ from gpuscan's."""
+
+    operator: str  # gpuscan's
+    overloads: tuple[str, ...]  # the others call these
+    reduce: bool = False
+    has_dtype: bool = True  # so `out` can choose it
+    takes_bool: bool = True  # as the result's dtype
+    needs_floats: bool = False  # whatever the dtype of `out`
+    casts_last_on_cpu: bool = False  # for a 16-bit `dtype` it rounds the result, not the elements
+
+
+_FUNCTIONS = (
+    _Function("sum", ("cumsum", "cumsum.out", "cumsum_"), takes_bool=False),
+    _Function("prod", ("cumprod", "cumprod.out", "cumprod_"), takes_bool=False),
+    _Function("cummax", ("cummax", "cummax.out")),
+    _Function("cummin", ("cummin", "cummin.out")),
+    _Function("logsumexp", ("logcumsumexp", "logcumsumexp.out"), has_dtype=False),
+    _Function("sum", ("sum.dim_IntList", "sum.IntList_out"), reduce=True),
+    _Function("prod", ("prod", "prod.dim_int", "prod.int_out"), reduce=True),
+    _Function("logsumexp", ("logsumexp", "logsumexp.out"), reduce=True, has_dtype=False),
+    _Function(
+        "mean", ("mean.dim", "mean.out"), reduce=True, needs_floats=True, casts_last_on_cpu=True
+    ),
+)
 _DISPATCH_KEYS = {"cpu": "CPU", "cuda": "CUDA"}
 _WIDE_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
 
 Group = tuple[str, bool]  # a kind of device, and whether its operators reduce
 
 
-def _check_dtypes(request: Request, input: Tensor, result: torch.dtype) -> None:
+def _check_dtypes(function: _Function, input: Tensor, result: torch.dtype) -> None:
     """Raises where torch would refuse, warn, or convert in another way than gpuscan."""
-    is_accumulated_scan = not request.reduce and request.operator in ("sum", "prod")
-    if result in _WIDE_UNSIGNED or (result == torch.bool and is_accumulated_scan):
+    if result in _WIDE_UNSIGNED or (result == torch.bool and not function.takes_bool):
         raise TypeError("torch has no such kernel")
     if input.is_complex() and not result.is_complex:
         raise TypeError("torch warns that it drops the imaginary parts")
     converts_to_16_bits = result != input.dtype and result != widened(result)
-    if request.operator == "mean" and input.is_cpu and converts_to_16_bits:
-        raise TypeError("torch rounds the mean to 16 bits, and not each element")
+    if function.casts_last_on_cpu and input.is_cpu and converts_to_16_bits:
+        raise TypeError("torch rounds the result to 16 bits, and not each element")
 
 
-def _parse(
-    input: Tensor, out: Results, operator: str, dim: Any, reduce: bool, keepdim: bool, dtype: Any
-) -> Request:
+def _request(function: _Function, input: Tensor, out: Results, *, options: Any) -> Request:
     """Raises if the call is not one for gpuscan."""
+    dim, keepdim, dtype = options
     arguments.tensor(input, "input")
-    if operator == "mean" and not is_inexact(dtype or input.dtype):
-        raise TypeError("torch takes no mean of integers, whatever the dtype of `out`")
-    if operator != "logsumexp":
+    if function.needs_floats and not is_inexact(dtype or input.dtype):
+        raise TypeError("torch takes no integers here")
+    if function.has_dtype:
         dtype = dtype or (out[0].dtype if len(out) == 1 else None)
-    elif reduce and not is_inexact(input.dtype):
+    elif function.reduce and not is_inexact(input.dtype):
         dtype = torch.get_default_dtype()
-    request = Request(operator, arguments.dims(dim), reduce, keepdim, dtype=dtype)
+    request = Request(
+        function.operator, arguments.dims(dim), reduce=function.reduce, keepdim=keepdim, dtype=dtype
+    )
     problem = backends.problem_for(request, Operands((input,)), ())
-    _check_dtypes(request, input, problem.result_dtypes[0])
-    if any(each.shape != problem.result_shape and each.numel() for each in out):
+    _check_dtypes(function, input, problem.result_dtypes[0])
+    if any(tensor.shape != problem.result_shape and tensor.numel() for tensor in out):
         raise ValueError("torch warns in its own words before it resizes")
     return request
 
 
-def _run(given: tuple[Any, ...]) -> Results | None:
-    """None if gpuscan cannot take the call. `given` is laid out as the native path expects."""
-    input, out, options = given[0], given[len(Operands._fields)], given[len(Operands._fields) + 1 :]
+def _run(function: _Function, key: NativeKey) -> Results | None:
+    """None if gpuscan cannot take the call."""
+    _, input, out, options = key
     operands = Operands((input,))
     try:
-        request = _parse(input, out, *options)
+        request = _request(function, input, out, options=options)
         is_direct = not out or out_rules.can_write_directly(request, operands, out)
     except (TypeError, ValueError, IndexError, RuntimeError):
         return None
-    plan = backends.plan_for(request, operands, out if is_direct else ())
+    runner = backends.runner_for(request, operands, out if is_direct else ())
     if not is_direct:
-        return out_rules.copy(plan(operands), out)
-    results = plan(operands, out)
-    if extension.is_ready() and learning.can_repeat(plan):
-        learning.remember(_parse, given, plan, operands, out, None, False)
+        return out_rules.copy(runner(operands), out)
+    results = runner(operands, out)
+    if extension.is_ready():
+        launch_cache.add(key, runner, operands, out=out)
     return results
 
 
@@ -96,12 +109,12 @@ class _Override:
         self.library, key = torch.library.Library("aten", "IMPL"), _DISPATCH_KEYS[device]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-            for operator, names in (_REDUCTIONS if reduce else _SCANS).items():
-                for name in names:
-                    kernel = self._kernel(name, key, operator, reduce)
+            for function in _FUNCTIONS:
+                for name in function.overloads if function.reduce == reduce else ():
+                    kernel = self._kernel(function, name, key)
                     self.library.impl(name, _torch.never_compiled(kernel), key)
 
-    def _kernel(self, name: str, key: str, operator: str, reduce: bool) -> Callable[..., Any]:
+    def _kernel(self, function: _Function, name: str, key: str) -> Callable[..., Any]:
         original, is_in_place = torch.library.get_kernel(f"aten::{name}", key), name[-1] == "_"
         keys = _torch.dispatch_keys(key)
 
@@ -114,10 +127,10 @@ class _Override:
             out = written
             if is_in_place or kwargs:
                 written = (input,) * is_in_place + tuple(filter(torch.is_tensor, kwargs.values()))
-                # torch counts the change itself, and `.data` has a count of its own.
-                out = tuple([each.data if each.numel() else each for each in written])
-            given = input, None, None, None, None, None, out, operator, dim, reduce, keepdim, dtype
-            if not (results := extension.repeat(_parse, given) or _run(given)):
+                # torch bumps the version counter itself, and `.data` has a counter of its own.
+                out = tuple([tensor.data if tensor.numel() else tensor for tensor in written])
+            native_key = name, input, out, (dim, keepdim, dtype)
+            if not (results := extension.repeat(*native_key) or _run(function, native_key)):
                 for patch in self.patches:
                     patch.torch_calls += 1
                 return original.call_boxed(keys, input, *args, **kwargs)
@@ -157,7 +170,7 @@ class Patch:
         """Gives torch its kernels back, except those that another patch still wants."""
         with _changing:
             for group, override in list(_overrides.items()):
-                override.patches = tuple([each for each in override.patches if each is not self])
+                override.patches = tuple([patch for patch in override.patches if patch is not self])
                 # torch frees an unregistered kernel at once, even if another thread is entering it.
                 can_unregister = not override.patches and _is_the_only_thread()
                 if can_unregister and _torch.unregister(override.library):
@@ -188,12 +201,13 @@ def patch(reductions: bool = False, devices: str | Iterable[str] = ("cpu", "cuda
     Patch(gpuscan_calls=1, torch_calls=0)
     """
     kinds = [
-        str(each) for each in ([devices] if isinstance(devices, (str, torch.device)) else devices)
+        str(device)
+        for device in ([devices] if isinstance(devices, (str, torch.device)) else devices)
     ]
-    if unknown := [each for each in kinds if each not in _DISPATCH_KEYS]:
+    if unknown := [kind for kind in kinds if kind not in _DISPATCH_KEYS]:
         raise ValueError(f'devices may name "cpu" and "cuda", each as a whole, not {unknown[0]!r}')
     if not hasattr(torch.library, "get_kernel"):
         raise RuntimeError(f"gpuscan.patch needs torch 2.9 or later, not {torch.__version__}")
-    kinds = [each for each in kinds if each == "cpu" or torch.backends.cuda.is_built()]
+    kinds = [kind for kind in kinds if kind == "cpu" or torch.backends.cuda.is_built()]
     both = (False, True) if reductions else (False,)
     return Patch([(kind, reduce) for kind in dict.fromkeys(kinds) for reduce in both])

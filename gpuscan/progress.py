@@ -24,14 +24,14 @@ def in_parallel(
         raise ValueError(f"jobs must be at least 1, not {jobs}")
     threads = ThreadPoolExecutor(jobs or len(os.sched_getaffinity(0)))
     try:
-        futures = [threads.submit(work, each) for each in items]
+        futures = [threads.submit(work, item) for item in items]
         for done, future in enumerate(as_completed(futures), start=1):
             future.result()  # so that the first failure stops the rest
             if progress:
                 progress(done, len(futures))
     finally:
         threads.shutdown(cancel_futures=True)
-    return [each.result() for each in futures]
+    return [future.result() for future in futures]
 
 
 @contextlib.contextmanager

@@ -22,54 +22,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import dtypes
-from .calls import arguments, numbers
-from .calls.arguments import Dims, Mask
-from .calls.problem import check_broadcasts
-from .calls.request import Operands, Request
 from .config import Config
 from .docstrings import with_options
 from .masks import StaticMask
-from .operators import Operator, texts, traits_of
-from .routing.dispatch import repeatable
+from .operators import Operator
+from .routing import arguments, numbers
+from .routing.arguments import Dims, Mask
+from .routing.entry import call
 
 _with_options = with_options(__doc__)
 
+
 # Every function spells out the options, so that editors show them and calls stay cheap.
 # fmt: off
-
-
-def _parse(
-    given: Any, mask: Mask, resets: None, offsets: Tensor | None, initial: None,
-    empty: float | None, out: Tensor | None, operator: str, dim: Dims, axis: Dims, keepdim: bool,
-    keepdims: bool | None, dtype: torch.dtype | None, accumulate: torch.dtype | None,
-    config: Config | None,
-) -> tuple[Request, Operands]:
-    if operator.startswith("weighted"):
-        weights, input = arguments.tensor(given[0], "weights"), arguments.tensor(given[1], "input")
-        if not input.is_nested:
-            check_broadcasts("weights", weights.shape, input.shape)
-    inputs, dtype = arguments.inputs(operator, given, accumulate), arguments.dtype(dtype)
-    is_settled = dtype is not None or out is not None or dtypes.is_inexact(inputs[-1].dtype)
-    if traits_of(operator).reduces_integers_as_floats and not is_settled:
-        dtype = torch.get_default_dtype()
-    tensor_mask, static_mask = arguments.mask(mask)
-    request = Request(
-        operator, arguments.dims(arguments.either("dim", dim, None, "axis", axis)), reduce=True,
-        keepdim=bool(arguments.either("keepdim", keepdim, False, "keepdims", keepdims)),
-        dtype=dtype, accumulate=accumulate, static_mask=static_mask, **arguments.config(config),
-    )
-    operands = Operands(
-        inputs, tensor_mask, offsets=arguments.optional_tensor(offsets, "offsets"),
-        if_empty=numbers.if_empty(empty, inputs[-1]),
-    )
-    return request, operands
-
-
-_reduce = repeatable(_parse, lambda operator: texts.function_name(operator, reduce=True))
-_masked_sum = repeatable(_parse, lambda operator: "masked_sum")
-
-
 @_with_options
 def sum(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None,
@@ -85,9 +50,11 @@ def sum(
     >>> gpuscan.sum(x, offsets=torch.tensor([0, 1, 4]), weights=x).tolist()
     [1.0, 29.0]
     """
-    given, operator = ((input,), "sum") if weights is None else ((weights, input), "weighted_sum")
-    return _reduce(given, mask, None, offsets, None, None, out, operator,
-                   dim, axis, keepdim, keepdims, dtype, accumulate, config)[0]
+    inputs, operator = ((input,), "sum") if weights is None else ((weights, input), "weighted_sum")
+    return call(
+        operator, inputs, reduce=True, dim=dim, axis=axis, keepdim=keepdim, keepdims=keepdims,
+        dtype=dtype, out=out, mask=mask, offsets=offsets, accumulate=accumulate, config=config,
+    )[0]
 
 
 @_with_options
@@ -102,8 +69,10 @@ def prod(
     >>> gpuscan.prod(torch.tensor([[1.0, 2.0], [3.0, 4.0]]), 1).tolist()
     [2.0, 12.0]
     """
-    return _reduce((input,), mask, None, offsets, None, None, out, "prod",
-                   dim, axis, keepdim, keepdims, dtype, accumulate, config)[0]
+    return call(
+        "prod", (input,), reduce=True, dim=dim, axis=axis, keepdim=keepdim, keepdims=keepdims,
+        dtype=dtype, out=out, mask=mask, offsets=offsets, accumulate=accumulate, config=config,
+    )[0]
 
 
 @_with_options
@@ -122,9 +91,13 @@ def mean(
     >>> gpuscan.mean(x, 1, mask=x > 0, empty=-1).tolist()
     [2.0, -1.0]
     """
-    given, operator = ((input,), "mean") if weights is None else ((weights, input), "weighted_mean")
-    return _reduce(given, mask, None, offsets, None, empty, out, operator,
-                   dim, axis, keepdim, keepdims, dtype, accumulate, config)[0]
+    operator = "mean" if weights is None else "weighted_mean"
+    inputs = (input,) if weights is None else (weights, input)
+    return call(
+        operator, inputs, reduce=True, dim=dim, axis=axis, keepdim=keepdim, keepdims=keepdims,
+        dtype=dtype, out=out, mask=mask, offsets=offsets, accumulate=accumulate, config=config,
+        scalars=None if empty is None else (empty,),
+    )[0]
 
 
 @_with_options
@@ -141,8 +114,11 @@ def var(
     >>> gpuscan.var(1e7 + torch.tensor([1.0, 3.0, 5.0])).item()
     4.0
     """
-    return _reduce((input,), mask, None, offsets, None, _checked(correction), None, "var",
-                   dim, axis, keepdim, keepdims, None, accumulate, config)[0]
+    return call(
+        "var", (input,), reduce=True, dim=dim, axis=axis, keepdim=keepdim, keepdims=keepdims,
+        mask=mask, offsets=offsets, accumulate=accumulate, config=config,
+        scalars=(_checked(correction),),
+    )[0]
 
 
 @_with_options
@@ -156,8 +132,11 @@ def var_mean(
     >>> gpuscan.var_mean(torch.tensor([1.0, 3.0]), correction=0)
     (tensor(1.), tensor(2.))
     """
-    variance, mean = _reduce((input,), mask, None, offsets, None, _checked(correction), None,
-                             "var_mean", dim, axis, keepdim, keepdims, None, accumulate, config)
+    variance, mean = call(
+        "var_mean", (input,), reduce=True, dim=dim, axis=axis, keepdim=keepdim, keepdims=keepdims,
+        mask=mask, offsets=offsets, accumulate=accumulate, config=config,
+        scalars=(_checked(correction),),
+    )
     return variance, mean
 
 
@@ -167,10 +146,9 @@ def _checked(correction: Any) -> float:
     return 1.0 if correction is None else float(correction)
 
 
-def _or_empty(operator: str, empty: Any, input: Tensor, dtype: Any) -> str:
+def _check_empty(empty: Any, input: Tensor, dtype: Any) -> None:
     dtype = arguments.dtype(dtype) or arguments.tensor(input, "input").dtype
     numbers.check_empty_fits(empty, dtype)
-    return f"{operator}_or_empty"
 
 
 @_with_options
@@ -188,9 +166,14 @@ def amax(
     >>> gpuscan.amax(x, offsets=torch.tensor([0, 3, 3]), empty=0).tolist()
     [3.0, 0.0]
     """
-    operator = "amax" if empty is None else _or_empty("amax", empty, input, dtype)
-    return _reduce((input,), mask, None, offsets, None, empty, out, operator,
-                   dim, axis, keepdim, keepdims, dtype, accumulate, config)[0]
+    if empty is not None:
+        _check_empty(empty, input, dtype)
+    operator = "amax" if empty is None else "amax_or_empty"
+    return call(
+        operator, (input,), reduce=True, dim=dim, axis=axis, keepdim=keepdim, keepdims=keepdims,
+        dtype=dtype, out=out, mask=mask, offsets=offsets, accumulate=accumulate, config=config,
+        scalars=None if empty is None else (empty,),
+    )[0]
 
 
 @_with_options
@@ -208,9 +191,14 @@ def amin(
     >>> gpuscan.amin(x, offsets=torch.tensor([0, 3, 3]), empty=0).tolist()
     [1.0, 0.0]
     """
-    operator = "amin" if empty is None else _or_empty("amin", empty, input, dtype)
-    return _reduce((input,), mask, None, offsets, None, empty, out, operator,
-                   dim, axis, keepdim, keepdims, dtype, accumulate, config)[0]
+    if empty is not None:
+        _check_empty(empty, input, dtype)
+    operator = "amin" if empty is None else "amin_or_empty"
+    return call(
+        operator, (input,), reduce=True, dim=dim, axis=axis, keepdim=keepdim, keepdims=keepdims,
+        dtype=dtype, out=out, mask=mask, offsets=offsets, accumulate=accumulate, config=config,
+        scalars=None if empty is None else (empty,),
+    )[0]
 
 
 @_with_options
@@ -225,8 +213,10 @@ def argmax(
     >>> gpuscan.argmax(torch.tensor([2.0, 3.0, 1.0, 3.0, 1.0])).item()
     1
     """
-    return _reduce((input,), mask, None, offsets, None, None, out, "argmax",
-                   dim, axis, keepdim, keepdims, dtype, accumulate, config)[0]
+    return call(
+        "argmax", (input,), reduce=True, dim=dim, axis=axis, keepdim=keepdim, keepdims=keepdims,
+        dtype=dtype, out=out, mask=mask, offsets=offsets, accumulate=accumulate, config=config,
+    )[0]
 
 
 @_with_options
@@ -241,8 +231,10 @@ def argmin(
     >>> gpuscan.argmin(torch.tensor([2.0, 3.0, 1.0, 3.0, 1.0])).item()
     2
     """
-    return _reduce((input,), mask, None, offsets, None, None, out, "argmin",
-                   dim, axis, keepdim, keepdims, dtype, accumulate, config)[0]
+    return call(
+        "argmin", (input,), reduce=True, dim=dim, axis=axis, keepdim=keepdim, keepdims=keepdims,
+        dtype=dtype, out=out, mask=mask, offsets=offsets, accumulate=accumulate, config=config,
+    )[0]
 
 
 @_with_options
@@ -257,8 +249,10 @@ def logsumexp(
     >>> gpuscan.logsumexp(torch.tensor([1000.0, 1000.0])) - 1000
     tensor(0.6932)
     """
-    return _reduce((input,), mask, None, offsets, None, None, out, "logsumexp",
-                   dim, axis, keepdim, keepdims, dtype, accumulate, config)[0]
+    return call(
+        "logsumexp", (input,), reduce=True, dim=dim, axis=axis, keepdim=keepdim, keepdims=keepdims,
+        dtype=dtype, out=out, mask=mask, offsets=offsets, accumulate=accumulate, config=config,
+    )[0]
 
 
 @_with_options
@@ -276,9 +270,11 @@ def reduce(
     >>> gpuscan.reduce(torch.tensor([3.0, 4.0]), norm).item()
     5.0
     """
-    operator, is_tuple = arguments.operator_form(op, input, True)
-    results = _reduce(input, mask, None, offsets, None, None, None, operator,
-                      dim, axis, keepdim, keepdims, None, accumulate, config)
+    operator, is_tuple = arguments.operator_form(op, input, reduce=True)
+    results = call(
+        operator, input, reduce=True, dim=dim, axis=axis, keepdim=keepdim, keepdims=keepdims,
+        mask=mask, offsets=offsets, accumulate=accumulate, config=config,
+    )
     return results if is_tuple else results[0]
 
 
@@ -291,5 +287,4 @@ def masked_sum(input: Tensor, mask: Tensor | StaticMask, dim: Dims = 0) -> Tenso
     >>> gpuscan.masked_sum(x, ~x.isnan()).item()
     5.0
     """
-    return _masked_sum((input,), mask, None, None, None, None, None, "sum",
-                       dim, None, False, None, None, None, None)[0]
+    return call("sum", (input,), reduce=True, dim=dim, mask=mask, profile_as="masked_sum")[0]

@@ -5,10 +5,13 @@ import tempfile
 import pytest
 import torch
 
-from gpuscan import backends
-from gpuscan.backends import pool
-from gpuscan.backends.cuda import arrangements, cards, tiling
-from gpuscan.jit import extension
+from gpuscan.backends import size_classes
+from gpuscan.backends.cuda import arrangements, tiling
+from gpuscan.backends.cuda.layouts import with_best_accesses
+from gpuscan.backends.cuda.tiler import Tiler
+from gpuscan.caches import CACHES
+from gpuscan.config import Config
+from gpuscan.jit import BuildError, extension, toolchain
 from gpuscan.routing import dispatch
 
 from . import emulator
@@ -16,7 +19,7 @@ from .marks import CUDA
 
 # Kept between runs, since entries are named by their content; never the user's own cache.
 os.environ.setdefault("GPUSCAN_CACHE_DIR", f"{tempfile.gettempdir()}/gpuscan-tests-{os.geteuid()}")
-# So that each test runs the kernels it asks for. test_stalls.py turns it back on.
+# So that each test runs the kernels it asks for. test_fallbacks.py turns it back on.
 os.environ["GPUSCAN_NO_BACKGROUND"] = "1"
 # Inductor would spend a minute trying out the CPU's vector instructions.
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
@@ -44,8 +47,7 @@ def seeded():
 def no_plan_outlives_its_test():
     """Tests change what plans depend on: the card, the cache and the size classes."""
     yield
-    backends.forget_plans()
-    pool.forget()
+    CACHES.forget_kernels()
 
 
 @pytest.fixture
@@ -53,29 +55,28 @@ def size_class(monkeypatch):
     """Gives small tensors the tiles of another size class."""
 
     def choose(name):
-        monkeypatch.setattr(cards, "size_class", lambda elements: name)
-        backends.forget_plans()
+        monkeypatch.setattr(size_classes, "of_count", lambda count: name)
+        CACHES.forget_plans()
 
     return choose
 
 
 @pytest.fixture
 def arrangement(monkeypatch, size_class):
-    """Makes calls use one of the unusual arrangements that `pick` keeps, however slow it is."""
+    """Makes calls use the first of the other arrangements that `pick` keeps, however slow it is."""
 
     def choose(pick):
-        wanted = []
+        search = tiling.choose
 
-        def others(problem, usual):
-            wanted[:] = pick(arrangements.other_arrangements(problem, usual))
-            return wanted
+        def one_of_them(problem, view, card):
+            default = with_best_accesses(problem, view)
+            for other in pick(list(arrangements.alternatives(problem, default).values())):
+                with contextlib.suppress(ValueError):  # the block_size asked for does not fit
+                    for candidate in Tiler(problem, other, card, tuned=Config()).of_default_size():
+                        return other, candidate.tiling
+            return search(problem, view, card)
 
-        def wanted_first(choices):
-            return sorted(choices, key=lambda each: (each.tiler.way not in wanted, each.cost))
-
-        monkeypatch.setattr(tiling, "other_arrangements", others)
-        monkeypatch.setattr(tiling, "_cheapest_first", wanted_first)
-        monkeypatch.setattr(tiling, "_NEAR_A_COPY", 0)
+        monkeypatch.setattr(tiling, "choose", one_of_them)
         size_class("large")
 
     return choose
@@ -106,13 +107,13 @@ class PythonCalls:
 
 @pytest.fixture
 def python_calls(monkeypatch):
-    calls, route = PythonCalls(), dispatch._route
+    calls, route = PythonCalls(), dispatch.route
 
-    def counted(*arguments):
+    def counted(*arguments, **options):
         calls.count += 1
-        return route(*arguments)
+        return route(*arguments, **options)
 
-    monkeypatch.setattr(dispatch, "_route", counted)
+    monkeypatch.setattr(dispatch, "route", counted)
     return calls
 
 
@@ -131,3 +132,11 @@ def gpu(request, monkeypatch):
 @pytest.fixture(params=["cpu", "emulated", CUDA])
 def backend(request, monkeypatch):
     return _device_for(request.param, monkeypatch)
+
+
+@pytest.fixture
+def nvcc():
+    try:
+        return toolchain.find_toolkit(120).home / "bin" / "nvcc"
+    except BuildError as error:
+        pytest.skip(str(error))

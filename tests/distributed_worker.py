@@ -32,7 +32,7 @@ def summed(tensor):
 def check_scan(name, names):
     inputs = [random(3, 11) for _ in range(1 + (name == "linear_recurrence"))]
     known = {"initial": random(3), "mask": random(3, 11) > -0.5, "resets": random(3, 11) > 1}
-    options = {each: known.get(each, True) for each in names}
+    options = {name: known.get(name, True) for name in names}
     sharded = {k: v[:, own] if k in ("mask", "resets") else v for k, v in options.items()}
     expected = getattr(gpuscan, name)(*inputs, 1, **options)
     found, again = (
@@ -42,7 +42,7 @@ def check_scan(name, names):
     assert torch.equal(found, again)
     leaves, weights = inputs + [known["initial"]] * ("initial" in names), random(3, 11).detach()
     grads = torch.autograd.grad(found, leaves, weights[:, own])
-    assert_close([summed(each) for each in grads], torch.autograd.grad(expected, leaves, weights))
+    assert_close([summed(grad) for grad in grads], torch.autograd.grad(expected, leaves, weights))
 
 
 def check_the_rest():
@@ -63,9 +63,9 @@ def check_the_rest():
     digits = gpuscan.Operator(("a0 * b0", "a1 * b0 + b1"), (1, 0))
     pair = torch.full_like(counts, 10).double(), counts % 10
     for reverse in (False, True):
-        found = gpuscan.distributed.scan(tuple(each[own] for each in pair), digits, reverse=reverse)
+        found = gpuscan.distributed.scan(tuple(part[own] for part in pair), digits, reverse=reverse)
         assert_close(
-            found, tuple(each[own] for each in gpuscan.scan(pair, digits, reverse=reverse))
+            found, tuple(part[own] for part in gpuscan.scan(pair, digits, reverse=reverse))
         )
     with pytest.raises(TypeError, match="offsets= is not supported"):
         gpuscan.distributed.cumsum(x[own], offsets=counts)
@@ -81,12 +81,14 @@ def check_a_python_operator():
     found = gpuscan.distributed.scan((a[own], b[own]), affine, resets=resets[own])
     expected = gpuscan.scan((a, b), affine, resets=resets)
     assert_close(found, expected[own])
-    grads = [summed(each) for each in torch.autograd.grad(found.sum(), (a, b))]
+    grads = [summed(gradient) for gradient in torch.autograd.grad(found.sum(), (a, b))]
     assert_close(grads, torch.autograd.grad(expected.sum(), (a, b)))
     if device == "cpu":
         mesh = init_device_mesh(device, (world,))
         for dim in (0, 1):  # along the scan, and along a part's own dim
-            spread = tuple(distribute_tensor(each.detach(), mesh, [Shard(dim)]) for each in (a, b))
+            spread = tuple(
+                distribute_tensor(whole.detach(), mesh, [Shard(dim)]) for whole in (a, b)
+            )
             assert_close(gpuscan.scan(spread, affine, resets=resets).full_tensor(), expected)
 
 

@@ -29,7 +29,7 @@ class Loop(NamedTuple):
         """The trailing dims of each input."""
         if self.lift:
             return [()] * self.lift.__code__.co_argcount
-        return [torch.as_tensor(each).shape for each in _tuple(self.identity)]
+        return [torch.as_tensor(part).shape for part in _tuple(self.identity)]
 
     def _form(self, parts):
         return tuple(parts) if isinstance(self.identity, tuple) else parts[0]
@@ -40,7 +40,7 @@ class Loop(NamedTuple):
     def _lifted(self, *inputs):
         parts = _tuple(self.lift(*inputs)) if self.lift else inputs
         return tuple(
-            torch.as_tensor(each) + 0 * inputs[0].real.detach().sum().long() for each in parts
+            torch.as_tensor(part) + 0 * inputs[0].real.detach().sum().long() for part in parts
         )
 
     def finished(self, state, inputs=()):
@@ -59,7 +59,7 @@ class Loop(NamedTuple):
         )
         state, before, after = initial or identity, [], []
         for n in range(mask.shape[1]):
-            element = _where(mask[:, n], [each[:, n] for each in elements], identity)
+            element = _where(mask[:, n], [element[:, n] for element in elements], identity)
             before.append(_where(starts[:, n], initial or identity, state))
             state = torch.vmap(self._combined)(before[-1], element)
             state = state if initial else _where(starts[:, n], element, state)
@@ -91,9 +91,9 @@ class _Lines:
         return self.of(torch.tensor(otherwise) if tensor is None else tensor.bool()).clone()
 
     def back(self, results):
-        stacked = [torch.stack(each, 1) for each in zip(*results)]
-        whole = [each.reshape(*self.others, *each.shape[1:]) for each in stacked]
-        return tuple(each.movedim(len(self.others), self.dims[0]) for each in whole)
+        stacked = [torch.stack(steps, 1) for steps in zip(*results)]
+        whole = [part.reshape(*self.others, *part.shape[1:]) for part in stacked]
+        return tuple(part.movedim(len(self.others), self.dims[0]) for part in whole)
 
 
 def scan(
@@ -105,13 +105,13 @@ def scan(
     if offsets is not None:
         starts[:, [at - reverse for at in offsets.tolist() if 0 < at < mask.shape[1]]] = True
     if reverse:
-        mask, starts, *inputs = (each.flip(1) for each in (mask, starts, *inputs))
+        mask, starts, *inputs = (tensor.flip(1) for tensor in (mask, starts, *inputs))
     starts[:, 0] = True
     if initial is not None:
-        owns = [torch.as_tensor(each).shape for each in _tuple(loop.identity)]
+        owns = [torch.as_tensor(part).shape for part in _tuple(loop.identity)]
         initial = tuple(
-            each.cpu().expand((*lines.others, *own)).reshape(-1, *own)
-            for each, own in zip(initial, owns)
+            start.cpu().expand((*lines.others, *own)).reshape(-1, *own)
+            for start, own in zip(initial, owns)
         )
     before, after, _ = loop.states(inputs, mask, starts, initial)
     results = [
@@ -131,9 +131,9 @@ def reduce(loop, inputs, dims, *, mask=None, offsets=None):
     totals = [
         after[end - 1] if end > begin else identity for begin, end in itertools.pairwise(bounds)
     ]
-    results = [loop.finished(each) for each in totals]
+    results = [loop.finished(total) for total in totals]
     if offsets is None:
-        return tuple(each.reshape((*lines.others, *each.shape[1:])) for each in results[0])
+        return tuple(part.reshape((*lines.others, *part.shape[1:])) for part in results[0])
     return lines.back(results)
 
 

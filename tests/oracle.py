@@ -71,8 +71,8 @@ def _lines(tensor, shape, dims):
 
 
 def _elements(operator, inputs, dims, mask, state):
-    shape = torch.broadcast_shapes(*(each.shape for each in inputs))
-    elements = tuple(_lines(each, shape, dims).to(state) for each in inputs)
+    shape = torch.broadcast_shapes(*(input.shape for input in inputs))
+    elements = tuple(_lines(input, shape, dims).to(state) for input in inputs)
     if operator[:3] in ("cum", "arg"):
         elements += (torch.arange(elements[0].shape[-1]).expand(elements[0].shape),)
     identity = tuple(map(_filled, elements, OPERATORS[operator][1]))
@@ -98,7 +98,7 @@ def scan(
     if offsets is not None:
         flags[..., [at - reverse for at in offsets.tolist() if 0 < at < n]] = True
     if reverse:
-        flags, *elements = (each.flip(-1) for each in (flags, *elements))
+        flags, *elements = (tensor.flip(-1) for tensor in (flags, *elements))
     flags[..., :1] = False
     if initial is not None:
         elements = _where(flags, combine(start, elements), elements)
@@ -111,7 +111,7 @@ def scan(
         found = _where(flags, start, _at(found, slice(n)))
     elif not include_initial:
         found = _at(found, slice(1, None))
-    return tuple((each.flip(-1) if reverse else each).movedim(-1, dim) for each in found)
+    return tuple((field.flip(-1) if reverse else field).movedim(-1, dim) for field in found)
 
 
 def reduce(operator, inputs, dims, state, *, mask=None, offsets=None):
@@ -119,9 +119,9 @@ def reduce(operator, inputs, dims, state, *, mask=None, offsets=None):
     if offsets is None:
         return total(elements, OPERATORS[operator][0], identity)
     scanned = scan(operator, inputs, dims[0], state, mask=mask, offsets=offsets)
-    padded = [torch.cat([i, each.movedim(dims[0], -1)], -1) for i, each in zip(identity, scanned)]
+    padded = [torch.cat([i, field.movedim(dims[0], -1)], -1) for i, field in zip(identity, scanned)]
     ends = (offsets[1:] * (offsets.diff() > 0)).cpu().long()
-    return tuple(each[..., ends].movedim(-1, dims[0]) for each in padded)
+    return tuple(field[..., ends].movedim(-1, dims[0]) for field in padded)
 
 
 def cumsum(x, dim=-1, **options):

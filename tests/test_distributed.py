@@ -4,9 +4,8 @@ import pytest
 import torch
 
 import gpuscan
-
-from .marks import slow
-from .processes import finish, start
+from tests.marks import slow
+from tests.processes import finish, start
 
 WORKER = Path(__file__).with_name("distributed_worker.py")
 SLOW_ON_A_GPU = [pytest.mark.slow, pytest.mark.gpu]

@@ -9,10 +9,9 @@ import torch
 
 import gpuscan
 from gpuscan.jit.own.function import Function
-
-from . import oracle
-from .marks import quick_and_slow
-from .processes import ROOT, finish, start
+from tests import oracle
+from tests.marks import quick_and_slow
+from tests.processes import ROOT, finish, start
 
 EXAMPLES = ROOT / "examples"
 SCRIPTS = "top_p expert_slots cu_seqlens mean_pooling advantages transmittance linear_rnn"
@@ -109,8 +108,8 @@ def public_names():
     found = {"as_op": Function.as_op, "MaskedSum": gpuscan.nn.MaskedSum}
     for module in (gpuscan, gpuscan.jit, gpuscan.distributed):
         found |= {f"{module.__name__}.{name}": getattr(module, name) for name in module.__all__}
-    errors = [name for name, each in found.items() if Exception in getattr(each, "__mro__", ())]
-    return {name: each for name, each in found.items() if callable(each) and name not in errors}
+    errors = [name for name, value in found.items() if Exception in getattr(value, "__mro__", ())]
+    return {name: value for name, value in found.items() if callable(value) and name not in errors}
 
 
 @pytest.mark.parametrize("name", public_names())
@@ -122,6 +121,6 @@ def test_every_docstring_has_an_example_that_works(name, request, monkeypatch):
         )
         request.addfinalizer(torch.distributed.destroy_process_group)
     names, runner, report = {"torch": torch, "gpuscan": gpuscan}, doctest.DocTestRunner(), []
-    for each in doctest.DocTestFinder().find(public_names()[name], globs=names):
-        runner.run(each, out=report.append)
+    for example in doctest.DocTestFinder().find(public_names()[name], globs=names):
+        runner.run(example, out=report.append)
     assert runner.tries and not runner.failures, "".join(report)

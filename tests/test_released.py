@@ -10,11 +10,10 @@ import torch
 
 import gpuscan.library
 from gpuscan.cli import main
-
-from .marks import CUDA, slow
-from .processes import run_python
-from .released import PROGRAMS
-from .released.programs import digest, interface
+from tests.marks import CUDA, slow
+from tests.processes import run_python
+from tests.released import PROGRAMS
+from tests.released.programs import digest, interface
 
 RELEASED = Path(__file__).with_name("released")
 
@@ -45,10 +44,16 @@ def test_names_stay_and_signatures_only_gain_options(release):
     for name, released in json.loads((release / "interface.json").read_text()).items():
         assert name in current
         if released is not None:
-            positional = [each for each in released if each[1].startswith("POSITIONAL")]
+            positional = [
+                parameter for parameter in released if parameter[1].startswith("POSITIONAL")
+            ]
             assert current[name][: len(positional)] == positional, name
-            assert all(each in current[name] for each in released), name
-            assert all(each[2] != "required" for each in current[name] if each not in released)
+            assert all(parameter in current[name] for parameter in released), name
+            assert all(
+                parameter[2] != "required"
+                for parameter in current[name]
+                if parameter not in released
+            )
 
 
 def test_the_operator_only_gains_optional_arguments(release):

@@ -37,9 +37,9 @@ def measure_gpu(args: argparse.Namespace) -> dict:
         results["loaded"] = many_kernels.measure()
     chosen = {"cases": cases.listed(), "sums": cases.sums(), "models": models.listed()}
     chosen |= {"gradients": derived.gradients(), "operators": derived.operators()}
-    chosen["corners"] = [each.case() for each in sweep.CORNERS]
+    chosen["corners"] = [draw.case() for draw in sweep.CORNERS]
     for seed in args.seeds:
-        chosen[f"sweep {seed}"] = [each.case() for each in sweep.draws(args.shapes, seed)]
+        chosen[f"sweep {seed}"] = [draw.case() for draw in sweep.draws(args.shapes, seed)]
     chosen = {part: group for part, group in chosen.items() if part.split()[0] in args.only}
     compile = not args.no_compile
     kernels.build_in_parallel([case for group in chosen.values() for case in group], compile)

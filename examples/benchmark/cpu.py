@@ -45,7 +45,7 @@ class Case(NamedTuple):
         shape, dim = LAYOUTS[self.layout]
         x = torch.randn(max(elements // abs(shape[-1]), 1), abs(shape[-1])).view(shape)
         inputs = [torch.rand_like(x)] * (self.function == "linear_recurrence") + [x]
-        inputs = [each.to(self.dtype) for each in inputs]
+        inputs = [input.to(self.dtype) for input in inputs]
         options = {}
         if self.option == "offsets":
             cuts = torch.randint(x.shape[dim], (x.shape[dim] // _SEGMENT + 2,))
@@ -85,7 +85,7 @@ def _seconds(works: dict[str, Callable], calls: int = 1, rounds: int = _ROUNDS) 
             for _ in range(calls):
                 work()
             times[name].append((time.perf_counter() - start) / calls)
-    return {name: statistics.median(each) for name, each in times.items()}
+    return {name: statistics.median(samples) for name, samples in times.items()}
 
 
 def _works(case: Case, elements: int, with_out: bool) -> tuple[dict[str, Callable], int]:
@@ -102,7 +102,7 @@ def _works(case: Case, elements: int, with_out: bool) -> tuple[dict[str, Callabl
         expected = (expected if torch.is_tensor(expected) else expected[0]).double()
         if (results[0] - expected).norm() > 0.01 * expected.norm():
             raise SystemExit(f"{case.name}: gpuscan is wrong")
-    return works, sum(each.nbytes for each in (*inputs, *options.values(), *results))
+    return works, sum(tensor.nbytes for tensor in (*inputs, *options.values(), *results))
 
 
 def _measure(case: Case, thread_counts: list[int]) -> dict:
@@ -126,9 +126,11 @@ def large_calls(cases: list[Case] = CASES) -> list[dict]:
 
 def small_calls() -> dict:
     functions = ("cumsum", "cummax", "logcumsumexp", "sum", "amax", "argmax", "logsumexp")
-    works = {each: _works(Case(each, "one long line"), SMALL, False)[0] for each in functions}
+    works = {
+        function: _works(Case(function, "one long line"), SMALL, False)[0] for function in functions
+    }
     gpuscan.wait_for_builds()
-    return {name: _seconds(each, 1000, 25) for name, each in works.items()}
+    return {name: _seconds(work, 1000, 25) for name, work in works.items()}
 
 
 def measure() -> dict:

@@ -36,7 +36,7 @@ def _first(results):
 
 def _with_gradients(forward, inputs, grad):
     """The last input's gradient comes first, and is the one that is checked."""
-    leaves = [each.detach().requires_grad_() for each in inputs]
+    leaves = [input.detach().requires_grad_() for input in inputs]
     return torch.autograd.grad(_first(forward(*leaves)), leaves[::-1], grad)
 
 
@@ -46,7 +46,7 @@ def _in_torch(name: str, x, option: str | None, flags, offsets):
         x = torch.where(flags, x, GRADIENTS[name][2])
     if option in (None, "mask"):
         return function(x, 1)
-    parts = [_first(function(each, 1)) for each in x.split(offsets.diff().tolist(), 1)]
+    parts = [_first(function(segment, 1)) for segment in x.split(offsets.diff().tolist(), 1)]
     return torch.stack(parts, 1) if name in REDUCTIONS else torch.cat(parts, 1)
 
 

@@ -46,7 +46,7 @@ def build_in_parallel(cases: list[Case], compile: bool) -> None:
     workers = min(os.cpu_count(), 16)
     with ProcessPoolExecutor(workers // 2 or 1, multiprocessing.get_context("spawn")) as processes:
         pending = processes.map(_compile_peer, peers)
-        # Each thread then builds its case's best kernel, where it would use a stand-in.
+        # Each thread then builds its case's best kernel, where it would use a fallback kernel.
         os.environ["GPUSCAN_NO_BACKGROUND"] = "1"
         list(ThreadPoolExecutor(workers).map(_build, cases))
         del os.environ["GPUSCAN_NO_BACKGROUND"]
@@ -63,7 +63,7 @@ def _is_exact(tensor: torch.Tensor) -> bool:
 
 
 def _check(case: Case, name: str, result: torch.Tensor, inputs: tuple[torch.Tensor, ...]) -> None:
-    wide = [each if _is_exact(each) else _widened(each) for each in inputs]
+    wide = [input if _is_exact(input) else _widened(input) for input in inputs]
     expected = _widened(case.reference(result, *wide))
     found = _widened(case.checked(result))
     is_same = (found == expected) | (found.isnan() & expected.isnan())
@@ -100,7 +100,9 @@ def measure(case: Case, compile: bool) -> dict:
     results = case.ours(*inputs)
     results = (results,) if isinstance(results, torch.Tensor) else tuple(results)
     _check(case, "gpuscan", results[0], inputs)
-    moved = case.moved(inputs) if case.moved else sum(each.nbytes for each in (*inputs, *results))
+    moved = (
+        case.moved(inputs) if case.moved else sum(tensor.nbytes for tensor in (*inputs, *results))
+    )
     source = torch.rand(moved // 8, device="cuda")
     copy = torch.empty_like(source)
 

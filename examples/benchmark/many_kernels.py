@@ -16,7 +16,7 @@ from pathlib import Path
 import torch
 
 import gpuscan
-from gpuscan.backends.cuda.cards import card_at
+from gpuscan.backends import devices
 from gpuscan.calls.request import Operands, Request
 from gpuscan.jit import cache, loader
 from gpuscan.jit.own.template import specialise
@@ -44,11 +44,11 @@ class Kernels:
         if self.kind != "scans":
             return specialise(TEMPLATE, self.options, {"n": n})
         request = Request(self._operator(n).text, (1,))
-        return builds_for(request, Operands((self.x,)), (), card_at(0))[0][0]
+        return builds_for(devices.backend_for(self.x.device), request, Operands((self.x,)))[0][0]
 
     def store(self) -> int:
         """Returns the bytes of one."""
-        target = card_at(0).target
+        target = devices.backend_for(self.x.device).target
         loader.store(self._source(0), target)
         first = cache.paths(self._source(0).entry_name(target), target)[0]
         contents = cache.read(first)

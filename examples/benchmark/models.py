@@ -32,7 +32,7 @@ def _softmax_by_offsets(name: str, *shape: int, mean_length: int) -> Case:
 
 def _variance_by_offsets(_, x, offsets):
     counts = offsets.diff()
-    sums, squares = (torch.segment_reduce(each, "sum", offsets=offsets) for each in (x, x * x))
+    sums, squares = (torch.segment_reduce(values, "sum", offsets=offsets) for values in (x, x * x))
     return torch.where(counts > 1, (squares - sums * sums / counts) / (counts - 1), torch.nan)
 
 

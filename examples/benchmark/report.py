@@ -51,7 +51,7 @@ def _sweeps(sweeps: dict[str, list[dict]]) -> str:
     for name, cases in sweeps.items():
         *shares, losses, timed = sweep_figures(cases)
         seed = f"Seed {name.split()[1]}"
-        rows.append([seed, *[f"{each:.2f}" for each in shares], f"{losses} of {timed}"])
+        rows.append([seed, *[f"{share:.2f}" for share in shares], f"{losses} of {timed}"])
     slowest = sorted(itertools.chain(*sweeps.values()), key=lambda case: case["share"])[:8]
     return f"{_table(headings, rows)}\n{_cases(slowest, ('torch',))}"
 
@@ -67,7 +67,7 @@ def _gradients(cases: list[dict]) -> str:
         others = (by_name.get(f"{plain['name']}, {option}") for option in OPTIONS)
         rows.append(_row(plain, ("torch",)) + [f"{c['share']:.2f}" if c else "" for c in others])
     headings = ["Forward and backward", "Share", "copy", "gpuscan", "torch"]
-    return _table([*headings, *[f"`{each}`" for each in OPTIONS]], rows)
+    return _table([*headings, *[f"`{option}`" for option in OPTIONS]], rows)
 
 
 def _cpu_row(case: dict) -> list[str]:

@@ -59,8 +59,8 @@ def _pairs() -> dict[str, tuple]:
 
 def _mean_microseconds(call, arguments) -> float:
     start = time.perf_counter()
-    for each in arguments:
-        call(*each)
+    for argument in arguments:
+        call(*argument)
     torch.cuda.synchronize()
     return (time.perf_counter() - start) * 1e6 / len(arguments)
 

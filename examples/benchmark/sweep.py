@@ -99,7 +99,7 @@ class Draw(NamedTuple):
         length = self.shape[self.dim]
         length = min(length, _CHECKED) if self.function in SCANS else length
         shaped = tensors[:-1] if self.option == "offsets" else tensors
-        lines = [self._line(each.expand(self.shape))[:length] for each in shaped]
+        lines = [self._line(tensor.expand(self.shape))[:length] for tensor in shaped]
         x, bounds = lines[self.function == "linear_recurrence"].double(), [0, length]
         kept = lines[-1] if self.keyword == "mask" else torch.ones_like(x, dtype=torch.bool)
         if self.option == "resets":
@@ -108,7 +108,7 @@ class Draw(NamedTuple):
             bounds = tensors[-1][: _CHECKED + 1].clamp(max=length).tolist()
             bounds = bounds if self.function in REDUCTIONS else sorted({*bounds})
         parts = [
-            self._of_segment(begin, *(each[begin:end] for each in (x, lines[0], kept)))
+            self._of_segment(begin, *(line[begin:end] for line in (x, lines[0], kept)))
             for begin, end in itertools.pairwise(bounds)
         ]
         return torch.hstack(parts).to(result.dtype)
@@ -126,8 +126,8 @@ def _shape(generator: random.Random, dtype: torch.dtype) -> tuple[int, ...]:
     while True:
         bits = math.log2(generator.uniform(_FEWEST_BYTES, _MOST_BYTES) / dtype.itemsize)
         weights = [generator.random() ** 2 + 0.03 for _ in range(rank)]
-        sides = [max(bits * each / sum(weights), 1) for each in weights]
-        shape = tuple(2 ** round(each) if has_round_sizes else round(2**each) for each in sides)
+        sides = [max(bits * weight / sum(weights), 1) for weight in weights]
+        shape = tuple(2 ** round(side) if has_round_sizes else round(2**side) for side in sides)
         if _FEWEST_BYTES <= math.prod(shape) * dtype.itemsize <= _MOST_BYTES:
             return shape
 

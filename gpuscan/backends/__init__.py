@@ -1,6 +1,5 @@
-"""From a checked call to kernels that run it."""
+"""From a checked call to the kernel that runs it. `backend.py` has the interface."""
 
-from .plan import Plan
-from .planner import forget_plans, plan_for, problem_for, wait_for_builds
+from .planner import problem_for, runner_for, wait_for_builds
 
-__all__ = ["Plan", "forget_plans", "plan_for", "problem_for", "wait_for_builds"]
+__all__ = ["problem_for", "runner_for", "wait_for_builds"]

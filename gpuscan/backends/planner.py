@@ -1,77 +1,81 @@
-"""Makes each distinct call's plan once, and again when a quicker kernel has been built."""
+"""Plans each distinct call once, and again when a quicker kernel has been built."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Hashable
 
-import torch
-
+from ..caches import CACHES
 from ..calls.problem import Problem, describe
-from ..calls.request import Operands, Request, Results, flat, roles_of
+from ..calls.request import Operands, Request, Results, flatten, roles_of
 from ..jit import background, warm_list
-from ..jit.source import Target
-from . import pool, serialise
-from .cpu import runtime
-from .cuda.cards import Card, card_at
-from .plan import Plan
-from .stages import routes
-
-_MOST_PLANS = 4096
-
-_plans: dict[tuple[object, ...], Plan] = {}
-# What the native path has learnt from those plans. It is forgotten with them.
-native_table: dict[Any, Any] = {}
+from . import devices, fallbacks, records
+from .runner import Chain, EmptyRunner, Runner
 
 
-def card_of(device: torch.device) -> Card | None:
-    return card_at(device.index) if device.type == "cuda" else None
+class ChainRunner(Runner):
+    """For a call that is made of other calls. Each is planned like any other."""
+
+    def __init__(self, problem: Problem, operands: Operands, chain: Chain) -> None:
+        super().__init__(problem, operands, checks_offsets=False)
+        self.chain = chain
+
+    def fill(self, operands: Operands, outputs: Results, eager: bool) -> None:
+        def run(request: Request, operands: Operands, outputs: Results) -> Results:
+            return runner_for(request, operands, outputs)(operands, outputs, eager)
+
+        self.chain(operands, outputs, run)
 
 
-def _make_plan(request: Request, operands: Operands, outputs: Results) -> Plan:
-    problem, card = describe(request, operands), card_of(operands.inputs[-1].device)
-    ways = routes(problem, operands, outputs, card)
-    if card is None:
-        runtime.build_early()
-    choice = None if 0 in problem.result_shape else pool.choose(ways, card)
-    plan = Plan(problem, operands, choice, card)
+def _make_runner(request: Request, operands: Operands, outputs: Results) -> Runner:
+    backend = devices.backend_for(operands.inputs[-1].device)
+    best = backend.plan(request, operands, outputs)
+    problem, chained = best.problem, backend.chained_plans(best, operands, outputs)
+    backend.prepare()
+
+    runner: Runner
+    if 0 in problem.result_shape:
+        runner = EmptyRunner(problem, operands, backend.checks_offsets_on_host)
+    else:
+        plan, fallback = fallbacks.select(best, chained)
+        if plan:
+            runner = backend.launch(plan, operands)
+            runner.fallback = fallback
+        else:
+            chain = backend.chain_for(best)
+            assert chain is not None
+            runner = ChainRunner(problem, operands, chain)
     warm_list.note(
-        (request, len(problem.shape), *[stage.kernel for stage in ways[0].stages]),
-        lambda: serialise.encode(request, operands, outputs, card.target if card else Target()),
+        key=(request, len(problem.shape), best.kernel, *[plan.kernel for plan in chained]),
+        record=lambda: records.encode(request, operands, outputs) | backend.to_record(),
     )
-    return plan
+    return runner
 
 
-def _key(request: Request, operands: Operands, outputs: Results) -> tuple[object, ...]:
-    kinds = [(t.shape, t.stride(), t.dtype, t.device) for t in (*flat(operands), *outputs)]
-    return request, roles_of(operands), *kinds
+def _key(request: Request, operands: Operands, outputs: Results) -> Hashable:
+    tensors = [(t.shape, t.stride(), t.dtype, t.device) for t in (*flatten(operands), *outputs)]
+    return request, roles_of(operands), *tensors
 
 
 def problem_for(request: Request, operands: Operands, outputs: Results) -> Problem:
-    """`describe`, but quick for a call that has a plan."""
-    plan = _plans.get(_key(request, operands, outputs))
-    return plan.problem if plan else describe(request, operands)
+    """The same as `describe`, but quick for a call that has been planned."""
+    runner: Runner | None = CACHES.runners.get(_key(request, operands, outputs))
+    return runner.problem if runner else describe(request, operands)
 
 
-def plan_for(request: Request, operands: Operands, outputs: Results = ()) -> Plan:
-    """For one call, which is counted against the plan if it runs on a stand-in."""
+def runner_for(request: Request, operands: Operands, outputs: Results = ()) -> Runner:
+    """Ask once for each call, since a call on a fallback kernel is counted as lost time."""
     key = _key(request, operands, outputs)
-    plan = _plans.get(key)
-    if plan is None or plan.count_call():
-        if len(_plans) >= _MOST_PLANS or len(native_table) >= 4 * _MOST_PLANS:
-            forget_plans()
-        plan = _plans[key] = _make_plan(request, operands, outputs)
-        plan.count_call()
-    return plan
-
-
-def forget_plans() -> None:
-    """Later calls plan afresh, as they must after tuning."""
-    _plans.clear()
-    native_table.clear()
+    runner: Runner | None = CACHES.runners.get(key)
+    if runner is None or (runner.fallback and runner.fallback.record_lost_time()):
+        CACHES.make_room_for_a_plan()
+        runner = CACHES.runners[key] = _make_runner(request, operands, outputs)
+        if runner.fallback:
+            runner.fallback.record_lost_time()
+    return runner
 
 
 def wait_for_builds(timeout: float | None = None) -> bool:
-    """Waits for background builds, and for the kernel that each call did without most recently.
+    """Waits for background builds, and for the kernel that each call lacked most recently.
 
     Until then a call may run on a slower kernel, with the same bits. So to time a call, make it
     once and then call this. Returns False if builds still run after `timeout` seconds.
@@ -80,7 +84,7 @@ def wait_for_builds(timeout: float | None = None) -> bool:
     >>> gpuscan.wait_for_builds()
     True
     """
-    pool.grant_latest_wishes()
+    fallbacks.build_latest_wanted()
     is_done = background.wait(timeout)
-    forget_plans()
+    CACHES.forget_plans()
     return is_done

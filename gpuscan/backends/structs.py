@@ -8,7 +8,6 @@ from __future__ import annotations
 import functools
 import itertools
 import struct
-from collections.abc import Sequence
 from typing import Any
 
 _WORD_BYTES = 8
@@ -22,15 +21,15 @@ class Struct:
         self._packer = struct.Struct(f"{sum(words.values())}Q")
 
     def in_order(self, **fields: Any) -> list[Any]:
-        """One value a word. An array is given as a list."""
+        """A value for each word. A field that is an array is given as a list."""
         words = []
         for name in self.words:
             value = fields[name]
             words += value if isinstance(value, list) else [value]
         return words
 
-    def pack(self, words: Sequence[int]) -> bytes:
-        return self._packer.pack(*words)
+    def pack(self, **fields: Any) -> bytes:
+        return self._packer.pack(*self.in_order(**fields))
 
     def layout(self) -> dict[str, Any]:
         """For the template's static_asserts."""
@@ -41,9 +40,9 @@ class Struct:
 
 @functools.cache
 def geometry(operands: int, axes: int) -> Struct:
-    """What is fixed for a plan."""
+    """Sizes and strides, which are the same at every launch of a plan."""
     return Struct(
-        "Call::Geometry",
+        "Spec::Geometry",
         results=1,
         segments=1,
         multiprocessors=1,
@@ -56,5 +55,5 @@ def geometry(operands: int, axes: int) -> Struct:
 
 @functools.cache
 def buffers(operands: int) -> Struct:
-    """What changes with each call."""
-    return Struct("Call::Buffers", stream=1, scratch=1, tag=1, operands=2 * operands)
+    """Addresses, which change with each call."""
+    return Struct("Spec::Buffers", stream=1, scratch=1, tag=1, operands=2 * operands)

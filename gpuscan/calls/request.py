@@ -31,7 +31,7 @@ class Request(NamedTuple):
 class Operands(NamedTuple):
     """Every list of a call's tensors has this order, from autograd down to the kernel.
 
-    A field's name is its tensors' role. The last input leads: the call runs on its device.
+    A field's name is its tensors' role. The call runs on the last input's device.
     """
 
     inputs: tuple[Tensor, ...]
@@ -39,16 +39,17 @@ class Operands(NamedTuple):
     resets: Tensor | None = None
     offsets: Tensor | None = None
     initial: tuple[Tensor, ...] = ()
-    if_empty: Tensor | None = None  # the result of nothing, or a variance's correction
+    scalars: tuple[Tensor, ...] = ()  # 0-d and float64, for `finish`: `empty=` or `correction=`
 
 
 Results = tuple[Tensor, ...]
 Run = Callable[[Request, Operands], Results]
 
-PLURAL_ROLES = ("inputs", "initial")
+PLURAL_ROLES = ("inputs", "initial", "scalars")
+DIFFERENTIABLE_ROLES = ("inputs", "initial")
 
 
-def flat(operands: Operands) -> list[Tensor]:
+def flatten(operands: Operands) -> list[Tensor]:
     """The tensors that are present."""
     found: list[Any] = []
     for field in operands:
@@ -60,7 +61,7 @@ def flat(operands: Operands) -> list[Tensor]:
 
 
 def roles_of(operands: Operands) -> tuple[str, ...]:
-    """One for each of `flat`."""
+    """One for each tensor of `flatten`."""
     found: tuple[str, ...] = ()
     for role, field in zip(Operands._fields, operands):
         if field is not None:
@@ -68,26 +69,28 @@ def roles_of(operands: Operands) -> tuple[str, ...]:
     return found
 
 
-def labelled(operands: Operands) -> list[tuple[str, Tensor]]:
-    return list(zip(roles_of(operands), flat(operands)))
+def with_roles(operands: Operands) -> list[tuple[str, Tensor]]:
+    return list(zip(roles_of(operands), flatten(operands)))
 
 
-def gathered(roles: Sequence[str], tensors: Sequence[Any]) -> Operands:
-    """The reverse of `labelled`."""
+def unflatten(roles: Sequence[str], tensors: Sequence[Any]) -> Operands:
+    """The inverse of `roles_of` and `flatten`."""
     fields: dict[str, Any] = {}
-    for role, each in zip(roles, tensors):
-        fields[role] = (*fields.get(role, ()), each) if role in PLURAL_ROLES else each
+    for role, tensor in zip(roles, tensors):
+        fields[role] = (*fields.get(role, ()), tensor) if role in PLURAL_ROLES else tensor
     return Operands(**fields)
 
 
-def mapped(operands: Operands, change: Callable[[str, Tensor], Any]) -> Operands:
-    return gathered(roles_of(operands), [change(role, each) for role, each in labelled(operands)])
+def map_operands(operands: Operands, change: Callable[[str, Tensor], Any]) -> Operands:
+    return unflatten(
+        roles_of(operands), [change(role, tensor) for role, tensor in with_roles(operands)]
+    )
 
 
 _Value = TypeVar("_Value", Request, Operands)
 
 
-def changed(value: _Value, **fields: Any) -> _Value:
+def replace(value: _Value, **fields: Any) -> _Value:
     """`_replace`, in a form that torch.compile traces."""
     kind: Any = type(value)
     found: _Value = kind(*[fields.get(name, old) for name, old in zip(kind._fields, value)])
@@ -98,9 +101,9 @@ def kind_of(request: Request) -> str:
     return "reduce" if request.reduce else "scan"
 
 
-def strategy_of(request: Request) -> str | None:
-    """A reduction has no results to add a carry to, so it runs `three_pass` as `two_pass`."""
-    return "two_pass" if request.reduce and request.strategy == "three_pass" else request.strategy
+def is_cpu_scalar(tensor: Tensor) -> bool:
+    """As in torch, such a tensor may go with tensors on any device."""
+    return tensor.ndim == 0 and tensor.is_cpu
 
 
 def resolved_dims(dims: Sequence[int], rank: int) -> tuple[int, ...]:

@@ -39,19 +39,19 @@ def _driver() -> str:
 def _gpus() -> str:
     import torch
 
+    from ..backends import devices
     from ..backends.cuda import cards, winners
-    from ..warmup.ahead import visible_cards
 
     def describe(gpu: cards.Card) -> str:
-        settings = "measured" if cards.is_measured(gpu) else "unmeasured; try `gpuscan tune`"
+        settings = "measured" if gpu.is_measured else "unmeasured; try `gpuscan tune`"
         settings = "tuned" if winners.stored(gpu.target) else settings
         return f"{gpu.name}, sm_{gpu.arch} (settings: {settings})"
 
     if torch.version.cuda is None:
         raise RuntimeError("this torch is a CPU build; for a GPU, install a CUDA build of torch")
-    if not visible_cards():
+    if not devices.visible_gpus():
         raise RuntimeError("torch sees no GPU: check the driver and CUDA_VISIBLE_DEVICES")
-    return "; ".join(describe(gpu) for gpu in visible_cards() if gpu)
+    return "; ".join(describe(gpu.card) for gpu in devices.visible_gpus())
 
 
 def _nvcc() -> str:

@@ -40,7 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _built_in(args: argparse.Namespace) -> Build:
-    from ..calls.request import changed
+    from ..backends import devices
+    from ..calls.request import replace
     from ..masks import StaticMask
     from ..warmup import ahead, catalog
 
@@ -48,32 +49,36 @@ def _built_in(args: argparse.Namespace) -> Build:
     if min(args.shape) < 1:
         raise ValueError("--shape takes sizes of 1 or more")
     request, operands = catalog.call(args.op, catalog.dtype_named(args.dtype), args.shape, args.dim)
-    request = changed(request, **vars(Config(args.strategy, args.block_size, args.warps)))
+    request = replace(request, **vars(Config(args.strategy, args.block_size, args.warps)))
     if args.lengths:
         mask = StaticMask.from_lengths(args.lengths, args.shape[-1])
-        request, operands = changed(request, static_mask=mask.text), operands._replace(mask=None)
-    present = [] if args.arch else ahead.visible_cards()
-    card = present[0] if present else ahead.card_named(args.arch or "sm_90")
-    return ahead.builds_for(request, operands, (), card)[0]
+        request, operands = replace(request, static_mask=mask.text), operands._replace(mask=None)
+    present = [] if args.arch else devices.visible_gpus()
+    backend = present[0] if present else devices.named(args.arch or "sm_90")
+    return ahead.builds_for(backend, request, operands)[0]
 
 
 def run(args: argparse.Namespace) -> int:
+    from ..backends import devices
     from ..jit.own.inspection import inspect
     from ..jit.source import Target
-    from ..warmup import ahead, catalog
+    from ..warmup import catalog
 
     if args.op in catalog.NAMES or (args.op.isidentifier() and not os.path.isfile(args.op)):
         source, target = _built_in(args)
         shown = source
     else:
         source = own = templates.specialised(args.op, args, args.arch)
-        is_known = own.options.arch or ahead.visible_cards() or not own.is_cuda
+        is_known = own.options.arch or devices.visible_gpus() or not own.is_cuda
         shown, target = own.own, own.target() if is_known else Target(90)
     if args.ptx:
         print(inspect(source, target).ptx, end="")
     elif args.resources:
-        rows = [(name, *map(str, each)) for name, each in inspect(source, target).resources.items()]
-        sizes = [f"{each}, B" for each in ("Shared", "Stack", "Spill stores", "Spill loads")]
+        rows = [
+            (name, *map(str, figures))
+            for name, figures in inspect(source, target).resources.items()
+        ]
+        sizes = [f"{heading}, B" for heading in ("Shared", "Stack", "Spill stores", "Spill loads")]
         common.print_table(("Kernel", "Registers", *sizes), rows)
     else:
         for name, text in shown.headers.items() if args.headers else ():

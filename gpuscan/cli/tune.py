@@ -29,7 +29,9 @@ def run(args: argparse.Namespace) -> int:
     with progress_bar() as progress:
         outcomes = list(tune(ops, dtypes, args.jobs, progress))
     if args.json:
-        common.print_json([each._asdict() | {"winner": vars(each.winner)} for each in outcomes])
+        common.print_json(
+            [outcome._asdict() | {"winner": vars(outcome.winner)} for outcome in outcomes]
+        )
     else:
         rows = [
             (kind, *map(str, vars(winner).values()), f"{time:.1f}", f"{before:.1f}")

@@ -38,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _own_builds(args: argparse.Namespace) -> list[Build]:
+    from ..backends import devices
     from ..jit.source import Target
     from ..warmup import ahead
 
@@ -46,24 +47,27 @@ def _own_builds(args: argparse.Namespace) -> list[Build]:
     builds: list[Build] = []
     for file, arch in itertools.product(args.template, args.arch or [None]):
         own = templates.specialised(file, args, arch)
-        if own.is_cuda and not (arch or ahead.visible_cards()):
+        if own.is_cuda and not (arch or devices.visible_gpus()):
             raise ValueError(f"{file} is CUDA, and there is no GPU here; add --arch sm_90 or so")
-        cards = [ahead.card_named(arch)] if arch else ahead.visible_cards()
-        targets = [card.target for card in cards if card] if own.is_cuda else [Target()]
+        gpus = [devices.named(arch)] if arch else [*devices.visible_gpus()]
+        targets = [gpu.target for gpu in gpus] if own.is_cuda else [Target()]
         builds += [(own, target) for target in targets]
     return builds + ahead.helpers_of(builds)
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..jit import cache
+    from ..jit import cache  # first, since it checks the operating system
+
+    # isort: split
+    from ..backends import devices
     from ..warmup import ahead
 
     start, builds = time.monotonic(), _own_builds(args)
     if args.op or args.dtype or args.file or not args.template:
-        builds += ahead.builds_to_warm(args.op, args.dtype, args.arch, args.file)
+        builds += ahead.builds_to_warm(args.op, args.dtype, arch=args.arch, from_file=args.file)
     with progress_bar() as progress:
         built, cached = ahead.build_all(builds, args.jobs, progress)
     print(f"{built} built in {time.monotonic() - start:.0f} s, {cached} already in {cache.root()}")
-    if not (args.arch or args.file or args.template or ahead.visible_cards()):
+    if not (args.arch or args.file or args.template or devices.visible_gpus()):
         print("There is no GPU here, so those are CPU kernels. For a GPU, add --arch sm_90 or so.")
     return 0

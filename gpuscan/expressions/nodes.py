@@ -104,14 +104,16 @@ TRUE, FALSE = number(True, "bool"), number(False, "bool")
 
 def apply(op: str, *operands: Node | float) -> Node:
     """An operation on nodes of one dtype, which plain numbers take too."""
-    dtype = next(each.dtype for each in operands if isinstance(each, Node))
-    args = [each if isinstance(each, Node) else number(each, dtype) for each in operands]
+    dtype = next(operand.dtype for operand in operands if isinstance(operand, Node))
+    args = [
+        operand if isinstance(operand, Node) else number(operand, dtype) for operand in operands
+    ]
     return make(op, args, "bool" if op in (*COMPARISONS, "isfinite") else dtype)
 
 
 def select(condition: Node, yes: Node | float, no: Node | float) -> Node:
     dtype = yes.dtype if isinstance(yes, Node) else no.dtype  # type: ignore[union-attr]
-    sides = [each if isinstance(each, Node) else number(each, dtype) for each in (yes, no)]
+    sides = [side if isinstance(side, Node) else number(side, dtype) for side in (yes, no)]
     return make("select", (condition, *sides), dtype)
 
 
@@ -148,19 +150,19 @@ def _folded_select(condition: Node, yes: Node, no: Node) -> Node | None:
 def _folded_pair(op: str, a: Node, b: Node) -> Node | None:
     """For operations whose operands may swap."""
     for one, other in ((a, b), (b, a)):
-        if (op, one.value) in (("mul", 1), ("scale", 1), ("plus", 0)):
+        if (op, one.value) in (("mul", 1), ("mul_zero_wins", 1), ("add_gradients", 0)):
             return other
-        if (op, one.value) == ("scale", 0):
+        if (op, one.value) == ("mul_zero_wins", 0):
             return number(0, one.dtype)
         if op in ("and", "or") and one in (TRUE, FALSE):
             return other if one.value == (op == "and") else one
-    if op == "plus" and a.op == b.op == "select" and a.args[0] is b.args[0]:
-        return select(a.args[0], *[apply("plus", a.args[n], b.args[n]) for n in (1, 2)])
+    if op == "add_gradients" and a.op == b.op == "select" and a.args[0] is b.args[0]:
+        return select(a.args[0], *[apply("add_gradients", a.args[n], b.args[n]) for n in (1, 2)])
     return None
 
 
 def _folded(op: str, args: Sequence[Node], dtype: str) -> Node | None:
-    first, values = args[0], [each.value for each in args]
+    first, values = args[0], [arg.value for arg in args]
     is_whole = first.dtype not in FLOATS
     if op == "cast" and first.dtype == dtype:
         return first
@@ -168,19 +170,21 @@ def _folded(op: str, args: Sequence[Node], dtype: str) -> Node | None:
         return number(value, dtype)
     if op == "select":
         return _folded_select(*args)
-    if op in ("stop", "like") and (is_whole or (op == "stop" and first.op in ("stop", "number"))):
+    if op in ("stop_gradient", "with_gradient_of") and (
+        is_whole or (op == "stop_gradient" and first.op in ("stop_gradient", "number"))
+    ):
         return first
     if is_whole and (op == "isfinite" or (op in ("eq", "ne") and first is args[1])):
         return FALSE if op == "ne" else TRUE
     return _folded_pair(op, *args) if len(args) == 2 else None
 
 
-def in_order(roots: Iterable[Node]) -> list[Node]:
+def topological_order(roots: Iterable[Node]) -> list[Node]:
     """Every node that the roots need, each after its arguments."""
     done: dict[Node, None] = {}
     stack = list(roots)[::-1]
     while stack:
-        waiting = [each for each in stack[-1].args if each not in done]
+        waiting = [arg for arg in stack[-1].args if arg not in done]
         if waiting and stack[-1] not in done:
             stack += waiting[::-1]
         else:
@@ -191,10 +195,10 @@ def in_order(roots: Iterable[Node]) -> list[Node]:
 def rewritten(roots: Sequence[Node], change: Callable[[Node, list[Node]], Node | None]) -> Nodes:
     """`change` gets a node and its new arguments, and gives its replacement or None."""
     new: dict[Node, Node] = {}
-    for node in in_order(roots):
-        args = [new[each] for each in node.args]
+    for node in topological_order(roots):
+        args = [new[arg] for arg in node.args]
         new[node] = change(node, args) or make(node.op, args, node.dtype, node.detail)
-    return tuple([new[each] for each in roots])
+    return tuple([new[root] for root in roots])
 
 
 def substituted(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> Nodes:

@@ -1,6 +1,6 @@
 """Derivatives of every operator. Each is another operator, so higher orders follow."""
 
-from .call import Call, call_for
+from .autograd_call import prepare
 from .function import attacher
 
-__all__ = ["Call", "attacher", "call_for"]
+__all__ = ["attacher", "prepare"]

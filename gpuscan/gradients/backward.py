@@ -7,32 +7,33 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ..calls.arguments import mask_as_tensor
-from ..calls.problem import leading_shape, surely
-from ..calls.request import Operands, Request, changed, gathered, resolved_dims
-from .call import Derivative, ReverseCall
-from .reverse import Source
+from ..auxiliary import masks
+from ..calls.problem import leading_shape
+from ..calls.request import Operands, Request, replace, resolved_dims, unflatten
+from ..calls.shapes import guard_or_false
+from .autograd_call import Derivative, ReverseCall
+from .reverse import Key
 
-Tensors = dict[Source, Tensor]
+Tensors = dict[Key, Tensor]
 Shape = tuple[int, ...]
 
-OFFSETS = Source("offsets")
+OFFSETS = Key("offsets")
 
 
-def states_again(call: ReverseCall, tensors: Tensors, request: Request) -> Tensors:
-    """The results that the backward pass reads, made anew."""
-    given = [(each.kind, t) for each, t in tensors.items() if each.kind in Operands._fields]
-    results = call.run(changed(request, operator=call.only_states), gathered(*zip(*given)))
-    return {Source("result", n): each for n, each in zip(call.states, results)}
+def recomputed_states(call: ReverseCall, tensors: Tensors, request: Request) -> Tensors:
+    """Runs the forward pass again, for the results that the backward pass reads."""
+    given = [(key.kind, t) for key, t in tensors.items() if key.kind in Operands._fields]
+    results = call.run(replace(request, operator=call.only_states), unflatten(*zip(*given)))
+    return {Key("result", n): result for n, result in zip(call.states, results)}
 
 
 def summed_to(gradient: Tensor, shape: Shape, call: ReverseCall) -> Tensor:
-    """In tree order, so that it repeats."""
+    """Sums over the dims that were broadcast. It uses gpuscan's sum, so that the bits repeat."""
     if type(gradient) is Tensor and gradient.shape == shape:  # a traced one's sizes may be unknown
         return gradient
     extra, dims = gradient.ndim - len(shape), list[int]()
     for dim, (full, own) in enumerate(zip(gradient.shape, (1,) * extra + shape)):
-        if surely(own == 1) and not surely(full == 1):
+        if guard_or_false(own == 1) and not guard_or_false(full == 1):
             dims.append(dim)
     if dims:
         request = Request("sum", tuple(dims), reduce=True, accumulate=call.float_accumulate)
@@ -51,27 +52,27 @@ class Backward:
         self.call, self.tensors, self.offsets = call, tensors, tensors.get(OFFSETS)
         self.shape = leading_shape(shapes, call.formula.inputs) or (1,)
         self.dims = resolved_dims(call.request.dims, len(self.shape))
-        self.dim, self.device = self.dims[-1], self.each("grad")[0][1].device
-        if (text := call.request.static_mask) is not None:
-            tensors[Source("mask")] = mask_as_tensor(text, self.device, call.run)
+        self.dim, self.device = self.dims[-1], self.of_kind("grad")[0][1].device
+        if (mask := masks.compiled_in(call.request, self.device, call.run)) is not None:
+            tensors[Key("mask")] = mask
 
-    def each(self, *kinds: str) -> list[tuple[Source, Tensor]]:
+    def of_kind(self, *kinds: str) -> list[tuple[Key, Tensor]]:
         return [pair for pair in self.tensors.items() if pair[0].kind in kinds]
 
     def run(self, derivative: Derivative, tensors: Tensors, shape: Shape | None) -> Tensors:
-        """The last input is spread to `shape`, since those that are read may not give it."""
-        formula, sources, targets = derivative.derived
-        if not sources:
+        """The last input is expanded to `shape`, since those that are read may all be smaller."""
+        formula, keys, targets = derivative.derived
+        if not keys:
             zero, whole = torch.zeros((), device=self.device), shape or self.shape
             shapes = {"own": whole, "last": with_length(whole, self.dim, 1)}
-            ports = zip(targets, formula.outputs)
-            return {each: zero.expand(shapes[port.reach] + port.shape) for each, port in ports}
-        *others, lead = [tensors[each] for each in sources]
+            specs = zip(targets, formula.outputs)
+            return {key: zero.expand(shapes[spec.indexing] + spec.shape) for key, spec in specs}
+        *others, last_input = [tensors[key] for key in keys]
         if derivative.is_copy:
-            return {targets[0]: lead}
+            return {targets[0]: last_input}
         if shape is not None:
-            lead = lead.expand(shape + formula.inputs[-1].shape)
-        operands = Operands((*others, lead), offsets=self.offsets)
-        if derivative.reads_number:
-            operands = operands._replace(if_empty=self.tensors.get(Source("if_empty")))
+            last_input = last_input.expand(shape + formula.inputs[-1].shape)
+        operands = Operands((*others, last_input), offsets=self.offsets)
+        if derivative.reads_scalars:
+            operands = operands._replace(scalars=tuple([t for _, t in self.of_kind("scalars")]))
         return dict(zip(targets, self.call.run(derivative.request_along(self.dim), operands)))

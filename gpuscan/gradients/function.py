@@ -10,35 +10,41 @@ import torch
 from torch import Tensor
 
 from .. import _torch, profiling
+from ..calls import three_pass
 from ..calls.problem import formula_of
-from ..calls.request import Results, gathered
+from ..calls.request import Results, unflatten
 from . import backward, reductions, scans, tangents
-from .call import Call, ReverseCall, check_is_differentiable, for_any_state
+from .autograd_call import AutogradCall, ReverseCall, check_is_differentiable
 
 
-def _watching(result: Tensor) -> Tensor:
-    """A tensor that shares its count of changes, but not its memory."""
+def _version_watcher(result: Tensor) -> Tensor:
+    """A tensor that shares its version counter, but not its memory."""
     watcher = result.detach()
     watcher.data = result.new_empty(0)
     return watcher
 
 
-def _save(ctx: Any, call: ReverseCall, results: Results, tensors: Results, is_eager: bool) -> None:
-    states = [] if call.runs_again else [results[n] for n in call.states]
+def _save(
+    ctx: Any, call: ReverseCall, results: Results, *, tensors: Results, is_eager: bool
+) -> None:
+    states = [] if call.recomputes_states else [results[n] for n in call.states]
     ctx.watchers = None
-    if is_eager and call.can_run_again:  # so that its results may be changed in place
-        ctx.watchers, states = [_watching(each) for each in states], [each.data for each in states]
-    ctx.save_for_backward(*[tensors[call.places[each]] for each in call.saved], *states)
+    if is_eager and call.can_recompute:  # so that its results may be changed in place
+        ctx.watchers, states = (
+            [_version_watcher(state) for state in states],
+            [state.data for state in states],
+        )
+    ctx.save_for_backward(*[tensors[call.places[key]] for key in call.saved], *states)
 
 
 def _saved(ctx: Any, call: ReverseCall) -> backward.Tensors:
-    tensors = dict(zip(call.saved_sources, ctx.saved_tensors))
+    tensors = dict(zip(call.saved_keys, ctx.saved_tensors))
     if ctx.watchers is None:
-        is_stale = call.runs_again and not call.scans_again
+        must_recompute = call.recomputes_states and not call.rescans
     else:
-        is_stale = torch.is_grad_enabled() or any(map(_torch.version_of, ctx.watchers))
-    if is_stale:
-        tensors |= backward.states_again(call, tensors, for_any_state(call.request))
+        must_recompute = torch.is_grad_enabled() or any(map(_torch.version_of, ctx.watchers))
+    if must_recompute:
+        tensors |= backward.recomputed_states(call, tensors, three_pass.replaced(call.request))
     return tensors
 
 
@@ -46,15 +52,15 @@ def _gradients(ctx: Any, grads: tuple[Tensor | None, ...]) -> list[Tensor | None
     """The gradient of each operand, from `grads`, which are those of the results."""
     call, shapes = ctx.call, ctx.shapes
     found: list[Tensor | None] = [None] * len(shapes)
-    given = tuple([n for n, each in enumerate(grads) if each is not None])
+    given = tuple([n for n, grad in enumerate(grads) if grad is not None])
     if not given:
         return found
-    tensors = _saved(ctx, call) if call.saved_sources else {}
+    tensors = _saved(ctx, call) if call.saved_keys else {}
     for n in given:
         tensors[call.grads[n]] = grads[n]  # type: ignore[assignment]
     kind = reductions if call.request.reduce else scans
-    for source, gradient in kind.gradients(call, call.derivative(given), tensors, shapes).items():
-        place = call.places[source]
+    for key, gradient in kind.gradients(call, call.derivative(given), tensors, shapes).items():
+        place = call.places[key]
         found[place] = backward.summed_to(gradient, shapes[place], call)
     return found
 
@@ -62,14 +68,14 @@ def _gradients(ctx: Any, grads: tuple[Tensor | None, ...]) -> list[Tensor | None
 class _Attached(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, call: Call, is_eager: bool, results: Results, *tensors: Tensor
+        ctx: Any, call: AutogradCall, is_eager: bool, results: Results, *tensors: Tensor
     ) -> Results:
-        ctx.call, ctx.shapes = call, [each.shape for each in tensors]
+        ctx.call, ctx.shapes = call, [tensor.shape for tensor in tensors]
         ctx.set_materialize_grads(False)
         if not is_eager:
             ctx.save_for_forward(*tensors)
-        if call.saved_sources:
-            _save(ctx, call, results, tensors, is_eager)  # type: ignore[arg-type]
+        if call.saved_keys:
+            _save(ctx, call, results, tensors=tensors, is_eager=is_eager)  # type: ignore[arg-type]
         return results
 
     @staticmethod
@@ -85,17 +91,21 @@ class _Attached(torch.autograd.Function):
     def jvp(ctx: Any, *given: Any) -> tuple[Tensor | None, ...]:
         call = ctx.call
         with _torch.outer_tangents():
-            operands = gathered(call.roles, [_torch.primal_of(each) for each in ctx.saved_tensors])
+            operands = unflatten(
+                call.roles, [_torch.primal_of(tensor) for tensor in ctx.saved_tensors]
+            )
             formula = formula_of(call.forward_request, operands)
             check_is_differentiable(formula)
-            request, changes = for_any_state(call.request), gathered(call.roles, given[3:])
-            return tuple(tangents.of_results(formula, request, operands, changes, call.run))
+            request, changes = three_pass.replaced(call.request), unflatten(call.roles, given[3:])
+            return tuple(
+                tangents.of_results(formula, request, operands, tangents=changes, run=call.run)
+            )
 
 
 _apply = _torch.bare_apply(_Attached)
 
 
-def attacher(call: Call, is_eager: bool) -> Callable[..., Results]:
+def attacher(call: AutogradCall, is_eager: bool) -> Callable[..., Results]:
     """A function from the forward pass's results and operands to the caller's results.
 
     `is_eager` says that the tensors are plain, and have no tangents.

@@ -9,65 +9,72 @@ from torch import Tensor
 from ..calls.request import Operands, Request
 from ..operators import rewrites
 from . import reverse
+from .autograd_call import Derivative, ReverseCall
 from .backward import OFFSETS, Backward, Shape, Tensors, summed_to, with_length
-from .call import Derivative, ReverseCall
-from .reverse import Source
+from .reverse import Key
 
 
 def gradients(
     call: ReverseCall, derivative: Derivative, tensors: Tensors, shapes: Sequence[Shape]
 ) -> Tensors:
-    _, sources, targets = derivative.derived
-    if call.is_simple and sources and len(shapes[call.lead]) > len(call.formula.inputs[-1].shape):
-        operands = Operands(
-            tuple([tensors[each] for each in sources]), offsets=tensors.get(OFFSETS)
-        )
+    _, keys, targets = derivative.derived
+    if (
+        call.is_simple
+        and keys
+        and len(shapes[call.last_input]) > len(call.formula.inputs[-1].shape)
+    ):
+        operands = Operands(tuple([tensors[key] for key in keys]), offsets=tensors.get(OFFSETS))
         return dict(zip(targets, call.run(derivative.request, operands)))
 
     back = Backward(call, tensors, shapes)
-    for source, each in back.each("result", "grad", "initial"):
-        missing = len(back.shape) + len(call.trailing[source]) - each.ndim
-        if source.kind != "initial":
-            tensors[source] = each[(None,) * missing] if missing else each
-        elif each.ndim:
-            tensors[source] = each[(None,) * (missing - 1)].unsqueeze(back.dim)
-    at_front = _split_off_front(back) if call.request.include_initial else {}
+    for key, tensor in back.of_kind("result", "grad", "initial"):
+        missing = len(back.shape) + len(call.trailing[key]) - tensor.ndim
+        if key.kind != "initial":
+            tensors[key] = tensor[(None,) * missing] if missing else tensor
+        elif tensor.ndim:
+            tensors[key] = tensor[(None,) * (missing - 1)].unsqueeze(back.dim)
+    of_first_result = _split_off_first_result(back) if call.request.include_initial else {}
     found = back.run(derivative, tensors, back.shape)
-    for source, each in found.items():
-        if source.kind == "inputs":
-            found[source] = _at_own_positions(back, each, call.formula.inputs[source.number].reach)
+    for key, gradient in found.items():
+        if key.kind == "inputs":
+            found[key] = _at_own_positions(back, gradient, call.formula.inputs[key.number].indexing)
         else:
-            each = each + at_front[source] if source in at_front else each
-            lines = with_length(each.shape, back.dim, 1)
-            found[source] = summed_to(each, lines, call).squeeze(back.dim)
+            gradient = gradient + of_first_result[key] if key in of_first_result else gradient
+            lines = with_length(gradient.shape, back.dim, 1)
+            found[key] = summed_to(gradient, lines, call).squeeze(back.dim)
     return found
 
 
-def _split_off_front(back: Backward) -> Tensors:
-    """Of n + 1 results, the first n are the states before each element, and the last n the usual
-    results. Returns what the very first sends to the initial values."""
+def _split_off_first_result(back: Backward) -> Tensors:
+    """For `include_initial`. Returns what the very first result sends to the initial values.
+
+    Of the n + 1 results, the first n are the states before each element. The cotangents of the last
+    n are those of a plain scan.
+    """
     call, dim = back.call, back.dim
     length, is_reversed = back.shape[dim], call.request.reverse
-    front = {Source("inputs", source.number): each for source, each in back.each("initial")}
-    for source, each in back.each("result", "grad"):
-        if source.kind == "grad":
-            front[source] = each.narrow(dim, length if is_reversed else 0, 1)
-        back.tensors[source] = each.narrow(dim, int((source.kind == "grad") != is_reversed), length)
-    wanted = [Source("inputs", s.number) for s in call.setting.wanted if s.kind == "initial"]
+    start = {Key("inputs", key.number): tensor for key, tensor in back.of_kind("initial")}
+    for key, tensor in back.of_kind("result", "grad"):
+        if key.kind == "grad":
+            start[key] = tensor.narrow(dim, length if is_reversed else 0, 1)
+        back.tensors[key] = tensor.narrow(dim, int((key.kind == "grad") != is_reversed), length)
+    wanted = [Key("inputs", s.number) for s in call.options.wanted if s.kind == "initial"]
     if not wanted:
         return {}
-    given = tuple([source.number for source, _ in back.each("grad")])
+    given = tuple([key.number for key, _ in back.of_kind("grad")])
     derived = reverse.derived(
-        rewrites.of_front(call.formula), reverse.Setting(tuple(wanted), given)
+        rewrites.of_initial_values(call.formula), reverse.Options(tuple(wanted), given)
     )
-    found = back.run(Derivative(derived, call.request), front, with_length(back.shape, dim, 1))
-    return {Source("initial", source.number): each for source, each in found.items()}
+    found = back.run(Derivative(derived, call.request), start, with_length(back.shape, dim, 1))
+    return {Key("initial", key.number): gradient for key, gradient in found.items()}
 
 
-def _at_own_positions(back: Backward, gradient: Tensor, reach: str) -> Tensor:
-    """A derived operator's inputs may be read from other positions."""
-    if reach == "segment":
+def _at_own_positions(back: Backward, gradient: Tensor, indexing: str) -> Tensor:
+    """Moves each gradient to the position that its input was read from."""
+    if indexing == "segment":
         operands = Operands((gradient,), offsets=back.offsets)
         return back.call.run(Request("sum", (back.dim,), reduce=True), operands)[0]
-    # What goes round is zero: nothing reads past the end of a line.
-    return gradient if reach == "own" else gradient.roll(-1 if reach == "lower" else 1, back.dim)
+    # The entry that wraps round is zero, since nothing reads past the end of a line.
+    return (
+        gradient if indexing == "own" else gradient.roll(-1 if indexing == "lower" else 1, back.dim)
+    )

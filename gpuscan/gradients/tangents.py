@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from .. import dtypes
-from ..calls import numbers
+from ..auxiliary import scalars
 from ..calls.problem import leading_shape
-from ..calls.request import Operands, Request, Run, changed
-from ..expressions.derivatives import pushed_forward
+from ..calls.request import Operands, Request, Run, replace
+from ..expressions.derivatives import jvp
 from ..expressions.nodes import FLOATS, Node, leaf, number
 from ..operators import Formula, rewrites
 
@@ -30,51 +30,53 @@ def _dual(
         if node.dtype in FLOATS:
             tangents[node] = leaf(node.op, node.dtype, size + node.detail[0])
     for place, n in enumerate(inputs, start=count):
-        tangents |= zip(formula.input_words(n), formula.input_words(n, place))
+        tangents |= zip(formula.input_components(n), formula.input_components(n, place))
     for place, n in enumerate(initials, start=len(formula.initials)):
-        port = formula.initials[n]
-        tangents |= zip(port.leaves("initial", n), port.leaves("initial", place))
+        spec = formula.initials[n]
+        tangents |= zip(spec.leaves("initial", n), spec.leaves("initial", place))
 
-    moving = [n for n, port in enumerate(formula.outputs) if dtypes.is_inexact(port.torch_dtype)]
+    inexact = [n for n, spec in enumerate(formula.outputs) if dtypes.is_inexact(spec.torch_dtype)]
     dual = Formula(
         f"{formula.name}_tangent",
         inputs=formula.inputs + tuple([formula.inputs[n] for n in inputs]),
         initials=formula.initials + tuple([formula.initials[n] for n in initials]),
-        outputs=tuple([formula.outputs[n] for n in moving]),
+        outputs=tuple([formula.outputs[n] for n in inexact]),
         fields=formula.fields * 2,
-        identity=formula.identity + tuple([number(0, each.dtype) for each in formula.identity]),
-        lift=formula.lift + pushed_forward(formula.lift, tangents),
-        start=formula.start + pushed_forward(formula.start, tangents),
-        combine=formula.combine + pushed_forward(formula.combine, tangents),
-        results=tuple([pushed_forward(formula.results[n], tangents) for n in moving]),
+        identity=formula.identity + tuple([number(0, field.dtype) for field in formula.identity]),
+        lift=formula.lift + jvp(formula.lift, tangents),
+        start=formula.start + jvp(formula.start, tangents),
+        combine=formula.combine + jvp(formula.combine, tangents),
+        results=tuple([jvp(formula.results[n], tangents) for n in inexact]),
         defeats_identity=formula.defeats_identity,
     )
-    owners = [*range(count), *inputs]
-    order = sorted(range(len(owners)), key=lambda place: owners[place])
+    ids = [*range(count), *inputs]
+    order = sorted(range(len(ids)), key=lambda place: ids[place])
     dual, read = rewrites.without_unread_inputs(rewrites.simplified(dual), order, at_least=1)
-    return dual.to_text(), read, moving
+    return dual.to_text(), read, inexact
 
 
 def of_results(
-    formula: Formula, request: Request, operands: Operands, tangents: Operands, run: Run
+    formula: Formula, request: Request, operands: Operands, *, tangents: Operands, run: Run
 ) -> list[Tensor | None]:
     """`tangents` has the form of `operands`, with None where there is none."""
 
     def present(tensors: Sequence[Tensor | None]) -> dict[int, Tensor]:
-        return {n: each for n, each in enumerate(tensors) if each is not None}
+        return {n: tensor for n, tensor in enumerate(tensors) if tensor is not None}
 
     of_inputs, of_initial = present(tangents.inputs), present(tangents.initial)
-    text, read, moving = _dual(formula, tuple(of_inputs), tuple(of_initial))
+    text, read, inexact = _dual(formula, tuple(of_inputs), tuple(of_initial))
     found: list[Tensor | None] = [None] * len(formula.outputs)
-    if moving:
+    if inexact:
         inputs = [*operands.inputs, *of_inputs.values()]
-        *others, lead = [inputs[n] for n in read]
+        *others, last_input = [inputs[n] for n in read]
         # The inputs that are left must still give the call its shape and its device.
-        shape = leading_shape([each.shape for each in operands.inputs], formula.inputs)
+        shape = leading_shape([input.shape for input in operands.inputs], formula.inputs)
         trailing = formula.inputs[[*range(len(formula.inputs)), *of_inputs][read[-1]]].shape
-        lead = numbers.moved(lead, operands.inputs[-1].device).expand((*shape, *trailing))
+        last_input = scalars.to_device(last_input, operands.inputs[-1].device).expand(
+            (*shape, *trailing)
+        )
         initial = (*operands.initial, *of_initial.values())
-        dual = operands._replace(inputs=(*others, lead), initial=initial)
-        for n, each in zip(moving, run(changed(request, operator=text), dual)):
-            found[n] = each
+        dual = operands._replace(inputs=(*others, last_input), initial=initial)
+        for n, tangent in zip(inexact, run(replace(request, operator=text), dual)):
+            found[n] = tangent
     return found

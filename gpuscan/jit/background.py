@@ -12,7 +12,7 @@ import warnings
 from . import build, cache, loader, processes
 from .source import Source, Target
 
-_MOST_AT_ONCE = 2
+_MAX_AT_ONCE = 2
 _CLEAN_UP_SECONDS = 2  # at the very most; stopping a compiler takes milliseconds
 
 
@@ -37,7 +37,7 @@ class _Builder:
                 multiprocessing.util.Finalize(None, self.stop, exitpriority=0)
             self.submitted.add((source.digest, target))
             self.queue.append((source, target, quietly))
-            if len(self.threads) < _MOST_AT_ONCE:
+            if len(self.threads) < _MAX_AT_ONCE:
                 thread = threading.Thread(target=self.work, name="gpuscan-build", daemon=True)
                 with contextlib.suppress(RuntimeError):  # Python is shutting down
                     thread.start()

@@ -60,7 +60,7 @@ def _private_cpp_extension(**overrides: Any) -> Any:
 
     def write_with_our_standard(cflags: list[str], **others: Any) -> None:
         # torch names the standard that its own headers need, which older compilers refuse.
-        cflags.remove(next(each for each in cflags if each.startswith("-std=")))
+        cflags.remove(next(flag for flag in cflags if flag.startswith("-std=")))
         write_ninja_file(cflags=cflags, **others)
 
     # Newer versions lock the folder. It is private, and locks fail on some file systems.
@@ -80,13 +80,13 @@ def import_everything() -> None:
 
 def _for_ninja(flags: list[str]) -> list[str]:
     """torch pastes them into a ninja file, and ninja into a shell command."""
-    return [shlex.quote(each).replace("$", "$$") for each in flags]
+    return [shlex.quote(flag).replace("$", "$$") for flag in flags]
 
 
 def build(source: Source, compiler: Compiler) -> Contents:
     """Builds a library in the compiler's folder, without loading it."""
     folder, ninja = compiler.folder, toolchain.find_ninja()
-    text = source.text_to_build(compiler)
+    text = source.text_to_build(compiler.preprocess, compiler.headers)
     flags, is_cuda = _for_ninja(compiler.flags), compiler.is_cuda
 
     def skip(*args: Any, **kwargs: Any) -> None:
@@ -122,4 +122,5 @@ def build(source: Source, compiler: Compiler) -> Contents:
         no_implicit_headers=True,
     )
     runtime = compiler.runtime.soname if compiler.runtime else None
-    return Contents((folder / f"{_LIBRARY}.so").read_bytes(), compiler.cuda_major, runtime)
+    library = (folder / f"{_LIBRARY}.so").read_bytes()
+    return Contents(library, compiler.cuda_major, runtime=runtime, metadata=source.metadata)

@@ -1,6 +1,6 @@
 """The cache on disk: `<root>/<gpu>/<template>-<hash>.so`.
 
-A file is a library, a line of JSON that says what the library needs, and a checksum.
+A file is a library, a line of JSON that says what the library is and needs, and a checksum.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from . import leftovers
 from .source import Target, safe_name
@@ -43,7 +43,9 @@ def _own_folder(folder: str) -> str:
 
 
 def paths(name: str, target: Target) -> list[Path]:
-    return [root() / each / name for base in target.folders for each in (base, _own_folder(base))]
+    return [
+        root() / folder / name for base in target.folders for folder in (base, _own_folder(base))
+    ]
 
 
 def _only_we_could_write(status: os.stat_result) -> bool:
@@ -67,14 +69,15 @@ class Contents(NamedTuple):
     library: bytes
     cuda_major: int  # of the toolkit that built it; 0 for none
     runtime: str | None = None  # the entry that it links to, which lies in the same folder
+    metadata: Any = None  # see `Source.metadata`
 
 
 def _unpacked(data: bytes) -> Contents:
     if not data.endswith(b"}"):  # gpuscan 0.1 wrote one byte in place of the JSON
         return Contents(data[:-1], data[-1])
     library, _, line = data.rpartition(b"\n")
-    needs = json.loads(line)
-    return Contents(library, needs["cuda_major"], needs["runtime"])
+    fields = json.loads(line)
+    return Contents(library, fields["cuda_major"], fields["runtime"], fields.get("metadata"))
 
 
 def read(path: Path) -> Contents | None:
@@ -100,14 +103,14 @@ def read(path: Path) -> Contents | None:
     raise Unusable("is damaged")
 
 
-def libraries_named(name: str, target: Target) -> Iterator[bytes]:
-    """Those of the sound entries built from any source of that name."""
+def metadata_of_entries(name: str, target: Target) -> Iterator[Any]:
+    """That of each undamaged entry which was built from a source of this name."""
     for pattern in paths(f"{safe_name(name)}-*.so", target):
         with contextlib.suppress(OSError):
             for path in pattern.parent.glob(pattern.name):
                 with contextlib.suppress(Unusable):
                     if contents := read(path):
-                        yield contents.library
+                        yield contents.metadata
 
 
 def make_root(readable_by_all: bool = False) -> Path:
@@ -156,8 +159,8 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 
 def publish(path: Path, contents: Contents) -> None:
-    needs = json.dumps({"cuda_major": contents.cuda_major, "runtime": contents.runtime})
-    data = contents.library + f"\n{needs}".encode()
+    fields = contents._asdict()
+    data = fields.pop("library") + f"\n{json.dumps(fields)}".encode()
     write_atomically(path, data + _checksum(path.name, data))
 
 

@@ -48,6 +48,7 @@ class Extension:
         self,
         name: str,
         template: str,
+        *,
         shared: dict[str, Any],
         install: Callable[..., None],
         **parameters: Any,

@@ -13,6 +13,7 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
+from ..caches import CACHES
 from . import cache, leftovers, machine, processes
 from .build import build
 from .compiler import Compiler, room_for
@@ -34,7 +35,6 @@ logger.addHandler(_StderrUnlessConfigured())
 if logger.level == logging.NOTSET:
     logger.setLevel(logging.INFO)
 
-_loaded: dict[str, ctypes.CDLL] = {}
 _thread_locks: dict[str, threading.Lock] = {}
 _unwritable: set[Path] = set()
 # A fork copies locks but not the threads that would release them.
@@ -43,8 +43,8 @@ os.register_at_fork(after_in_child=_thread_locks.clear)
 
 def _load_runtime(name: str, contents: cache.Contents) -> None:
     """Libraries that are loaded later find it by its soname."""
-    if name not in _loaded:
-        _loaded[name] = machine.load(name, contents)
+    if name not in CACHES.libraries:
+        CACHES.libraries[name] = machine.load(name, contents)
 
 
 def _open_runtime(path: Path) -> cache.Contents:
@@ -164,15 +164,15 @@ def may_build() -> bool:
 def try_load(source: Source, target: Target) -> ctypes.CDLL | None:
     """The library if it is in memory or on disk. It never waits for a build."""
     name = source.entry_name(target)
-    if name not in _loaded and (library := _from_disk(name, target, [])):
-        _loaded.setdefault(name, library)
-    return _loaded.get(name)
+    if name not in CACHES.libraries and (library := _from_disk(name, target, [])):
+        CACHES.libraries.setdefault(name, library)
+    return CACHES.libraries.get(name)
 
 
 def load_library(source: Source, target: Target, quietly: bool = False) -> ctypes.CDLL:
     name, level = source.entry_name(target), logging.DEBUG if quietly else logging.INFO
     with _thread_locks.setdefault(name, threading.Lock()):
-        if name not in _loaded:
+        if name not in CACHES.libraries:
             problems: list[str] = []
             library = _from_disk(name, target, problems)
             why = f": {problems[0]}" if problems else ""
@@ -182,8 +182,8 @@ def load_library(source: Source, target: Target, quietly: bool = False) -> ctype
                     f"{target.folders[0]}{why}. Run the job once with GPUSCAN_RECORD=FILE and "
                     "then `gpuscan warm --from FILE`, or unset GPUSCAN_NO_BUILD"
                 )
-            _loaded[name] = library or _build_and_load(source, target, name, why, level)
-        return _loaded[name]
+            CACHES.libraries[name] = library or _build_and_load(source, target, name, why, level)
+        return CACHES.libraries[name]
 
 
 def store(source: Source, target: Target) -> bool:

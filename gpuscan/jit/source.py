@@ -10,10 +10,7 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from .compiler import Compiler
+from typing import Any
 
 ENTRY_FORMAT = 3
 
@@ -54,6 +51,7 @@ class Source:
     flags: tuple[str, ...] = ()  # for the compiler, beside the target's
     link_flags: tuple[str, ...] = ()
     archive_digests: tuple[str, ...] = ()  # of the static libraries and objects that those name
+    metadata: Any = None  # JSON to store with its cache entry; it is no part of the entry's name
 
     def __init__(self, name: str, text: str, headers: Mapping[str, str]) -> None:
         self.name, self.files, self.digest = name, (text, headers), digest_of(text, headers)
@@ -69,7 +67,8 @@ class Source:
     def flags_for(self, target: Target) -> list[str]:
         return [*target.flags, *self.flags]
 
-    def text_to_build(self, compiler: Compiler) -> str:
+    def text_to_build(self, preprocess: Callable[[str], str], header_folder: Path) -> str:
+        """A subclass may add to its text what only the preprocessor can tell it."""
         return self.text
 
     def entry_name(self, target: Target) -> str:

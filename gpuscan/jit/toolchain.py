@@ -122,7 +122,7 @@ def find_toolkit(arch: int | None = None, must_run_here: bool = False) -> Toolki
                 is_torchs = (torch.version.cuda or toolkit.version).startswith(f"{toolkit.major}.")
                 if is_torchs and machine.runs_cuda(toolkit.major):
                     return toolkit
-    if usable := [each for each in able if machine.runs_cuda(each.major)]:
+    if usable := [able_toolkit for able_toolkit in able if machine.runs_cuda(able_toolkit.major)]:
         return usable[0]
     if able and not must_run_here:
         return able[0]
@@ -135,7 +135,7 @@ def find_toolkit(arch: int | None = None, must_run_here: bool = False) -> Toolki
         )
     if not found:
         raise BuildError(f"no working nvcc was found: {_GET_NVCC}")
-    known = ", ".join(f"sm_{each}" for each in found[0].architectures)
+    known = ", ".join(f"sm_{known_arch}" for known_arch in found[0].architectures)
     raise BuildError(
         f"nvcc {found[0].version} in {found[0].home} cannot build for sm_{arch} (it knows "
         f"{known}). For one that can, {_GET_NVCC}"

@@ -18,12 +18,12 @@ _READABLE = (1, 2)
 _noted: set[tuple[str, Hashable]] = set()
 
 
-def note(kernel: Hashable, record: Callable[[], dict[str, Any]]) -> None:
-    """Lists a kernel in the file that GPUSCAN_RECORD names, once a process."""
+def note(key: Hashable, record: Callable[[], dict[str, Any]]) -> None:
+    """Appends a record to the file that GPUSCAN_RECORD names, once in a process for each key."""
     path = os.environ.get("GPUSCAN_RECORD")
-    if not path or (path, kernel) in _noted:
+    if not path or (path, key) in _noted:
         return
-    _noted.add((path, kernel))
+    _noted.add((path, key))
     line = json.dumps({"version": VERSION, **record()}) + "\n"
     try:
         # One unbuffered append, so that the lines of several ranks never mix.

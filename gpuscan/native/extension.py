@@ -7,21 +7,22 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..backends import planner, steps
-from ..backends.plan import Blank
+from ..backends.launch import Scratch, raise_launch_error
+from ..backends.runner import Allocation
 from ..backends.structs import Struct
-from ..calls.request import Operands
+from ..caches import CACHES
 from ..config import Config
 from ..jit.extension import Extension
 from ..masks import StaticMask
 
 # Calls beyond these limits stay in Python.
-MOST_ITEMS = 12  # operands and outputs
-MOST_DIMS = 8
-MOST_VALUES = 512
+MAX_ITEMS = 12  # operands and outputs
+MAX_DIMS = 8
+MAX_VALUES = 512  # sizes and strides, with the products that are made of them
 
-RECIPE = Struct(
-    "Recipe",
+# `include/native/repeat.h` explains the fields.
+LAUNCH_PARAMS = Struct(
+    "LaunchParams",
     run=1,
     scratch_bytes_for=1,
     scratch_bytes=1,
@@ -33,29 +34,30 @@ RECIPE = Struct(
     as_float64=1,
     by_value=1,
     may_be_overwritten=1,
-    uncounted_calls=1,
-    most_uncounted=1,
+    fallback_calls=1,
+    max_fallback_calls=1,
 )
 
 
-class Lesson(NamedTuple):
+class CachedLaunch(NamedTuple):
     """All that the C++ needs to repeat a call."""
 
-    recipe: bytes
+    params: bytes  # a packed `LaunchParams`
     geometry: bytes
-    results: tuple[Blank, ...]
-    products: bytes  # for those two, at other sizes; then all results have one shape
+    results: tuple[Allocation, ...]
+    products: bytes  # they give the geometry and the results at other sizes; see `resizing.py`
     reasons_to_decline: tuple[Callable[[], Any], ...]
     allocate: Callable[..., torch.Tensor]
-    take_scratch: Callable[[int, int], Any]
+    take_scratch: Callable[[int, int], Scratch]
     attach_gradient: Callable[..., Any] | None
-    plan: object  # owns what the recipe points to
+    owner: object  # keeps alive what `params` points to
 
 
-def _decline(parser: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+def _decline(caller: str, operands: Any, out: Any, options: Any) -> Any:
     return None
 
 
+# Once the library is loaded, `repeat` returns a cached call's results, and `identify` its keys.
 repeat = identify = _decline
 
 
@@ -67,20 +69,15 @@ def _install(*functions: Any) -> None:
 library = Extension(
     "native_path",
     "native.cpp.j2",
-    {
-        "table": planner.native_table,
+    shared={
+        "table": CACHES.native,
         "value_types": (str, torch.dtype, StaticMask, Config, type),
         "is_inference": torch.Tensor.is_inference,
-        "raise_launch_error": steps.raise_launch_error,
+        "raise_launch_error": raise_launch_error,
     },
-    _install,
-    constants={
-        "kOperandArguments": len(Operands._fields),
-        "kMostItems": MOST_ITEMS,
-        "kMostDims": MOST_DIMS,
-        "kMostValues": MOST_VALUES,
-    },
-    tuples={"Lesson": Lesson._fields},
-    structs=[RECIPE.layout()],
+    install=_install,
+    constants={"kMaxItems": MAX_ITEMS, "kMaxDims": MAX_DIMS, "kMaxValues": MAX_VALUES},
+    tuples={"CachedLaunch": CachedLaunch._fields},
+    structs=[LAUNCH_PARAMS.layout()],
 )
 load, is_ready = library.load, library.is_ready

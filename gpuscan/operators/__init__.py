@@ -7,11 +7,20 @@ from typing import Any
 
 from . import cxx, texts, tracing
 from .definition import Traits
-from .formula import Formula, Port
+from .formula import Formula, TensorSpec
 from .lowering import Dtypes
 from .texts import formula_for, traits_of, wraps
 
-__all__ = ["Dtypes", "Formula", "Operator", "Port", "Traits", "formula_for", "traits_of", "wraps"]
+__all__ = [
+    "Dtypes",
+    "Formula",
+    "Operator",
+    "TensorSpec",
+    "Traits",
+    "formula_for",
+    "traits_of",
+    "wraps",
+]
 
 
 class Operator:
@@ -72,10 +81,10 @@ class Operator:
             if not (function is None or callable(function)):
                 raise TypeError(f"{name} must be a function, not {type(function).__name__}")
         self.forms = {
-            form: each if isinstance(each, str) else (texts.of_definition(each[0]), each[1])
-            for form, each in tracing.definitions(combine, identity, lift, finish).items()
+            form: traced if isinstance(traced, str) else (texts.of_definition(traced[0]), traced[1])
+            for form, traced in tracing.definitions(combine, identity, lift, finish).items()
         }
-        self.text = next(each[0] for each in self.forms.values() if not isinstance(each, str))
+        self.text = next(form[0] for form in self.forms.values() if not isinstance(form, str))
 
     def __getstate__(self) -> dict[str, Any]:
         """The trace is all that a call needs, and a lambda cannot be pickled."""

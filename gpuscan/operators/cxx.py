@@ -21,7 +21,7 @@ class Expressions(NamedTuple):
 
     def wraps(self, part: int) -> bool:
         name = rf"\b[ab]{part if self.is_tuple else ''}\b"
-        return all(_MODULAR.fullmatch(each) for each in self.combine if re.search(name, each))
+        return all(_MODULAR.fullmatch(field) for field in self.combine if re.search(name, field))
 
     def is_finite_at_identity(self) -> bool:
         """True if the text alone proves it: integer identities, and no division or call."""
@@ -38,14 +38,14 @@ def text_of(combine: Any, identity: Any) -> str:
             "combine must be a function of two states, or a C++ expression such as 'a + b' or a "
             "tuple of them"
         )
-    if not all(isinstance(each, (numbers.Real, str)) for each in identities):
+    if not all(isinstance(identity, (numbers.Real, str)) for identity in identities):
         raise TypeError("identity must be a number or a C++ expression, or a tuple of them")
     if len(identities) != len(expressions):
         raise ValueError(
             f"combine has {len(expressions)} expressions and identity {len(identities)} "
             "values; give one of each for every part of the state"
         )
-    text = repr((expressions, tuple([str(each) for each in identities]), is_tuple))
+    text = repr((expressions, tuple([str(identity) for identity in identities]), is_tuple))
     _check_limits(len(expressions), len(text))
     return text
 

@@ -36,7 +36,14 @@ class Definition(NamedTuple):
 
 @dataclass(frozen=True)
 class Traits:
+    """All that code outside this package may know of an operator."""
+
     name: str
+    # The public functions that use it, for the profiler and `warm`. A reduction defaults to `name`.
+    scan_function: str | None = None
+    reduce_function: str | None = None
+    has_weights: bool = False  # the first of its two inputs must broadcast to the second
+    returns_positions: bool = False  # its last result is an index along the line
     is_custom: bool = False  # each input keeps its dtype; a built-in has one dtype throughout
     needs_elements: bool = False  # reducing nothing is an error
 
@@ -44,9 +51,9 @@ class Traits:
     integers: Literal["keep", "widen", "refuse"] = "keep"
     takes_complex: bool = False
     reduces_integers_as_floats: bool = False  # where a scan refuses them, as in torch
-    always_loses: Literal["low", "high"] | None = None  # the end of the range that never wins
+    always_loses: Literal["low", "high"] | None = None  # the end of a dtype's range that never wins
     takes_dtype_of_out: bool = False
-    autocasts: tuple[tuple[str, Kind], ...] = ()  # on which device torch's runs in float32
+    autocasts: tuple[tuple[str, Kind], ...] = ()  # the devices and kinds that autocast to float32
     may_round: bool = False  # see Formula
 
     # Ways to split the work.

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from .. import dtypes
+from ..expressions.operations import OPERATIONS
 from .symbols import (
     FUNCTIONS,
     DtypeOf,
@@ -23,13 +24,6 @@ from .symbols import (
 
 Function = Callable[..., Any]
 
-_PRIMITIVES = (
-    "add sub mul div neg abs pow maximum minimum floor ceil trunc round floor_divide remainder "
-    "fmod sqrt exp expm1 log log1p logaddexp sigmoid tanh sin cos erf atan2 hypot copysign "
-    "isfinite lt le eq ne real imag conj angle complex"
-)
-_BITWISE = {"and": "and", "or": "or", "xor": "xor", "not": "not"}
-_BITWISE |= {"left_shift": "shift_left", "right_shift": "shift_right"}
 _MOVES = (
     "transpose swapaxes swapdims t permute movedim reshape view flatten unflatten squeeze "
     "unsqueeze expand broadcast_to repeat tile flip roll narrow select diagonal unbind chunk split"
@@ -47,9 +41,8 @@ _BINARY_SIGNS |= {"lshift": "bitwise_left_shift", "rshift": "bitwise_right_shift
 _OTHER_SIGNS = {name: name for name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "abs")}
 _OTHER_SIGNS |= {"pos": "positive", "invert": "bitwise_not", "getitem": "getitem"}
 
-stop = functools.partial(elementwise, "stop")
-# The value of the first, with the derivative of the second.
-like = functools.partial(elementwise, "like")
+stop_gradient = functools.partial(elementwise, "stop_gradient")
+with_gradient_of = functools.partial(elementwise, "with_gradient_of")
 
 
 def _named(*names: str) -> Callable[[Function], Function]:
@@ -97,8 +90,8 @@ def _lerp(start: Any, end: Any, weight: Any) -> Any:
     """
     weight, gap = symbol(weight), end - start
     from_start, from_end = start + weight * gap, end - (1 - weight) * gap
-    is_accurate = stop(abs(from_start) * 1024) >= stop(abs(start))
-    use_end = (stop(weight) == 1) | ((stop(weight.real) >= 0.5) & ~is_accurate)
+    is_accurate = stop_gradient(abs(from_start) * 1024) >= stop_gradient(abs(start))
+    use_end = (stop_gradient(weight) == 1) | ((stop_gradient(weight.real) >= 0.5) & ~is_accurate)
     return where(use_end, from_end, from_start)
 
 
@@ -123,7 +116,7 @@ def _along(x: Any, dim: Any, keepdim: bool, total: Callable[[list[Any]], Any]) -
             raise Untraceable("this value has no dims; give its part of identity trailing dims")
         return total([x])
     slices = x.movedim(tuple(dims), tuple(range(len(dims)))).flatten(0, len(dims) - 1)
-    found, gone = total(list(slices)), {each % x.ndim for each in dims}
+    found, gone = total(list(slices)), {dim % x.ndim for dim in dims}
     kept = [1 if n in gone else size for n, size in enumerate(x.shape)]
     return found.reshape(kept) if keepdim else found
 
@@ -137,27 +130,29 @@ def _folding(op: str) -> Callable[[list[Any]], Any]:
 
 
 def _widening(op: str) -> Callable[[list[Any]], Any]:
-    return lambda terms: _folding(op)([elementwise("widened", each) for each in terms])
+    return lambda terms: _folding(op)([elementwise("widened", term) for term in terms])
 
 
 def _extreme(op: str, terms: list[Any]) -> Any:
     """Ties share its derivative evenly."""
     best, add = _folding(op)(terms), _folding("add")
-    ties = [(each == best).to(each) for each in terms]
-    return like(best, add([elementwise("scale", *pair) for pair in zip(ties, terms)]) / add(ties))
+    ties = [(term == best).to(term) for term in terms]
+    return with_gradient_of(
+        best, add([elementwise("mul_zero_wins", *pair) for pair in zip(ties, terms)]) / add(ties)
+    )
 
 
 def _logsumexp(terms: list[Any]) -> Any:
-    peak = stop(_folding("maximum")(terms))
+    peak = stop_gradient(_folding("maximum")(terms))
     shift = where(peak.isfinite(), peak, 0)
-    return _folding("add")([(each - shift).exp() for each in terms]).log() + shift
+    return _folding("add")([(term - shift).exp() for term in terms]).log() + shift
 
 
 def _first_extreme(sign: str, terms: list[Any]) -> tuple[Any, Any]:
     best, index = terms[0], _full_like(terms[0], 0, torch.int64)
-    for n, each in enumerate(terms[1:], start=1):
-        wins = FUNCTIONS[sign](each, best) | (each.isnan() & ~best.isnan())
-        best, index = where(wins, each, best), where(wins, n, index)
+    for n, term in enumerate(terms[1:], start=1):
+        wins = FUNCTIONS[sign](term, best) | (term.isnan() & ~best.isnan())
+        best, index = where(wins, term, best), where(wins, n, index)
     return best, index
 
 
@@ -186,11 +181,11 @@ def _move(name: str) -> Function:
 
 
 def _joining(join: Function) -> Function:
-    return lambda tensors, dim=0: rearranged(lambda *each: join(each, dim), *tensors)
+    return lambda tensors, dim=0: rearranged(lambda *places: join(places, dim), *tensors)
 
 
 def _logical(op: str) -> Function:
-    return lambda *values: elementwise(op, *[_to(each, torch.bool) for each in values])
+    return lambda *values: elementwise(op, *[_to(value, torch.bool) for value in values])
 
 
 def _primitive(op: str) -> Function:
@@ -202,8 +197,7 @@ def _primitive(op: str) -> Function:
     return function
 
 
-FUNCTIONS |= {name: _primitive(name) for name in _PRIMITIVES.split()}
-FUNCTIONS |= {f"bitwise_{name}": _primitive(op) for name, op in _BITWISE.items()}
+FUNCTIONS |= {row.torch_name: _primitive(op) for op, row in OPERATIONS.items() if row.torch_name}
 FUNCTIONS |= {f"logical_{op}": _logical(op) for op in ("and", "or", "xor", "not")}
 FUNCTIONS |= {name: _move(name) for name in _MOVES.split()}
 FUNCTIONS |= {name: functools.partial(_to, dtype=dtype) for name, dtype in _CASTS.items()}
@@ -225,7 +219,7 @@ FUNCTIONS |= {
     "polar": lambda abs, angle: elementwise("complex", abs * angle.cos(), abs * angle.sin()),
     "clamp_min": _clamp,
     "clamp_max": lambda x, max: _clamp(x, None, max),
-    "detach": stop,
+    "detach": stop_gradient,
     "type_as": _to,
     "zeros_like": lambda x, dtype=None: _full_like(x, 0, dtype),
     "ones_like": lambda x, dtype=None: _full_like(x, 1, dtype),
@@ -237,8 +231,8 @@ FUNCTIONS |= {
     "amax": _reduction(functools.partial(_extreme, "maximum")),
     "amin": _reduction(functools.partial(_extreme, "minimum")),
     "logsumexp": _reduction(_logsumexp),
-    "all": _reduction(lambda terms: _folding("and")([each.bool() for each in terms])),
-    "any": _reduction(lambda terms: _folding("or")([each.bool() for each in terms])),
+    "all": _reduction(lambda terms: _folding("and")([term.bool() for term in terms])),
+    "any": _reduction(lambda terms: _folding("or")([term.bool() for term in terms])),
     "max": functools.partial(_max_or_min, "max", "gt"),
     "min": functools.partial(_max_or_min, "min", "lt"),
     "argmax": _reduction(lambda terms: _first_extreme("gt", terms)[1]),

@@ -10,7 +10,6 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable
 
 from ..expressions.nodes import (
     FALSE,
@@ -23,51 +22,32 @@ from ..expressions.nodes import (
     select,
     substituted,
 )
+from ..expressions.operations import OPERATIONS
 from .formula import Formula
-
-
-def _divide(a: float, b: float) -> float:
-    return a / b if b else a * math.copysign(math.inf, b)
-
-
-def _logaddexp(a: float, b: float) -> float:
-    return max(a, b) + math.log1p(math.exp(0 if a == b else -abs(a - b)))
-
-
-_TRANSPARENT = ("stop", "like", "rounded")  # NaN if and only if their first argument is
-_IN_MATH = "exp expm1 log1p sqrt pow hypot tanh sin cos atan2 erf floor ceil trunc fmod copysign"
-_ON_NUMBERS: dict[str, Callable[..., float]] = {
-    **{op: getattr(math, op) for op in _IN_MATH.split()},
-    "div": _divide,
-    "log": lambda x: math.log(x) if x else -math.inf,
-    "logaddexp": _logaddexp,
-    "maximum": max,
-    "minimum": min,
-    "quick_exp": math.exp,
-    "scale": lambda a, b: a * b if a and b else 0.0,
-}
 
 
 def _constant_folded(node: Node, args: list[Node]) -> Node | None:
     """Python may round these differently from the kernel, but we only ask if the result is NaN."""
-    values = [arg.value for arg in args]
-    if node.op in _TRANSPARENT:
+    operation, values = OPERATIONS[node.op], [arg.value for arg in args]
+    if operation.value:
+        return operation.value(*args)
+    if node.op == "rounded":  # it is NaN if and only if its argument is
         return args[0]
-    if node.op not in _ON_NUMBERS or None in values or any(map(math.isnan, values)):
+    if operation.on_floats is None or None in values or any(map(math.isnan, values)):
         return None
     try:
-        return number(_ON_NUMBERS[node.op](*values), node.dtype)
+        return number(operation.on_floats(*values), node.dtype)
     except (ArithmeticError, ValueError):  # where IEEE arithmetic gives an infinity or NaN
         return None
 
 
 def _is_nan(node: Node) -> Node:
-    return apply("ne", *[apply("stop", node)] * 2)
+    return apply("ne", *[apply("stop_gradient", node)] * 2)
 
 
 def _is_identity(state: Nodes, identity: Nodes) -> Node:
     def equals(field: Node, value: Node) -> Node:
-        return apply("eq", apply("stop", field), value) | (_is_nan(field) & _is_nan(value))
+        return apply("eq", apply("stop_gradient", field), value) | (_is_nan(field) & _is_nan(value))
 
     return functools.reduce(operator.and_, map(equals, state, identity))
 
@@ -88,7 +68,7 @@ def guarded(formula: Formula) -> Formula:
         return formula
     use_identity = _is_identity(a, identity) & _is_identity(b, identity) & makes_nan
     # At the identity, `combine` has a derivative of 1 in each operand, as a sum does.
-    substitutes = [apply("like", value, x + y) for value, x, y in zip(identity, a, b)]
+    substitutes = [apply("with_gradient_of", value, x + y) for value, x, y in zip(identity, a, b)]
     return formula._replace(
         combine=tuple([select(use_identity, *sides) for sides in zip(substitutes, formula.combine)])
     )

@@ -8,20 +8,20 @@ from typing import NamedTuple
 from .. import dtypes
 from ..expressions.nodes import FALSE, INDEX, Node, Nodes, cast, leaf, make, number
 from .definition import Array, Arrays, Definition, Traits
-from .formula import Formula, Port, computed_in
+from .formula import Formula, TensorSpec, computed_in
 from .promotion import COMPLEX, FLOAT, Typing, Value, common_dtype, kind_of, real
 from .symbols import Symbol
-from .tracing import check_words
+from .tracing import check_components
 
 
 class Dtypes(NamedTuple):
-    """Of a call, by name."""
+    """The names of a call's dtypes."""
 
     inputs: tuple[str, ...]
     initials: tuple[str, ...] = ()
     accumulate: str | None = None
-    cast: str | None = None  # what each input becomes first
-    common: str | None = None  # what all of a built-in's values are
+    cast: str | None = None  # `dtype=`, to which each input is converted first
+    common: str | None = None  # a built-in computes in this one dtype throughout
     has_carry: bool = False  # a line's last state follows the results, in the form of `initial`
 
 
@@ -43,50 +43,54 @@ def _check_initial(initial: str, part: str) -> None:
         raise TypeError(f"initial is {kind} and the scan is in torch.{part}; pass a {kind} dtype")
 
 
-def _identity_word(value: object, field: str, may_wrap: bool) -> Node:
+def _identity_component(value: object, field: str, may_wrap: bool) -> Node:
     holder = dtypes.BY_NAME["int32" if field == INDEX else field]
     return number(dtypes.identity(value, holder, may_wrap), computed_in(field))  # type: ignore[arg-type]
 
 
 class _Lowering:
+    """Finds the dtype of each part of the state, and turns traced graphs into real nodes."""
+
     def __init__(self, definition: Definition, given: Dtypes) -> None:
         self.given = given
-        self.inputs = tuple(map(Port, given.inputs, definition.inputs))
-        self.initials = tuple(map(Port, given.initials, definition.initials))
+        self.inputs = tuple(map(TensorSpec, given.inputs, definition.inputs))
+        self.initials = tuple(map(TensorSpec, given.initials, definition.initials))
         self.typing = Typing(given.accumulate, self._leaf, given.cast or given.inputs[-1])
-        # A Python float that is a part on its own takes the inputs' precision.
+        # A part that is only a Python float, as in `lift=lambda x: (x, 1.0)`, gets these dtypes.
         inputs = [given.common] if given.common else given.inputs
-        self._floats = [real(each) for each in inputs]
-        self.sizes = [len(each.entries) for each in definition.identity]
-        # A part has the dtype that `lift` gives it, or that `combine` promotes it to.
-        self.parts = [self._dtype_of(each) for each in definition.lift]
+        self._floats = [real(input) for input in inputs]
+        self.sizes = [len(field.entries) for field in definition.identity]
+        # A part starts with the dtype that `lift` gives it, and widens until `combine` keeps it.
+        self.parts = [self._dtype_of(field) for field in definition.lift]
         while self.parts != (
-            wider := [self._dtype_of(*each) for each in zip(definition.combine, self.parts)]
+            wider := [self._dtype_of(*pair) for pair in zip(definition.combine, self.parts)]
         ):
             self.parts = wider
 
     def _dtype_of(self, array: Array, least: str | None = None) -> str:
         values = self.typing.values(array.entries) + [Value(least, ())] * bool(least)  # type: ignore[arg-type]
-        if all(each.is_number for each in values) and kind_of(common_dtype(values)) >= FLOAT:
-            values += [Value(each, ()) for each in self._floats]
+        if all(value.is_number for value in values) and kind_of(common_dtype(values)) >= FLOAT:
+            values += [Value(dtype, ()) for dtype in self._floats]
         return common_dtype(values)
 
-    def _words_of(self, part: int) -> int:
+    def _width_of(self, part: int) -> int:
+        """The fields that each of its entries takes: two if it is complex."""
         return 1 + (kind_of(self.parts[part]) == COMPLEX)
 
     def _leaf(self, node: Node) -> Value:
-        if node.op in ("index", "if_empty"):
+        """A traced leaf names a part and an entry. Its typed leaves name fields or components."""
+        if node.op in ("index", "scalar"):
             dtype = INDEX if node.op == "index" else "float64"
-            return Value(dtype, (leaf(node.op, dtype),))
+            return Value(dtype, (leaf(node.op, dtype, *node.detail),))
         n, entry = node.detail
         if node.op in ("a", "b"):
-            first = sum(self.sizes[m] * self._words_of(m) for m in range(n))
-            width, dtype = self._words_of(n), computed_in(self.typing.stored_as(self.parts[n]))
+            first = sum(self.sizes[m] * self._width_of(m) for m in range(n))
+            width, dtype = self._width_of(n), computed_in(self.typing.stored_as(self.parts[n]))
             places = range(first + entry * width, first + (entry + 1) * width)
-            return Value(self.parts[n], tuple([leaf(node.op, dtype, each) for each in places]))
-        port = (self.inputs if node.op == "x" else self.initials)[n]
-        width = 1 + port.torch_dtype.is_complex
-        value = Value(port.dtype, port.leaves(node.op, n)[entry * width :][:width])
+            return Value(self.parts[n], tuple([leaf(node.op, dtype, place) for place in places]))
+        spec = (self.inputs if node.op == "x" else self.initials)[n]
+        width = 1 + spec.torch_dtype.is_complex
+        value = Value(spec.dtype, spec.leaves(node.op, n)[entry * width :][:width])
         if node.op == "initial":
             common = self.given.common or value.dtype
             is_promoted = kind_of(value.dtype) < FLOAT <= kind_of(common)
@@ -94,56 +98,62 @@ class _Lowering:
         value = self.typing.rounded(value, self.given.cast) if self.given.cast else value
         return self.typing.converted(value, self.given.common or value.dtype)
 
-    def words(self, array: Array, dtype: str) -> Nodes:
-        values = [self.typing.converted(each, dtype) for each in self.typing.values(array.entries)]
-        return tuple([word for each in values for word in each.words])
+    def components(self, array: Array, dtype: str) -> Nodes:
+        values = [
+            self.typing.converted(value, dtype) for value in self.typing.values(array.entries)
+        ]
+        return tuple([component for value in values for component in value.components])
 
     def state(self, arrays: Arrays) -> Nodes:
-        return tuple([word for each in zip(arrays, self.parts) for word in self.words(*each)])
+        return tuple(
+            [component for pair in zip(arrays, self.parts) for component in self.components(*pair)]
+        )
 
     def fields(self) -> tuple[str, ...]:
-        counts = [size * self._words_of(n) for n, size in enumerate(self.sizes)]
+        counts = [size * self._width_of(n) for n, size in enumerate(self.sizes)]
         stored = map(self.typing.stored_as, self.parts)
-        return tuple([each for each, count in zip(stored, counts) for _ in range(count)])
+        return tuple([dtype for dtype, count in zip(stored, counts) for _ in range(count)])
 
     def identity(self, arrays: Arrays, may_wrap: bool) -> Nodes:
         values = []
         for n, array in enumerate(arrays):
             for entry in array.entries:
-                real, imag = [each.value for each in entry.args] or (entry.value, 0)
-                if imag and self._words_of(n) == 1:
+                real, imag = [arg.value for arg in entry.args] or (entry.value, 0)
+                if imag and self._width_of(n) == 1:
                     raise TypeError("identity is complex and its part is not; pass complex inputs")
-                values += [real, imag][: self._words_of(n)]
-        return tuple([_identity_word(*each, may_wrap) for each in zip(values, self.fields())])
+                values += [real, imag][: self._width_of(n)]
+        return tuple([_identity_component(*pair, may_wrap) for pair in zip(values, self.fields())])
 
-    def output(self, array: Array) -> tuple[Port, Nodes]:
+    def output(self, array: Array) -> tuple[TensorSpec, Nodes]:
         dtype = self._dtype_of(array)
-        return Port("int64" if dtype == INDEX else dtype, array.shape), self.words(array, dtype)
+        return TensorSpec("int64" if dtype == INDEX else dtype, array.shape), self.components(
+            array, dtype
+        )
 
-    def carried(self, array: Array) -> tuple[Port, Nodes]:
-        """An output that keeps the precision of the state."""
+    def carried(self, array: Array) -> tuple[TensorSpec, Nodes]:
+        """A carry's output. It has the state's precision, and stores only a line's last value."""
         dtype = self._dtype_of(array)
         stored = self.typing.stored_as(dtype)
         if kind_of(dtype) == COMPLEX:
             stored = "complex128" if stored == "float64" else "complex64"
-        return Port(stored, array.shape, "last"), self.words(array, dtype)
+        return TensorSpec(stored, array.shape, "last"), self.components(array, dtype)
 
 
 def _carry(definition: Definition) -> Arrays:
-    """A built-in's state may have more parts than its initial value, which is its first result."""
+    """The state itself. Where a built-in's state has auxiliary parts, it is the first result."""
     if len(definition.identity) != len(definition.initials):
         return definition.results[:1]
-    return tuple([Symbol.of_leaves("a", *each).array() for each in enumerate(definition.initials)])
+    return tuple([Symbol.of_leaves("a", *pair).array() for pair in enumerate(definition.initials)])
 
 
 def part_dtypes(definition: Definition, given: Dtypes) -> list[str]:
     return _Lowering(definition, given).parts
 
 
-def lowered(definition: Definition, traits: Traits, given: Dtypes, may_wrap: bool) -> Formula:
+def lowered(definition: Definition, traits: Traits, given: Dtypes, *, may_wrap: bool) -> Formula:
     lowering = _Lowering(definition, given)
     parts = [given.common] if given.common else lowering.parts
-    check_words(len(lowering.fields()))
+    check_components(len(lowering.fields()))
     _check_accumulate(given.accumulate, parts)
     for initial, part in zip(given.initials, parts):
         _check_initial(initial, part)
@@ -151,26 +161,27 @@ def lowered(definition: Definition, traits: Traits, given: Dtypes, may_wrap: boo
     outputs, results = zip(*map(lowering.output, definition.results), *carry)
     defeats = definition.defeats_identity
     return Formula(
-        traits.name,
-        lowering.inputs,
-        lowering.initials,
-        outputs,
-        lowering.fields(),
+        name=traits.name,
+        inputs=lowering.inputs,
+        initials=lowering.initials,
+        outputs=outputs,
+        fields=lowering.fields(),
         identity=lowering.identity(definition.identity, may_wrap),
         lift=lowering.state(definition.lift),
         start=lowering.state(definition.start) if given.initials else (),
         combine=lowering.state(definition.combine),
         results=results,
         others=lowering.state(definition.others),
-        defeats_identity=lowering.typing.values([defeats])[0].words[0] if defeats else FALSE,
-        # A rounded `initial` could tie with an element that it beats.
+        defeats_identity=lowering.typing.values([defeats])[0].components[0] if defeats else FALSE,
+        # Rounded, an `initial` could tie with an element that it beats, and take a share of the
+        # gradient.
         may_round=traits.may_round
         and not (given.accumulate or (given.initials and traits.always_loses)),
     )
 
 
 def common_of(traits: Traits, dtype: str, is_asked_for: bool) -> str:
-    """A built-in's one dtype, from that of its inputs."""
+    """The dtype that a built-in computes in. `is_asked_for` says that `dtype=` chose it."""
     if kind_of(dtype) == COMPLEX and not traits.takes_complex:
         raise TypeError(f"{traits.name} is not defined for torch.{dtype}; take .real or .abs()")
     if kind_of(dtype) < FLOAT and traits.integers == "refuse":
@@ -180,36 +191,36 @@ def common_of(traits: Traits, dtype: str, is_asked_for: bool) -> str:
 
 
 def of_cxx(
-    combine: Sequence[str], identity: Sequence[str], given: Dtypes, may_wrap: Sequence[bool]
+    combine: Sequence[str], identity: Sequence[str], given: Dtypes, *, may_wrap: Sequence[bool]
 ) -> Formula:
     """Each part keeps its input's dtype, and each expression is an opaque node."""
-    for each in given.inputs:
-        if COMPLEX in (kind_of(each), kind_of(given.accumulate or each)):
+    for input in given.inputs:
+        if COMPLEX in (kind_of(input), kind_of(given.accumulate or input)):
             raise TypeError("an Operator in C++ takes no complex numbers; write it in Python")
-        _check_accumulate(given.accumulate, [each])
-    fields = tuple([given.accumulate or computed_in(each) for each in given.inputs])
+        _check_accumulate(given.accumulate, [input])
+    fields = tuple([given.accumulate or computed_in(input) for input in given.inputs])
     for initial, field in zip(given.initials, fields):
         _check_initial(initial, field)
-    inputs, initials = tuple(map(Port, given.inputs)), tuple(map(Port, given.initials))
-    blank = Formula("custom", inputs, initials, inputs, fields, (), (), (), (), ())
-    a, b = blank.state("a"), blank.state("b")
+    inputs, initials = tuple(map(TensorSpec, given.inputs)), tuple(map(TensorSpec, given.initials))
+    outline = Formula("custom", inputs=inputs, initials=initials, fields=fields)
+    a, b = outline.state("a"), outline.state("b")
 
-    def read(op: str, ports: Sequence[Port]) -> Nodes:
-        return tuple([cast(port.leaves(op, n)[0], a[n].dtype) for n, port in enumerate(ports)])
+    def read(op: str, specs: Sequence[TensorSpec]) -> Nodes:
+        return tuple([cast(spec.leaves(op, n)[0], a[n].dtype) for n, spec in enumerate(specs)])
 
     def identity_of(n: int) -> Node:
         try:
             value = dtypes.number_in(identity[n])
         except ValueError:
             return make("text", (), a[n].dtype, identity[n])
-        return _identity_word(value, fields[n], may_wrap[n])
+        return _identity_component(value, fields[n], may_wrap[n])
 
-    carry = tuple([Port(each, reach="last") for each in fields if given.has_carry])
-    return blank._replace(
+    carry = tuple([TensorSpec(field, indexing="last") for field in fields if given.has_carry])
+    return outline._replace(
         outputs=inputs + carry,
         identity=tuple(map(identity_of, range(len(fields)))),
         lift=read("x", inputs),
         start=read("initial", initials),
-        combine=tuple([make("text", a + b, a[n].dtype, each) for n, each in enumerate(combine)]),
-        results=tuple([(each,) for each in a + a[: len(carry)]]),
+        combine=tuple([make("text", a + b, a[n].dtype, field) for n, field in enumerate(combine)]),
+        results=tuple([(field,) for field in a + a[: len(carry)]]),
     )

@@ -11,24 +11,17 @@ import torch
 from .. import dtypes
 from ..expressions import nodes
 from ..expressions.nodes import FLOATS, INDEX, Node, Nodes, cast, make, number
-from . import complex
+from ..expressions.operations import OPERATIONS
 from .formula import computed_in
 
 BOOL, INTEGER, FLOAT, COMPLEX = range(4)
 _DEFAULTS = ("bool", "int64", "float32", "complex64")
 _OF_NUMBERS = ("bool", "int64", "float64", "complex128")
 
-_ALWAYS_FLOATING = (
-    "div sqrt exp expm1 log log1p logaddexp sigmoid tanh sin cos erf atan2 hypot copysign angle "
-    "complex"
-)
-_BITWISE = ("and", "or", "xor", "not", "shift_left", "shift_right")
-_WHOLE_ALREADY = ("floor", "ceil", "trunc", "round")
-
 
 class Value(NamedTuple):
-    dtype: str  # as torch would have it; its words may be wider
-    words: Nodes  # two if it is complex
+    dtype: str  # as torch would have it; its components may be wider
+    components: Nodes  # two if it is complex
     is_number: bool = False  # a Python number, which yields to a tensor of its own kind
 
 
@@ -45,13 +38,13 @@ def real(dtype: str) -> str:
 
 def promoted(a: str, b: str) -> str:
     if a == b or INDEX in (a, b):
-        return max(a, b, key=lambda each: (kind_of(each), each == INDEX))
+        return max(a, b, key=lambda dtype: (kind_of(dtype), dtype == INDEX))
     return dtypes.name(torch.promote_types(dtypes.BY_NAME[a], dtypes.BY_NAME[b]))
 
 
 def common_dtype(values: Sequence[Value], least_kind: int = BOOL) -> str:
-    kind = max(least_kind, *[kind_of(each.dtype) for each in values])
-    tensors = [each.dtype for each in values if not each.is_number]
+    kind = max(least_kind, *[kind_of(value.dtype) for value in values])
+    tensors = [value.dtype for value in values if not value.is_number]
     if not tensors:
         return _OF_NUMBERS[kind]
     dtype = functools.reduce(promoted, tensors)
@@ -68,7 +61,9 @@ def _of_number(value: float) -> Value:
 
 
 class Typing(NamedTuple):
-    accumulate: str | None  # arithmetic of its kind runs in it
+    """Gives each node of a traced graph its `Value`."""
+
+    accumulate: str | None  # arithmetic of its kind, integer or floating, runs in this dtype
     leaf: Callable[[Node], Value]
     element: str = ""  # the dtype that "saturated" keeps within
 
@@ -78,116 +73,138 @@ class Typing(NamedTuple):
         return min(kind_of(dtype), FLOAT) == min(kind_of(self.accumulate), FLOAT)
 
     def stored_as(self, dtype: str) -> str:
-        """The dtype of a field that holds such a word."""
+        """The dtype of a field that holds such a component."""
         if self.accumulate and self.is_accumulated(dtype):
             return real(self.accumulate)
         return computed_in(dtype)
 
     def converted(self, value: Value, dtype: str) -> Value:
-        """It keeps the precision of the running state."""
-        precision, words = computed_in(self.stored_as(dtype)), value.words
-        if dtype == "bool" and len(words) == 2:
-            return Value(dtype, (cast(words[0], dtype) | cast(words[1], dtype),))
-        words = (*words, number(0, precision))[: 1 + (kind_of(dtype) == COMPLEX)]
-        return Value(dtype, tuple([cast(each, precision) for each in words]))
+        """To `dtype`, but held with the precision of the running state."""
+        precision, components = computed_in(self.stored_as(dtype)), value.components
+        if dtype == "bool" and len(components) == 2:
+            return Value(dtype, (cast(components[0], dtype) | cast(components[1], dtype),))
+        components = (*components, number(0, precision))[: 1 + (kind_of(dtype) == COMPLEX)]
+        return Value(dtype, tuple([cast(component, precision) for component in components]))
 
     def rounded(self, value: Value, dtype: str) -> Value:
         """As by `Tensor.to`."""
         if value.dtype != dtype:
-            words = Typing(None, self.leaf).converted(value, dtype).words
+            components = Typing(None, self.leaf).converted(value, dtype).components
             if dtype in ("float16", "bfloat16"):
-                words = (make("rounded", words, "float32", dtype),)
-            value = Value(dtype, words)
+                components = (make("rounded", components, "float32", dtype),)
+            value = Value(dtype, components)
         return self.converted(value, dtype)
 
     def values(self, roots: Sequence[Node]) -> list[Value]:
         found: dict[Node, Value] = {}
-        for node in nodes.in_order(roots):
+        for node in nodes.topological_order(roots):
             if node.args:
-                found[node] = self._applied(node, [found[each] for each in node.args])
+                found[node] = self._applied(node, [found[arg] for arg in node.args])
             else:
                 found[node] = _of_number(node.value) if node.op == "number" else self.leaf(node)
-        return [found[each] for each in roots]
+        return [found[root] for root in roots]
 
     def _applied(self, node: Node, args: list[Value]) -> Value:
-        op, first = node.op, args[0]
-        if op == "cast":
-            return self.rounded(first, node.detail)
-        if op == "cast_like":
-            return self.converted(first, args[1].dtype)
-        if op == "widened":
-            return first if kind_of(first.dtype) >= FLOAT else self.converted(first, "int64")
-        if op == "computed":
-            return self.converted(first, computed_in(first.dtype))
-        if op == "guarded":
-            return self._arithmetic("like", args) if kind_of(args[1].dtype) >= FLOAT else args[1]
-        if op == "probe":
-            if kind_of(first.dtype) < FLOAT:
-                return Value("float32", (number(0, "float32"),))
-            probe = functools.reduce(Node.__mul__, [each * 0 for each in first.words])
-            return Value(real(first.dtype), (nodes.apply("stop", probe),))
-        if op == "saturated":
-            if max(kind_of(first.dtype), kind_of(self.element)) >= FLOAT:
-                return first
-            return Value(self.element, (make(op, first.words, self.element, self.element),))
-        if op == "select":
-            (condition,) = self.converted(first, "bool").words
-            dtype = common_dtype(args[1:])
-            if args[1].is_number and args[2].is_number:
-                dtype = _DEFAULTS[kind_of(dtype)]
-            sides = zip(*[self.converted(each, dtype).words for each in args[1:]])
-            return Value(dtype, tuple([nodes.select(condition, *each) for each in sides]))
-        if all(each.is_number for each in args):
-            return Typing(None, self.leaf)._arithmetic(op, args)._replace(is_number=True)
-        return self._arithmetic(op, args)
+        if rule := _CONVERSIONS.get(OPERATIONS[node.op].promotion):
+            return rule(self, node, *args)
+        if all(arg.is_number for arg in args):
+            return Typing(None, self.leaf).arithmetic(node.op, args)._replace(is_number=True)
+        return self.arithmetic(node.op, args)
 
-    def _arithmetic(self, op: str, args: list[Value]) -> Value:
-        if op == "like" and kind_of(args[0].dtype) < FLOAT:
+    def arithmetic(self, op: str, args: list[Value]) -> Value:
+        """For an operation whose arguments are first promoted to one dtype."""
+        promotion = OPERATIONS[op].promotion
+        if promotion == "with_gradient_of" and kind_of(args[0].dtype) < FLOAT:
             return args[0]
-        dtype = common_dtype(args, FLOAT if op in _ALWAYS_FLOATING.split() else BOOL)
-        if op in nodes.COMPARISONS and dtype != INDEX and any(_overflows(v, dtype) for v in args):
+        dtype = common_dtype(args, FLOAT if promotion in ("floating", "complex") else BOOL)
+        if promotion == "comparison" and dtype != INDEX and any(_overflows(v, dtype) for v in args):
             dtype = "int64"
-        operands = [self.converted(each, dtype).words for each in args]
-        if op == "pow" and (power := args[1].words[0].value) in (2, 3) and not args[1].words[1:]:
-            square = self._arithmetic("mul", [Value(dtype, operands[0])] * 2)
-            return square if power == 2 else self._arithmetic("mul", [square, args[0]])
+        operands = [self.converted(arg, dtype).components for arg in args]
+
+        exponent = [part.value for part in args[1].components] if promotion == "power" else None
+        if exponent in ([2], [3]):  # as in torch, these powers are products
+            square = self.arithmetic("mul", [Value(dtype, operands[0])] * 2)
+            return square if exponent == [2] else self.arithmetic("mul", [square, args[0]])
         if kind_of(dtype) == COMPLEX:
-            return _of_complex(op, dtype, args, operands)
-        return _of_real(op, dtype, [word for (word,) in operands])
+            are_real = [kind_of(arg.dtype) != COMPLEX for arg in args]
+            return _of_complex(op, dtype, operands, are_real)
+        return _of_real(op, dtype, [component for (component,) in operands])
 
 
 def _overflows(value: Value, dtype: str) -> bool:
+    """Whether it is a Python integer that `dtype` cannot hold."""
     if not value.is_number or kind_of(dtype) != INTEGER or dtype == "uint64":
         return False
     lowest, highest = dtypes.integer_range(dtypes.BY_NAME[dtype])
-    return not lowest <= (value.words[0].value or 0) <= highest
+    return not lowest <= (value.components[0].value or 0) <= highest
 
 
-def _of_real(op: str, dtype: str, words: list[Node]) -> Value:
-    is_float = words[0].dtype in FLOATS
-    if op in ("real", "conj") or (op in _WHOLE_ALREADY and not is_float):
-        return Value(dtype, (words[0],))
-    if op in ("imag", "angle"):
-        zero = number(0, words[0].dtype)
-        # Adding 0 turns -0.0, whose angle is 0 in torch, into 0.0.
-        return Value(dtype, (zero if op == "imag" else nodes.apply("atan2", zero, words[0] + 0),))
-    if op == "complex":
-        return Value("complex128" if dtype == "float64" else "complex64", tuple(words))
-    if (op in _BITWISE and is_float) or (op in ("sub", "neg") and dtype == "bool"):
+def _of_real(op: str, dtype: str, args: list[Node]) -> Value:
+    operation, is_float = OPERATIONS[op], args[0].dtype in FLOATS
+    if operation.promotion == "complex":
+        return Value("complex128" if dtype == "float64" else "complex64", tuple(args))
+    is_refused = {"integer": is_float, "signed": dtype == "bool"}.get(operation.promotion)
+    if is_refused:
         raise TypeError(f"the Operator applies `{op}` to {dtype}; convert that value with .to()")
-    word = nodes.apply("mul" if op == "scale" and not is_float else op, *words)
-    return Value("bool" if word.dtype == "bool" else dtype, (word,))
+    rewrite = operation.on_reals or (None if is_float else operation.on_integers)
+    result = rewrite(*args) if rewrite else nodes.apply(op, *args)
+    return Value("bool" if result.dtype == "bool" else dtype, (result,))
 
 
-def _of_complex(op: str, dtype: str, args: list[Value], operands: list[Nodes]) -> Value:
-    is_real = [kind_of(each.dtype) != COMPLEX for each in args]
-    if op in ("mul", "div") and is_real[1]:
-        return Value(dtype, tuple([nodes.apply(op, w, operands[1][0]) for w in operands[0]]))
-    if op == "mul" and is_real[0]:
-        return Value(dtype, tuple([operands[0][0] * each for each in operands[1]]))
-    if op not in complex.RULES:
+def _of_complex(op: str, dtype: str, operands: list[Nodes], are_real: list[bool]) -> Value:
+    # A real factor scales both parts, and its imaginary 0 never meets an infinity.
+    if op in ("mul", "div") and are_real[1]:
+        return Value(dtype, tuple([nodes.apply(op, part, operands[1][0]) for part in operands[0]]))
+    if op == "mul" and are_real[0]:
+        return Value(dtype, tuple([operands[0][0] * part for part in operands[1]]))
+    if (on_complex := OPERATIONS[op].on_complex) is None:
         raise TypeError(f"the Operator applies `{op}` to {dtype}; take .real or .abs() first")
-    words = complex.RULES[op](*operands)
-    if len(words) == 1:
-        dtype = "bool" if words[0].dtype == "bool" else real(dtype)
-    return Value(dtype, words)
+    components = on_complex(*operands)
+    if len(components) == 1:
+        dtype = "bool" if components[0].dtype == "bool" else real(dtype)
+    return Value(dtype, components)
+
+
+def _select(typing: Typing, node: Node, condition: Value, yes: Value, no: Value) -> Value:
+    (flag,), dtype = typing.converted(condition, "bool").components, common_dtype([yes, no])
+    if yes.is_number and no.is_number:
+        dtype = _DEFAULTS[kind_of(dtype)]
+    sides = zip(typing.converted(yes, dtype).components, typing.converted(no, dtype).components)
+    return Value(dtype, tuple([nodes.select(flag, *pair) for pair in sides]))
+
+
+def _widened(typing: Typing, node: Node, x: Value) -> Value:
+    return x if kind_of(x.dtype) >= FLOAT else typing.converted(x, "int64")
+
+
+def _guarded(typing: Typing, node: Node, guarded: Value, plain: Value) -> Value:
+    if kind_of(plain.dtype) < FLOAT:
+        return plain
+    return typing.arithmetic("with_gradient_of", [guarded, plain])
+
+
+def _probe(typing: Typing, node: Node, x: Value) -> Value:
+    if kind_of(x.dtype) < FLOAT:
+        return Value("float32", (number(0, "float32"),))
+    probe = functools.reduce(Node.__mul__, [component * 0 for component in x.components])
+    return Value(real(x.dtype), (nodes.apply("stop_gradient", probe),))
+
+
+def _saturated(typing: Typing, node: Node, x: Value) -> Value:
+    dtype = typing.element
+    if max(kind_of(x.dtype), kind_of(dtype)) >= FLOAT:
+        return x
+    return Value(dtype, (make(node.op, x.components, dtype, dtype),))
+
+
+# The promotions that do not begin by giving all arguments one dtype.
+_CONVERSIONS: dict[str, Callable[..., Value]] = {
+    "cast": lambda typing, node, x: typing.rounded(x, node.detail),
+    "cast_like": lambda typing, node, x, model: typing.converted(x, model.dtype),
+    "computed": lambda typing, node, x: typing.converted(x, computed_in(x.dtype)),
+    "widened": _widened,
+    "select": _select,
+    "guarded": _guarded,
+    "probe": _probe,
+    "saturated": _saturated,
+}

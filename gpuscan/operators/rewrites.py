@@ -1,8 +1,9 @@
-"""Formulas made from formulas: narrower ones, and ones that show or take their state."""
+"""Formulas made from formulas: with a smaller state, or with the state as inputs or outputs."""
 
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,18 +11,19 @@ from ..expressions.nodes import (
     FALSE,
     Node,
     cast,
-    in_order,
     leaf,
     make,
     number,
     substituted,
+    topological_order,
 )
+from ..expressions.operations import OPERATIONS
 from ..expressions.storage import nodes_in
 from .formula import Formula, computed_in
 
 
 def _with_fields(formula: Formula, kept: Sequence[int]) -> Formula:
-    """Nothing may refer to the others."""
+    """With only these fields of the state. Nothing may refer to the others."""
 
     def picked(items: Sequence[Any]) -> Any:
         return tuple([items[n] for n in kept]) if items else ()
@@ -36,34 +38,37 @@ def _with_fields(formula: Formula, kept: Sequence[int]) -> Formula:
     return formula.substituted(renumbered)
 
 
-def _without_twins(formula: Formula) -> Formula:
-    """Fields that always equal a number, or an earlier field, are no longer read.
+def _with_equal_fields_merged(formula: Formula) -> Formula:
+    """Replaces each field that always equals a constant, or an earlier field, by that.
 
-    It supposes so of all that begin alike, and withdraws what `combine` does not bear out.
+    Optimistic value numbering: assume that fields which begin equal stay equal, then split the
+    classes by what `combine` makes of them until they are stable.
     """
     fields, states = range(len(formula.fields)), (formula.state("a"), formula.state("b"))
     origins = list(zip(formula.identity, formula.lift, formula.start or formula.identity))
     constants = {n: o[0] for n, o in enumerate(origins) if len(set(o)) == 1 and o[0].op == "number"}
-    kinds: list[object] = list(zip(formula.fields, origins))
+    classes: list[object] = list(zip(formula.fields, origins))
     while True:
-        firsts: dict[object, int] = {}
-        twins = [firsts.setdefault(kinds[n], n) for n in fields]
-        supposed = {s[n]: constants.get(n) or s[twins[n]] for s in states for n in fields}
-        combined = substituted(formula.combine, supposed)
-        still = {n: each for n, each in constants.items() if combined[n] is each}
-        kinds = list(zip(twins, combined))
-        if still == constants and len(set(kinds)) == len(firsts):
-            return formula.substituted(supposed)
-        constants = still
+        first_of_class: dict[object, int] = {}
+        first_equal = [first_of_class.setdefault(classes[n], n) for n in fields]
+        assumed = {s[n]: constants.get(n) or s[first_equal[n]] for s in states for n in fields}
+        combined = substituted(formula.combine, assumed)
+        still_constant = {
+            n: constant for n, constant in constants.items() if combined[n] is constant
+        }
+        classes = list(zip(first_equal, combined))
+        if still_constant == constants and len(set(classes)) == len(first_of_class):
+            return formula.substituted(assumed)
+        constants = still_constant
 
 
 def _fields_read(roots: Sequence[Node]) -> set[int]:
-    return {node.detail[0] for node in in_order(roots) if node.op in ("a", "b")}
+    return {node.detail[0] for node in topological_order(roots) if node.op in ("a", "b")}
 
 
 def simplified(formula: Formula) -> Formula:
     """With no more fields than its results need."""
-    formula = _without_twins(formula)
+    formula = _with_equal_fields_merged(formula)
     live, found = set[int](), _fields_read(nodes_in(formula.results))
     while found - live:
         live |= found
@@ -74,13 +79,14 @@ def simplified(formula: Formula) -> Formula:
 
 
 @functools.lru_cache(maxsize=1024)
-def for_kernel(formula: Formula) -> Formula:
-    """Without all that only a derivative reads."""
+def for_kernel(formula: Formula, scalars: int) -> Formula:
+    """Without all that only a derivative reads. Any scalar after the first `scalars` is NaN."""
 
     def value(node: Node, args: list[Node]) -> Node | None:
-        if node.op == "excess":
-            return number(0, node.dtype)
-        return args[0] if node.op in ("stop", "like") else None
+        if node.op == "scalar" and node.detail[0] >= scalars:
+            return number(math.nan, node.dtype)
+        plain_value = OPERATIONS[node.op].value
+        return plain_value(*args) if plain_value else None
 
     formula = formula._replace(others=(), may_round=False)
     return simplified(formula.rewritten(value))
@@ -90,7 +96,7 @@ def without_unread_inputs(
     formula: Formula, order: Sequence[int], at_least: int = 0
 ) -> tuple[Formula, list[int]]:
     """The rest come in the given order. Also returns their former numbers."""
-    read = {node.detail[0] for node in in_order(nodes_in(formula)) if node.op == "x"}
+    read = {node.detail[0] for node in topological_order(nodes_in(formula)) if node.op == "x"}
     kept = [n for n in order if n in read] or list(order[len(order) - at_least :])
 
     def renumbered(node: Node, args: list[Node]) -> Node | None:
@@ -106,7 +112,7 @@ def with_state_outputs(formula: Formula, fields: Sequence[int]) -> Formula:
     """One more output for each of these fields."""
     state = formula.state("a")
     return formula._replace(
-        outputs=formula.outputs + formula.state_ports(fields),
+        outputs=formula.outputs + formula.state_specs(fields),
         results=formula.results + tuple([(state[n],) for n in fields]),
     )
 
@@ -118,14 +124,18 @@ def with_outputs(formula: Formula, numbers: Sequence[int]) -> Formula:
     )
 
 
-def of_front(formula: Formula) -> Formula:
+def of_initial_values(formula: Formula) -> Formula:
     """From the initial values, as its inputs, to the results that stand for them."""
-    ports = list(enumerate(formula.initials))
-    words = [zip(port.leaves("initial", n), port.leaves("x", n)) for n, port in ports]
-    start = substituted(formula.start, {old: new for each in words for old, new in each})
-    results = [substituted(each, dict(zip(formula.state("a"), start))) for each in formula.results]
+    specs = list(enumerate(formula.initials))
+    components = [zip(spec.leaves("initial", n), spec.leaves("x", n)) for n, spec in specs]
+    start = substituted(
+        formula.start, {old: new for component in components for old, new in component}
+    )
+    results = [
+        substituted(result, dict(zip(formula.state("a"), start))) for result in formula.results
+    ]
     name, inputs = f"{formula.name}_front", formula.initials
-    return Formula(name, inputs, (), formula.outputs, (), (), (), (), (), tuple(results))
+    return Formula(name, inputs, outputs=formula.outputs, results=tuple(results))
 
 
 def giving_states(formula: Formula) -> Formula:
@@ -134,17 +144,17 @@ def giving_states(formula: Formula) -> Formula:
 
 
 def _state_from(formula: Formula, op: str) -> tuple[Node, ...]:
-    ports, state = formula.state_ports(range(len(formula.fields))), formula.state("a")
-    return tuple([cast(port.leaves(op, n)[0], state[n].dtype) for n, port in enumerate(ports)])
+    specs, state = formula.state_specs(range(len(formula.fields))), formula.state("a")
+    return tuple([cast(spec.leaves(op, n)[0], state[n].dtype) for n, spec in enumerate(specs)])
 
 
 def taking_states(formula: Formula) -> Formula:
     """Its inputs are its fields. Its results must not read the inputs."""
-    ports = formula.state_ports(range(len(formula.fields)))
-    return formula._replace(inputs=ports, lift=_state_from(formula, "x"))
+    specs = formula.state_specs(range(len(formula.fields)))
+    return formula._replace(inputs=specs, lift=_state_from(formula, "x"))
 
 
 def starting_from_state(formula: Formula) -> Formula:
     """Its initial values are its fields."""
-    ports = formula.state_ports(range(len(formula.fields)))
-    return formula._replace(initials=ports, start=_state_from(formula, "initial"))
+    specs = formula.state_specs(range(len(formula.fields)))
+    return formula._replace(initials=specs, start=_state_from(formula, "initial"))

@@ -9,52 +9,63 @@ from typing import Any
 import torch
 
 from .. import dtypes
-from .built_in import LOGSUMEXP, MEAN, NUMBER, POSITION, SUM, BuiltIn
+from .built_in import LOGSUMEXP, MEAN, POSITION, SUM, BuiltIn
 from .definition import Traits
-from .functions import like, stop, where
+from .functions import stop_gradient, where, with_gradient_of
 from .symbols import elementwise
 
 _WEIGHTED_SUM = SUM._replace(
-    traits=dataclasses.replace(SUM.traits, name="weighted_sum", regroups=False),
+    traits=dataclasses.replace(
+        SUM.traits,
+        name="weighted_sum",
+        scan_function=None,
+        reduce_function="sum",
+        has_weights=True,
+        regroups=False,
+    ),
     lift=lambda weight, x: weight * x,
     start=lambda x: x,
     inputs=2,
 )
 _WEIGHTED_MEAN = MEAN._replace(
-    traits=dataclasses.replace(MEAN.traits, name="weighted_mean"),
+    traits=dataclasses.replace(
+        MEAN.traits, name="weighted_mean", reduce_function="mean", has_weights=True
+    ),
     lift=lambda weight, x: (weight * x, weight),
     start=lambda x: (x, 1),
-    finish=lambda state: where(state[1] == 0, NUMBER.to(state[0]), state[0] / state[1]),
+    finish=lambda state, empty: where(state[1] == 0, empty.to(state[0]), state[0] / state[1]),
     inputs=2,
 )
 
-# It changes no count but 0. Unlike a maximum, a sum lets nvcc divide ahead where counts are known.
-_NEARLY_NONE = 2.0**-60
+# Added to a count, so that 0 can be divided by. It changes no other count. Unlike a maximum, a sum
+# lets nvcc fold the division where counts are known at compile time.
+_TINY_COUNT = 2.0**-60
 
 
 def _merge_moments(a: Any, b: Any) -> Any:
-    """The state is (count, pivot, mean - pivot, sum of squared deviations).
+    """Chan's parallel form of Welford's update.
+
+    The state is (count, pivot, mean - pivot, sum of squared deviations).
 
     The pivot is the element nearest zero. Differences from it are exact where those from a rounded
     mean would not be.
     """
     count, gap = a[0] + b[0], (b[1] - a[1]) - (a[2] - b[2])
-    share = 1 / (count + _NEARLY_NONE)
+    share = 1 / (count + _TINY_COUNT)
     from_b = (a[0] == 0) | ((b[0] > 0) & (abs(b[1]) < abs(a[1])))
-    mean = where(from_b, b[2], a[2]) + gap * stop(where(from_b, -a[0], b[0]) * share)
-    squares = a[3] + b[3] + (gap * stop(a[0] * b[0] * share) * gap.conj()).real
-    return stop(count), stop(where(from_b, b[1], a[1])), mean, squares
+    mean = where(from_b, b[2], a[2]) + gap * stop_gradient(where(from_b, -a[0], b[0]) * share)
+    squares = a[3] + b[3] + (gap * stop_gradient(a[0] * b[0] * share) * gap.conj()).real
+    return stop_gradient(count), stop_gradient(where(from_b, b[1], a[1])), mean, squares
 
 
 def _without_element(total: Any, element: Any) -> Any:
     count = total[0] - 1
     gap = (element[1] - total[1]) + (element[2] - total[2])
-    return count, total[1], total[2] - gap * stop(where(count > 0, 1 / count, 0)), total[3]
+    return count, total[1], total[2] - gap * stop_gradient(where(count > 0, 1 / count, 0)), total[3]
 
 
-def _variance(state: Any) -> Any:
-    """The call's number is the correction."""
-    freedom = stop((state[0] - NUMBER.to(state[0])).clamp(min=0))
+def _variance(state: Any, correction: Any) -> Any:
+    freedom = stop_gradient((state[0] - correction.to(state[0])).clamp(min=0))
     return where((state[0] > 0) & state[1].isfinite(), state[3] / freedom, math.nan)
 
 
@@ -62,8 +73,9 @@ _VAR = BuiltIn(
     Traits("var", integers="refuse", takes_complex=True),
     _merge_moments,
     identity=(0, 0, 0, 0),
-    lift=lambda x: (1.0, stop(x), like(0.0, x), 0.0),
+    lift=lambda x: (1.0, stop_gradient(x), with_gradient_of(0.0, x), 0.0),
     finish=_variance,
+    scalars=1,
     others=_without_element,
 )
 
@@ -71,8 +83,8 @@ _VAR = BuiltIn(
 def _mean(state: Any) -> Any:
     """Differences from an infinite element are NaN, and then the plain sum gives the mean."""
     count, pivot, offset, _, total = state
-    mean = stop(pivot) + offset
-    return where((count > 0) & mean.isfinite(), mean, total / stop(count))
+    mean = stop_gradient(pivot) + offset
+    return where((count > 0) & mean.isfinite(), mean, total / stop_gradient(count))
 
 
 _VAR_MEAN = BuiltIn(
@@ -80,7 +92,8 @@ _VAR_MEAN = BuiltIn(
     lambda a, b: (*_merge_moments(a, b), a[4] + b[4]),
     identity=(*_VAR.identity, 0),
     lift=lambda x: (*_VAR.lift(x), x),
-    finish=lambda state: (_variance(state), _mean(state)),
+    finish=lambda state, correction: (_variance(state, correction), _mean(state)),
+    scalars=1,
     others=lambda total, element: (*_without_element(total, element), total[4] - element[4]),
 )
 
@@ -88,12 +101,12 @@ _VAR_MEAN = BuiltIn(
 _PEAK_AND_SCALE = LOGSUMEXP._replace(
     traits=Traits("softmax_total", integers="refuse"),
     lift=lambda x: LOGSUMEXP.lift(elementwise("computed", x)),
-    finish=lambda state: (stop(state[0]), 1 / (1 + state[1])),
+    finish=lambda state: (stop_gradient(state[0]), 1 / (1 + state[1])),
 )
 
-# A cdf adds whole numbers, which is exact. The weights of a line come to this many.
-_WHOLE = 2.0**62
-# Where a float64 total would overflow, or _WHOLE over it would, the weights are scaled first.
+# A cdf adds fixed-point numbers, which is exact. A line's weights are scaled to add up to this.
+_FIXED_POINT_SCALE = 2.0**62
+# Where a float64 total would overflow, or the scale over it would, the weights are scaled first.
 _SHRINK, _GROW = 2.0**-64, 2.0**256
 
 
@@ -106,18 +119,18 @@ def _weigh(weight: Any) -> Any:
 def _cdf_scales(state: Any) -> Any:
     """Two factors that turn weights into whole numbers. The second is 0 if there is no cdf."""
     total, shrunk, last = state
-    one = like(1.0, total)
+    one = with_gradient_of(1.0, total)
     first = where(total == math.inf, _SHRINK, where(total < 1 / _GROW, _GROW, one))
     scaled = where(total == math.inf, shrunk, total * first)
-    return first, where(scaled > 0, _WHOLE / scaled, 0), last
+    return first, where(scaled > 0, _FIXED_POINT_SCALE / scaled, 0), last
 
 
 def _cdf_value(so_far: Any, first: Any, second: Any, last: Any, dtype: Any) -> Any:
-    """Rounding leaves the whole numbers a little off _WHOLE, so the end is set to 1.
+    """Rounding leaves the whole numbers a little off _FIXED_POINT_SCALE, so the end is set to 1.
 
     `dtype` is the result's, or a value that has it.
     """
-    share = (so_far.to(dtype) * (1 / _WHOLE)).clamp(max=1)
+    share = (so_far.to(dtype) * (1 / _FIXED_POINT_SCALE)).clamp(max=1)
     return where(second > 0, where(last <= POSITION, 1, share), math.nan)
 
 

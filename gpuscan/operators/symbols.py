@@ -1,4 +1,4 @@
-"""What an operator's Python functions get in place of tensors. It records what is done to it."""
+"""`Symbol`, the proxy for a tensor that an operator's functions get while they are traced."""
 
 from __future__ import annotations
 
@@ -15,29 +15,29 @@ import torch
 from ..expressions.nodes import Node, leaf, make, number
 from .definition import Array
 
-MOST_OPERATIONS = 5_000
+MAX_OPERATIONS = 5_000
 
-# By the name that torch gives each. `functions.py` fills it.
+# What each of torch's functions does to symbols, by its name. `functions.py` fills this in.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 PROPERTIES = ("T", "mT", "H", "mH", "real", "imag")
 
 
 class Untraceable(Exception):
-    """No TypeError, which torch's operators would swallow."""
+    """It is not a TypeError, since torch's operators turn those into NotImplemented."""
 
 
 @dataclass
 class Trace:
-    """Of one function."""
+    """What is known of the function that is being traced."""
 
     operations: int = 0
     constants: dict[int, torch.Tensor] = field(default_factory=dict)  # made inside it, by id
 
     def count(self, operations: int) -> None:
         self.operations += operations
-        if self.operations > MOST_OPERATIONS:
+        if self.operations > MAX_OPERATIONS:
             raise Untraceable(
-                f"a function may have {MOST_OPERATIONS:,} scalar operations; shorten it, or do "
+                f"a function may have {MAX_OPERATIONS:,} scalar operations; shorten it, or do "
                 "some of the work before the scan"
             )
 
@@ -61,11 +61,13 @@ class DtypeOf:
 
     @classmethod
     def __torch_function__(cls, *arguments: Any, **options: Any) -> Any:
-        """Only so that torch's functions take it. The tracer's mode handles them."""
+        """Its presence makes torch's functions accept it. `tracing._Constants` handles the call."""
         return NotImplemented
 
 
 class Symbol:
+    """A small tensor whose entries are nodes, in row-major order."""
+
     device = torch.device("cpu")
 
     def __init__(self, shape: Sequence[int], entries: Sequence[Node]) -> None:
@@ -113,20 +115,20 @@ class Symbol:
     def __float__(self) -> NoReturn:
         raise Untraceable(
             "a value is not known until the kernel runs, so it cannot become a Python number or "
-            "an index; use torch's functions in place of math's, and torch.where to choose"
+            "an index; use torch's functions in index of math's, and torch.where to choose"
         )
 
     __int__ = __complex__ = __index__ = __float__
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise Untraceable("nothing may be changed in place; build the result with torch.stack")
+        raise Untraceable("nothing may be changed in index; build the result with torch.stack")
 
 
 def function_named(name: str) -> Callable[..., Any]:
     if name not in FUNCTIONS:
         raise Untraceable(
             f"{name} is not supported in an Operator; write it with the functions that are, which "
-            "help(gpuscan.Operator) lists, and change nothing in place"
+            "help(gpuscan.Operator) lists, and change nothing in index"
         )
     return FUNCTIONS[name]
 
@@ -141,13 +143,14 @@ def _constant(value: Any) -> Node:
 
 def of_constant(value: Any) -> Symbol:
     if isinstance(value, torch.Tensor):
-        return Symbol(value.shape, [_constant(each) for each in value.flatten().tolist()])
+        return Symbol(value.shape, [_constant(item) for item in value.flatten().tolist()])
     if not isinstance(value, numbers.Complex):
         raise Untraceable(f"a tensor or a number is needed here, not {type(value).__name__}")
     return Symbol((), [_constant(value)])
 
 
 def symbol(value: Any) -> Any:
+    """From a symbol, a number, or a tensor that the traced function made."""
     if isinstance(value, torch.Tensor):
         current.get().check_is_constant(value)
         current.get().count(value.numel())
@@ -155,26 +158,26 @@ def symbol(value: Any) -> Any:
 
 
 def rearranged(move: Callable[..., Any], *values: Any) -> Any:
-    """For what only rearranges entries: torch does it to their places, and they follow."""
+    """For views and the like. torch applies `move` to tensors of indices, which pick the nodes."""
     entries: list[Node] = []
 
-    def places(each: Symbol) -> torch.Tensor:
-        entries.extend(each.entries)
-        first = len(entries) - len(each.entries)
-        return torch.arange(first, len(entries), device="cpu").view(each.shape)
+    def indices_of(operand: Symbol) -> torch.Tensor:
+        entries.extend(operand.entries)
+        first = len(entries) - len(operand.entries)
+        return torch.arange(first, len(entries), device="cpu").view(operand.shape)
 
-    def following(result: torch.Tensor) -> Symbol:
-        Trace().count(result.numel())
-        return Symbol(result.shape, [entries[each] for each in result.flatten().tolist()])
+    def picked(result: torch.Tensor) -> Symbol:
+        Trace().count(result.numel())  # refuses a huge result, without counting it as work
+        return Symbol(result.shape, [entries[index] for index in result.flatten().tolist()])
 
-    found = move(*[places(symbol(each)) for each in values])
-    return following(found) if isinstance(found, torch.Tensor) else tuple(map(following, found))
+    found = move(*[indices_of(symbol(value)) for value in values])
+    return picked(found) if isinstance(found, torch.Tensor) else tuple(map(picked, found))
 
 
 def elementwise(op: str, *values: Any, detail: Any = None) -> Any:
-    operands: Sequence[Symbol] = [symbol(each) for each in values]
-    if len({each.shape for each in operands}) > 1:
+    operands: Sequence[Symbol] = [symbol(value) for value in values]
+    if len({operand.shape for operand in operands}) > 1:
         operands = rearranged(torch.broadcast_tensors, *operands)
     current.get().count(len(operands[0].entries))
-    columns = zip(*[each.entries for each in operands])
+    columns = zip(*[operand.entries for operand in operands])
     return Symbol(operands[0].shape, [make(op, args, "", detail) for args in columns])

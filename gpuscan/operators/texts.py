@@ -1,7 +1,7 @@
-"""What the text by which a call names its operator stands for.
+"""A call names its operator by a string, its *text*. This module reads those.
 
-It is a built-in's name, or the whole value of an `Operator` or of a `Formula`. So it is cheap to
-hash, torch.compile can pass it on, and a file can hold it.
+A text is a built-in's name, or the whole value of an `Operator` or of a `Formula`. So it is cheap
+to hash, torch.compile can pass it on, and a file can hold it.
 """
 
 from __future__ import annotations
@@ -10,26 +10,16 @@ import functools
 
 from .. import _torch
 from ..expressions import storage
-from ..expressions.nodes import in_order
+from ..expressions.nodes import topological_order
+from ..expressions.operations import OPERATIONS
 from . import built_in, cxx, formula, identity, lowering, statistics
 from .definition import Array, Definition, Traits
 from .formula import Formula
 from .lowering import Dtypes
 
-BUILT_IN = {each.traits.name: each for each in (*built_in.ALL, *statistics.ALL)}
-
-# The built-in operator of each public scan.
-SCANS = {
-    "cumsum": "sum",
-    "cumprod": "prod",
-    "cummax": "cummax",
-    "cummin": "cummin",
-    "logcumsumexp": "logsumexp",
-    "linear_recurrence": "recurrence",
-}
+BUILT_IN = {op.traits.name: op for op in (*built_in.ALL, *statistics.ALL)}
 
 _CUSTOM = Traits("custom", is_custom=True, shards=("scan",))
-_MODULAR = ("a", "b", "x", "number", "add", "sub", "mul", "neg", "and", "or", "xor", "not")
 _LONGEST_TEXT = 1 << 24
 
 
@@ -43,9 +33,8 @@ def function_name(text: str, reduce: bool) -> str:
     if text not in BUILT_IN:
         found = _parsed(text)
         return found.name if isinstance(found, Formula) else "reduce" if reduce else "scan"
-    if reduce:
-        return text.removeprefix("weighted_").removesuffix("_or_empty")
-    return next((name for name, operator in SCANS.items() if operator == text), text)
+    traits = traits_of(text)
+    return (traits.reduce_function if reduce else traits.scan_function) or traits.name
 
 
 def of_definition(definition: Definition) -> str:
@@ -53,13 +42,13 @@ def of_definition(definition: Definition) -> str:
 
 
 def is_formula(text: str) -> bool:
-    """Whether gpuscan made this operator itself, for given dtypes."""
+    """Whether it is an operator that gpuscan derived, such as a gradient. Its dtypes are fixed."""
     return storage.is_kind(text, "formula")
 
 
 def _definition(text: str) -> Definition:
     inputs, initials, *graphs, defeats_identity = storage.loads("definition", text)
-    arrays = [tuple([Array(*each) for each in graph]) for graph in graphs]
+    arrays = [tuple([Array(*fields) for fields in graph]) for graph in graphs]
     return Definition(inputs, initials, *arrays, defeats_identity)  # type: ignore[arg-type,call-arg]
 
 
@@ -88,7 +77,7 @@ def _parsed(text: str) -> Definition | Formula | cxx.Expressions:
 
 @_torch.constant_under_compile
 def trailing_dims(text: str) -> tuple[tuple[tuple[int, ...], ...], tuple[tuple[int, ...], ...]]:
-    """Those of each input, and of each initial value."""
+    """The trailing dims of each input, and those of each initial value."""
     found = _parsed(text)
     if isinstance(found, cxx.Expressions):
         return (((),) * len(found.combine),) * 2
@@ -106,12 +95,12 @@ def wraps(text: str, part: int) -> bool:
     if text in BUILT_IN or isinstance(found, Formula):
         return traits_of(text).always_loses is None
     graphs = storage.nodes_in((found.combine, found.results))
-    return all(node.op in _MODULAR for node in in_order(graphs))
+    return all(OPERATIONS[node.op].is_modular for node in topological_order(graphs))
 
 
 @_torch.constant_under_compile
 def part_dtype(text: str, part: int, inputs: tuple[str, ...]) -> str:
-    """Of an `Operator`'s state, without `accumulate`. A faulty call is refused later."""
+    """The dtype of a part of an `Operator`'s state, without `accumulate`. It checks nothing."""
     found = _parsed(text)
     is_traced = isinstance(found, Definition) and len(inputs) == len(found.inputs)
     parts = lowering.part_dtypes(found, Dtypes(inputs)) if is_traced else inputs  # type: ignore[arg-type]
@@ -119,19 +108,20 @@ def part_dtype(text: str, part: int, inputs: tuple[str, ...]) -> str:
 
 
 @functools.lru_cache(maxsize=1024)
-def formula_for(text: str, given: Dtypes, must_be_narrow: bool = False) -> Formula:
+def formula_for(text: str, given: Dtypes, prefers_bare: bool = False) -> Formula:
+    """`prefers_bare` asks for a state that is only the result, if the operator has such a form."""
     found = _parsed(text)
     if isinstance(found, Formula):
         if (given.inputs, given.initials) != tuple(
-            [tuple([port.dtype for port in ports]) for ports in (found.inputs, found.initials)]
+            [tuple([spec.dtype for spec in specs]) for specs in (found.inputs, found.initials)]
         ):
             raise TypeError(f"{found.name} was derived for other dtypes; export or record it again")
         return found
     if isinstance(found, cxx.Expressions):
         may_wrap = [found.wraps(part) for part in range(len(found.combine))]
-        lowered = lowering.of_cxx(found.combine, found.identity, given, may_wrap)
+        lowered = lowering.of_cxx(found.combine, found.identity, given, may_wrap=may_wrap)
         return lowered if found.is_finite_at_identity() else identity.guarded(lowered)
-    if must_be_narrow and text == "prod":
-        found = built_in.traced(built_in.BARE_PROD)
-    lowered = lowering.lowered(found, traits_of(text), given, wraps(text, 0))
+    if prefers_bare and text in BUILT_IN and (bare := BUILT_IN[text].bare):
+        found = built_in.traced(bare)
+    lowered = lowering.lowered(found, traits_of(text), given, may_wrap=wraps(text, 0))
     return lowered if text in BUILT_IN else identity.guarded(lowered)

@@ -17,9 +17,9 @@ from . import functions, symbols  # noqa: F401 (functions fills the symbols' tab
 from .definition import Arrays, Definition
 from .symbols import DtypeOf, Symbol, Trace, Untraceable
 
-MOST_WORDS = 32  # in a state, and in one result
-MOST_INPUTS = 32
-_MOST_GUESSED_INPUTS = 8  # where a signature leaves the count open
+MAX_COMPONENTS = 32  # in a state, and in one result
+MAX_INPUTS = 32
+_MAX_GUESSED_INPUTS = 8  # where a signature leaves the count open
 
 Function = Callable[..., Any]
 _LIBRARIES = (os.path.dirname(os.path.dirname(__file__)), os.path.dirname(torch.__file__))
@@ -27,7 +27,7 @@ _LIBRARIES = (os.path.dirname(os.path.dirname(__file__)), os.path.dirname(torch.
 
 def _flattened(value: Any) -> list[Any]:
     if isinstance(value, (tuple, list)):
-        return [item for each in value for item in _flattened(each)]
+        return [item for element in value for item in _flattened(element)]
     return [value]
 
 
@@ -40,10 +40,12 @@ class _Constants(TorchFunctionMode):
             is_constant = id(args[0]) in trace.constants
         else:
             is_constant = not func.__name__.startswith("rand")
-            for each in given:
-                if isinstance(each, torch.Tensor):
-                    trace.check_is_constant(each)
-        if any(isinstance(each, Symbol) for each in given) or func.__name__.startswith("rand"):
+            for argument in given:
+                if isinstance(argument, torch.Tensor):
+                    trace.check_is_constant(argument)
+        if any(isinstance(argument, Symbol) for argument in given) or func.__name__.startswith(
+            "rand"
+        ):
             return Symbol.__torch_function__(func, types, args, kwargs)
         if isinstance(dtype := (kwargs or {}).get("dtype"), DtypeOf):
             return symbols.of_constant(func(*args, **kwargs | {"dtype": torch.float64})).to(dtype)
@@ -73,14 +75,18 @@ def run(
         with _Constants():
             returned = function(*arguments)
         is_tuple = isinstance(returned, (tuple, list))
-        parts = [symbols.symbol(each) for each in (returned if is_tuple else [returned])]
+        parts = [symbols.symbol(value) for value in (returned if is_tuple else [returned])]
         if like is not None:
             parts = _as_state(parts, like)
-        if not parts or len(parts) > MOST_WORDS or max(len(p.entries) for p in parts) > MOST_WORDS:
+        if (
+            not parts
+            or len(parts) > MAX_COMPONENTS
+            or max(len(p.entries) for p in parts) > MAX_COMPONENTS
+        ):
             raise Untraceable(
-                f"it must return 1 to {MOST_WORDS} tensors of at most as many numbers"
+                f"it must return 1 to {MAX_COMPONENTS} tensors of at most as many numbers"
             )
-        return tuple([each.array() for each in parts]), is_tuple
+        return tuple([part.array() for part in parts]), is_tuple
     except Exception as error:
         raise _explained(name, function, error) from None
     finally:
@@ -88,7 +94,7 @@ def run(
 
 
 def _as_state(parts: list[Symbol], like: Arrays) -> list[Symbol]:
-    found, needed = [tuple(each.shape) for each in parts], [each.shape for each in like]
+    found, needed = [tuple(part.shape) for part in parts], [part.shape for part in like]
     if len(found) != len(needed) or any(f not in (n, ()) for f, n in zip(found, needed)):
         raise Untraceable(
             f"it returns parts of shapes {found}, and identity has {needed}; make them agree"
@@ -96,10 +102,10 @@ def _as_state(parts: list[Symbol], like: Arrays) -> list[Symbol]:
     return [p if p.shape == n else p.expand(n) for p, n in zip(parts, needed)]
 
 
-def check_words(words: int) -> None:
-    if words > MOST_WORDS:
+def check_components(components: int) -> None:
+    if components > MAX_COMPONENTS:
         raise ValueError(
-            f"an Operator's state holds at most {MOST_WORDS} real numbers, not {words}; "
+            f"an Operator's state holds at most {MAX_COMPONENTS} real numbers, not {components}; "
             "put parts that do not depend on each other along a dim of the input"
         )
 
@@ -112,14 +118,14 @@ class State:
         parts = identity if self.is_tuple else [identity]
         if not parts or not all(isinstance(p, (numbers.Complex, torch.Tensor)) for p in parts):
             raise TypeError("identity must be a number or a small tensor, or a tuple of them")
-        self.shapes = tuple([tuple(getattr(each, "shape", ())) for each in parts])
-        check_words(sum(math.prod(each) for each in self.shapes))
-        if any(0 in each for each in self.shapes):
+        self.shapes = tuple([tuple(getattr(part, "shape", ())) for part in parts])
+        check_components(sum(math.prod(shape) for shape in self.shapes))
+        if any(0 in shape for shape in self.shapes):
             raise ValueError("a part of identity has no elements; leave it out")
-        self.identity = tuple([symbols.of_constant(each).array() for each in parts])
+        self.identity = tuple([symbols.of_constant(part).array() for part in parts])
 
     def leaves(self, op: str) -> Any:
-        parts = tuple([Symbol.of_leaves(op, *each) for each in enumerate(self.shapes)])
+        parts = tuple([Symbol.of_leaves(op, *pair) for pair in enumerate(self.shapes)])
         return parts if self.is_tuple else parts[0]
 
     def made_by(self, name: str, function: Function, *arguments: Any) -> Arrays:
@@ -142,14 +148,14 @@ def _takes(function: Function, count: int) -> bool | None:
 
 
 def _input_counts(lift: Function) -> list[int]:
-    counts = [n for n in range(1, MOST_INPUTS + 1) if _takes(lift, n) is not False]
+    counts = [n for n in range(1, MAX_INPUTS + 1) if _takes(lift, n) is not False]
     if not counts:
-        raise TypeError(f"lift must take the inputs as 1 to {MOST_INPUTS} positional arguments")
-    return counts[:_MOST_GUESSED_INPUTS]
+        raise TypeError(f"lift must take the inputs as 1 to {MAX_INPUTS} positional arguments")
+    return counts[:_MAX_GUESSED_INPUTS]
 
 
 def _arrays(values: Any) -> Arrays:
-    return tuple([each.array() for each in _flattened(values)])
+    return tuple([value.array() for value in _flattened(values)])
 
 
 def definitions(
@@ -172,7 +178,7 @@ def definitions(
             results, is_tuple = run(
                 "finish", finish, [state.leaves("a"), *inputs * bool(takes_inputs)]
             )
-        shapes = tuple([tuple(each.shape) for each in inputs])
+        shapes = tuple([tuple(input.shape) for input in inputs])
         made = Definition(shapes, state.shapes, state.identity, lifted, start, combined, results)
         return made, is_tuple
 
@@ -183,6 +189,6 @@ def definitions(
                 found[count, reduces] = definition(count, reduces)
             except TypeError as error:
                 found[count, reduces] = str(error)
-    if all(isinstance(each, str) for each in found.values()):
+    if all(isinstance(form, str) for form in found.values()):
         raise TypeError(next(iter(found.values())))
     return found

@@ -13,9 +13,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ..calls.numbers import is_on_host
 from ..calls.problem import describe
-from ..calls.request import Operands, Request
+from ..calls.request import Operands, Request, is_cpu_scalar
 from ..context import needs_gradient
 
 Description = dict[str, str]
@@ -39,7 +38,7 @@ def description_of(request: Request, operands: Operands) -> Description:
         "keepdim": request.keepdim,
         "having resets": operands.resets is not None,
         "having initial": bool(operands.initial),
-        "initial": [each.item() + 0.0 for each in operands.initial if is_on_host(each)],
+        "initial": [start.item() + 0.0 for start in operands.initial if is_cpu_scalar(start)],
         "needing a gradient": needs_gradient(operands.inputs),
     }
     return {name: str(value) for name, value in facts.items()}
@@ -51,9 +50,9 @@ def _side_stream(device: torch.device) -> torch.cuda.Stream:
 
 
 def _first_difference(descriptions: list[Description]) -> str:
-    for rank, each in enumerate(descriptions):
-        if "error" in each:
-            return f"rank {rank} cannot make the call: {each['error']}"
+    for rank, description in enumerate(descriptions):
+        if "error" in description:
+            return f"rank {rank} cannot make the call: {description['error']}"
     first = descriptions[0]
     rank, other = next(pair for pair in enumerate(descriptions) if pair[1] != first)
     name = next(name for name in first if first[name] != other[name])

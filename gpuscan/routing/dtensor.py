@@ -9,38 +9,46 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
 from .. import masks
-from ..backends import elements, stages
 from ..calls.problem import describe
-from ..calls.request import Operands, Request, Results, Run, changed, flat, gathered, roles_of
+from ..calls.request import Operands, Request, Results, Run, flatten, replace, roles_of, unflatten
 from . import sharded
 
 
 def is_among(tensors: Sequence[Tensor]) -> bool:
-    return any(isinstance(each, DTensor) for each in tensors)
+    return any(isinstance(tensor, DTensor) for tensor in tensors)
 
 
 def run(request: Request, operands: Operands, run_locally: Run) -> Results:
+    """The last DTensor input decides the sharding, and the other operands are redistributed."""
     problem = describe(request, operands)
-    lead = next(t for t in (*operands.inputs[::-1], *flat(operands)) if isinstance(t, DTensor))
+    model = next(t for t in (*operands.inputs[::-1], *flatten(operands)) if isinstance(t, DTensor))
     rank, dims = len(problem.shape), problem.dims
-    mesh = lead.device_mesh
+    mesh = model.device_mesh
     if request.static_mask is not None:  # each rank needs another part of it
-        operands = operands._replace(mask=masks.to_tensor(request.static_mask, lead.device))
-        request = changed(request, static_mask=None)
+        operands = operands._replace(mask=masks.to_tensor(request.static_mask, model.device))
+        request = replace(request, static_mask=None)
 
-    # For each dim of the mesh, the problem's dim that stays split over it; the rest are gathered.
+    # For each axis of the mesh, the problem's dim that stays sharded over it, or None to gather.
     roles = roles_of(operands)
-    trailing = [len(port.shape) for port in elements.ports(problem.formula, roles)]
-    lead_rank = lead.ndim - next(n for n, each in zip(trailing, flat(operands)) if each is lead)
+    trailing = [len(spec.shape) for spec in problem.formula.specs_of(roles)]
+    model_rank = model.ndim - next(
+        n for n, tensor in zip(trailing, flatten(operands)) if tensor is model
+    )
     split = [
-        each.dim % lead.ndim + rank - lead_rank
-        if type(each) is Shard and each.dim % lead.ndim < lead_rank
+        placement.dim % model.ndim + rank - model_rank
+        if type(placement) is Shard and placement.dim % model.ndim < model_rank
         else None
-        for each in (lead.placements if any(lead is t for t in operands.inputs) else ())
+        for placement in (model.placements if any(model is t for t in operands.inputs) else ())
     ] or [None] * mesh.ndim
-    along = [axis for axis, dim in enumerate(split) if dim in dims]
-    shared_axis = along[0] if along and sharded.can_shard(request, operands) else None
-    split = [None if axis in along and axis != shared_axis else d for axis, d in enumerate(split)]
+    # A scanned or reduced dim can stay sharded over one axis, if the operator allows.
+    split_along_line = [axis for axis, dim in enumerate(split) if dim in dims]
+    sharded_axis = (
+        split_along_line[0] if split_along_line and sharded.can_shard(request, operands) else None
+    )
+    split = [
+        None if axis in split_along_line and axis != sharded_axis else d
+        for axis, d in enumerate(split)
+    ]
 
     def placements(own_dims: list[int], shape: Sequence[int]) -> list[Placement]:
         """For a tensor whose dims are the last of `own_dims`."""
@@ -53,15 +61,17 @@ def run(request: Request, operands: Operands, run_locally: Run) -> Results:
     every_dim = list(range(rank))
     line_dims = [dim for dim in every_dim if dim not in dims]
 
-    def local(role: str, tensor: Tensor, own_rank: int) -> Tensor:
+    def local(role: str, tensor: Tensor, trailing_rank: int) -> Tensor:
         own_dims = {"offsets": [], "initial": line_dims}.get(role, every_dim)
         if not isinstance(tensor, DTensor):
             tensor = DTensor.from_local(tensor, mesh, [Replicate()] * mesh.ndim, run_check=False)
-        wanted = placements(own_dims, tensor.shape[: tensor.ndim - own_rank] if own_dims else ())
-        # What every rank reads gets a part of its gradient from each.
+        wanted = placements(
+            own_dims, tensor.shape[: tensor.ndim - trailing_rank] if own_dims else ()
+        )
+        # Every rank reads a replicated operand, so each has a partial sum of its gradient.
         grads = [
-            Partial() if each.is_replicate() and dim is not None else each
-            for each, dim in zip(wanted, split)
+            Partial() if placement.is_replicate() and dim is not None else placement
+            for placement, dim in zip(wanted, split)
         ]
         return tensor.redistribute(mesh, wanted).to_local(grad_placements=grads)
 
@@ -69,18 +79,20 @@ def run(request: Request, operands: Operands, run_locally: Run) -> Results:
     if len(inputs) > 1:  # so that a size of 1 in one input cannot hide an empty shard
         pairs = zip(inputs, problem.formula.inputs)
         inputs = tuple(
-            x.expand(problem.shape + port.shape) if x.ndim and port.reach != "segment" else x
-            for x, port in pairs
+            x.expand(problem.shape + spec.shape) if x.ndim and spec.indexing != "segment" else x
+            for x, spec in pairs
         )
-    whole = flat(operands._replace(inputs=inputs))
-    shards = gathered(roles, [local(*each) for each in zip(roles, whole, trailing)])
+    whole = flatten(operands._replace(inputs=inputs))
+    shards = unflatten(roles, [local(*triple) for triple in zip(roles, whole, trailing)])
 
-    if shared_axis is None:
+    if sharded_axis is None:
         results = run_locally(request, shards)
     elif request.reduce:
-        results = sharded.reduce(request, shards, mesh.get_group(shared_axis), run_locally, True)
+        results = sharded.reduce(
+            request, shards, mesh.get_group(sharded_axis), run_locally, is_replicated=True
+        )
     else:
-        results = sharded.scan(request, shards, mesh.get_group(shared_axis), run_locally)
+        results = sharded.scan(request, shards, mesh.get_group(sharded_axis), run_locally)
 
     shape = torch.Size(problem.result_shape)
     if request.reduce:
@@ -88,7 +100,7 @@ def run(request: Request, operands: Operands, run_locally: Run) -> Results:
     placed = placements(every_dim if len(shape) == rank else line_dims, shape)
     return tuple(
         DTensor.from_local(
-            each, mesh, placed, run_check=False, shape=like.shape, stride=like.stride()
+            result, mesh, placed, run_check=False, shape=like.shape, stride=like.stride()
         )
-        for each, like in zip(results, stages.blank_results(problem))
+        for result, like in zip(results, problem.meta_results())
     )

@@ -8,17 +8,15 @@ import torch
 from torch import Tensor
 
 from .. import _torch
-from ..calls import segments
-from ..calls.problem import check_broadcasts, surely
-from ..calls.request import Operands, Request, Results, Run, changed, mapped, resolved_dims
-from ..operators import texts
+from ..auxiliary import segments
+from ..calls.request import Operands, Request, Results, Run, map_operands, replace, resolved_dims
+from ..calls.shapes import check_broadcasts, guard_or_false
+from ..operators import texts, traits_of
 from . import carry
-
-_INDEXED = ("argmax", "argmin", "cummax", "cummin")  # their last result counts positions
 
 
 def is_among(tensors: list[Tensor]) -> bool:
-    return any([each.layout == torch.jagged for each in tensors])
+    return any([tensor.layout == torch.jagged for tensor in tensors])
 
 
 class Packing:
@@ -39,8 +37,8 @@ class Packing:
 
     def _spread(self, by_sequence: Tensor) -> Tensor:
         """From one entry for each sequence, along dim 0, to one for each position."""
-        owners = segments.numbers(torch.cat([self.starts, self.starts[-1:]]), self.length)
-        return by_sequence.index_select(0, owners)
+        sequence_ids = segments.segment_ids(torch.cat([self.starts, self.starts[-1:]]), self.length)
+        return by_sequence.index_select(0, sequence_ids)
 
     def values_of(self, name: str, tensor: Tensor, trailing: tuple[int, ...] = ()) -> Tensor:
         like, ragged = self.like, self.ragged
@@ -59,7 +57,7 @@ class Packing:
         each_line = [1 if dim == ragged else like.shape[dim] for dim in range(self.rank)]
         check_broadcasts(f"{name}, being dense,", tensor.shape, (*each_line, *trailing))
         tensor = tensor[(None,) * (self.rank + len(trailing) - tensor.ndim)]
-        if surely(tensor.shape[0] == 1):
+        if guard_or_false(tensor.shape[0] == 1):
             return tensor[0]
         return self._spread(tensor.squeeze(ragged)).movedim(0, ragged - 1)
 
@@ -79,48 +77,52 @@ class Packing:
 
 
 def packing_of(operator: str, inputs: Results) -> Packing:
-    for each, own in list(zip(inputs, texts.trailing_dims(operator)[0]))[::-1]:
-        if each.layout == torch.jagged:
-            return Packing(each, each.ndim - len(own))
+    for input, own in list(zip(inputs, texts.trailing_dims(operator)[0]))[::-1]:
+        if input.layout == torch.jagged:
+            return Packing(input, input.ndim - len(own))
     raise TypeError("an option is jagged and the input is not; pass its .values() and offsets=")
 
 
-def _scan(request: Request, given: Operands, values: Operands, way: Packing, run: Run) -> Results:
-    request = changed(request, dims=(way.ragged - 1,))
-    values = changed(values, offsets=way.offsets)
+def _scan(
+    request: Request, given: Operands, values: Operands, packing: Packing, run: Run
+) -> Results:
+    request = replace(request, dims=(packing.ragged - 1,))
+    values = replace(values, offsets=packing.offsets)
     trailing = texts.trailing_dims(request.operator)[1]
-    if all([each.ndim - len(own) < way.rank - 1 for each, own in zip(given.initial, trailing)]):
-        results = run(request, changed(values, initial=given.initial))
+    if all(
+        [start.ndim - len(own) < packing.rank - 1 for start, own in zip(given.initial, trailing)]
+    ):
+        results = run(request, replace(values, initial=given.initial))
     else:  # each sequence has its own
-        pairs = zip(carry.with_dim(request, given.initial, way.ragged, way.rank), trailing)
-        fresh = tuple([way.values_of("initial", each, own) for each, own in pairs])
-        results = carry.scan(request, values, run, (), fresh)
-    if request.operator in _INDEXED:
-        results = (results[0], way.from_starts(results[1], False))
-    return tuple([way.jagged(each) for each in results])
+        pairs = zip(carry.with_dim(request, given.initial, packing.ragged, packing.rank), trailing)
+        starts = tuple([packing.values_of("initial", start, own) for start, own in pairs])
+        results = carry.scan(request, values, run, line_start=(), segment_start=starts)
+    if traits_of(request.operator).returns_positions:
+        results = (results[0], packing.from_starts(results[1], False))
+    return tuple([packing.jagged(result) for result in results])
 
 
 def _reduce(
-    request: Request, values: Operands, way: Packing, dims: tuple[int, ...], run: Run
+    request: Request, values: Operands, packing: Packing, dims: tuple[int, ...], run: Run
 ) -> Results:
     """Other reduced dims are flattened into the ragged one."""
-    others = [dim - 1 for dim in dims if dim not in (0, way.ragged)]
-    if request.operator in _INDEXED and len(dims) > 1:
+    others = [dim - 1 for dim in dims if dim not in (0, packing.ragged)]
+    if traits_of(request.operator).returns_positions and len(dims) > 1:
         raise ValueError(f"{request.operator} of a jagged tensor takes one dim; name it with dim=")
     if 0 in dims:
-        dropped = segments.numbers(way.offsets, way.length)
-        is_inside = (dropped > 0) & (dropped < len(way.offsets) - 2)
-        is_inside &= (dropped - 1) % way.step == 0
-        mask = segments.along(is_inside, way.ragged - 1, way.rank - 1)
+        ids = segments.segment_ids(packing.offsets, packing.length)
+        is_inside = (ids > 0) & (ids < len(packing.offsets) - 2)
+        is_inside &= (ids - 1) % packing.step == 0
+        mask = segments.along(is_inside, packing.ragged - 1, packing.rank - 1)
         mask = mask if values.mask is None else mask & values.mask.bool()
         found = run(
-            changed(request, dims=tuple([dim - 1 for dim in dims[1:]])), changed(values, mask=mask)
+            replace(request, dims=tuple([dim - 1 for dim in dims[1:]])), replace(values, mask=mask)
         )
-        return tuple([each[None] if request.keepdim else each for each in found])
+        return tuple([result[None] if request.keepdim else result for result in found])
 
-    dim, offsets = way.ragged - 1, way.offsets
+    dim, offsets = packing.ragged - 1, packing.offsets
     if others:
-        shape = way.like.values().shape[: way.rank - 1]
+        shape = packing.like.values().shape[: packing.rank - 1]
         trailing = iter(texts.trailing_dims(request.operator)[0])
 
         def flattened(role: str, tensor: Tensor) -> Tensor:
@@ -130,56 +132,60 @@ def _reduce(
             front = tuple(range(1 + len(others)))
             return tensor.expand(*shape, *own).movedim((dim, *others), front).flatten(0, front[-1])
 
-        values = mapped(values, flattened)
-        dim, offsets = 0, offsets * math.prod([shape[each] for each in others])
+        values = map_operands(values, flattened)
+        dim, offsets = 0, offsets * math.prod([shape[other] for other in others])
     results = []
-    for each in run(changed(request, dims=(dim,)), changed(values, offsets=offsets)):
-        each = way.by_sequence(each, dim)
-        each = way.from_starts(each, True) if request.operator in _INDEXED else each
+    for total in run(replace(request, dims=(dim,)), replace(values, offsets=offsets)):
+        total = packing.by_sequence(total, dim)
+        total = (
+            packing.from_starts(total, True)
+            if traits_of(request.operator).returns_positions
+            else total
+        )
         for kept in dims if request.keepdim else ():
-            each = each.unsqueeze(kept)
-        results.append(each)
+            total = total.unsqueeze(kept)
+        results.append(total)
     return tuple(results)
 
 
 def unpacked(request: Request, operands: Operands) -> tuple[Packing, Operands]:
-    """Without the initial values."""
+    """The packing, and the operands as dense values. The initial values are left out."""
     if operands.offsets is not None or request.include_initial or request.return_carry:
         raise ValueError(
             "offsets, include_initial and carry do not go with a jagged tensor; pass its .values()"
         )
-    way, trailing = packing_of(request.operator, operands.inputs), texts.trailing_dims
+    packing, trailing = packing_of(request.operator, operands.inputs), texts.trailing_dims
     pairs = zip(operands.inputs, trailing(request.operator)[0])
-    inputs = tuple([way.values_of("an input", each, own) for each, own in pairs])
+    inputs = tuple([packing.values_of("an input", input, own) for input, own in pairs])
     mask, resets = [
-        None if each is None else way.values_of(name, each)
-        for name, each in (("mask", operands.mask), ("resets", operands.resets))
+        None if flags is None else packing.values_of(name, flags)
+        for name, flags in (("mask", operands.mask), ("resets", operands.resets))
     ]
-    return way, Operands(inputs, mask, resets, if_empty=operands.if_empty)
+    return packing, Operands(inputs, mask, resets, scalars=operands.scalars)
 
 
-def checked_dims(request: Request, way: Packing) -> tuple[int, ...]:
-    dims = resolved_dims(request.dims, way.rank)
-    if 0 in dims and way.ragged not in dims:
+def checked_dims(request: Request, packing: Packing) -> tuple[int, ...]:
+    dims = resolved_dims(request.dims, packing.rank)
+    if 0 in dims and packing.ragged not in dims:
         raise ValueError(
             f"a jagged tensor's sequences differ in length, so dim 0 can only be reduced together "
-            f"with the ragged dim, {way.ragged}; name another dim, or see .to_padded_tensor()"
+            f"with the ragged dim, {packing.ragged}; name another dim, or see .to_padded_tensor()"
         )
     return dims
 
 
 def run(request: Request, operands: Operands, run_dense: Run) -> Results:
-    way, values = unpacked(request, operands)
-    dims = checked_dims(request, way)
-    if way.ragged in dims and request.reduce:
-        return _reduce(request, values, way, dims, run_dense)
-    if way.ragged in dims:
-        return _scan(request, operands, values, way, run_dense)
-    if any([each.ndim for each in operands.initial]):
+    packing, values = unpacked(request, operands)
+    dims = checked_dims(request, packing)
+    if packing.ragged in dims and request.reduce:
+        return _reduce(request, values, packing, dims, run_dense)
+    if packing.ragged in dims:
+        return _scan(request, operands, values, packing, run_dense)
+    if any([start.ndim for start in operands.initial]):
         raise ValueError(
             "initial must be a number, unless dim is the ragged one; or pass .values()"
         )
-    gone = [dim for dim in dims if dim < way.ragged and request.reduce and not request.keepdim]
-    request = changed(request, dims=tuple([dim - 1 for dim in dims]))
-    results = run_dense(request, changed(values, initial=operands.initial))
-    return tuple([way.jagged(each, way.ragged - len(gone)) for each in results])
+    gone = [dim for dim in dims if dim < packing.ragged and request.reduce and not request.keepdim]
+    request = replace(request, dims=tuple([dim - 1 for dim in dims]))
+    results = run_dense(request, replace(values, initial=operands.initial))
+    return tuple([packing.jagged(result, packing.ragged - len(gone)) for result in results])

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .. import backends
-from ..calls.request import Operands, Request, Results, flat
+from ..calls.request import Operands, Request, Results, flatten
 from ..context import is_plain
 from ..memory import check_is_allocated, spanned_bytes
 
@@ -18,75 +18,81 @@ from ..memory import check_is_allocated, spanned_bytes
 def _check(out: Results, dtypes: Sequence[torch.dtype], device: torch.device) -> None:
     if len(out) != len(dtypes):
         raise TypeError(f"out must be {len(dtypes)} tensors, not {len(out)}")
-    for each, dtype in zip(out, dtypes):
-        if each.dtype != dtype or each.device != device:
+    for output, dtype in zip(out, dtypes):
+        if output.dtype != dtype or output.device != device:
             raise RuntimeError(
-                f"out must be {dtype} on {device}, not {each.dtype} on {each.device}"
+                f"out must be {dtype} on {device}, not {output.dtype} on {output.device}"
             )
 
 
 def _resize(out: Tensor, shape: tuple[int, ...]) -> None:
     if out.numel():
         message = f"out has shape {tuple(out.shape)} and was resized to {shape}"
-        warnings.warn(message, UserWarning, stacklevel=6)
+        warnings.warn(message, UserWarning, stacklevel=8)
     out.resize_(shape)
 
 
-def _steps(tensor: Tensor) -> list[tuple[int, int]]:
-    return sorted((step, size) for size, step in zip(tensor.shape, tensor.stride()) if size > 1)
+def _strides_and_sizes(tensor: Tensor) -> list[tuple[int, int]]:
+    """Of its dims that have more than one element, fastest first."""
+    return sorted((stride, size) for size, stride in zip(tensor.shape, tensor.stride()) if size > 1)
 
 
-def _memory(tensor: Tensor) -> range:
+def _address_range(tensor: Tensor) -> range:
     first = tensor.data_ptr()
     return range(first, first + spanned_bytes(tensor))
 
 
-def _is_entangled(out: Tensor, other: Tensor, may_coincide: bool) -> bool:
+def _may_overlap(out: Tensor, other: Tensor, may_be_the_same_view: bool) -> bool:
     """Whether writing `out` could change `other` before it is read. Raises if it surely would."""
-    ours, theirs = _memory(out), _memory(other)
+    ours, theirs = _address_range(out), _address_range(other)
     if max(ours.start, theirs.start) >= min(ours.stop, theirs.stop):
         return False
-    if may_coincide and (ours, out.shape, out.stride()) == (theirs, other.shape, other.stride()):
+    is_the_same_view = (ours, out.shape, out.stride()) == (theirs, other.shape, other.stride())
+    if may_be_the_same_view and is_the_same_view:
         return False
+    # With gaps, their elements might interleave and never meet.
     if len(ours) == out.nbytes and len(theirs) == other.nbytes:
         raise RuntimeError("out partly overlaps another argument; pass the same view, or .clone()")
     return True
 
 
-def _repeats_itself(out: Tensor) -> bool:
-    steps = [] if out.is_contiguous() else [(1, 1), *_steps(out)]
+def _overlaps_itself(out: Tensor) -> bool:
+    """Whether a dim's stride lands on an element of the next faster dim, as a stride of 0 does."""
+    dims = [] if out.is_contiguous() else [(1, 1), *_strides_and_sizes(out)]
     return any(
-        step < inner_step * inner_size and step % max(inner_step, 1) == 0
-        for (inner_step, inner_size), (step, _) in itertools.pairwise(steps)
+        stride < inner_stride * inner_size and stride % max(inner_stride, 1) == 0
+        for (inner_stride, inner_size), (stride, _) in itertools.pairwise(dims)
     )
 
 
 def copy(results: Results, out: Results) -> Results:
     """For results that could not be written in place."""
-    _check(out, [each.dtype for each in results], results[0].device)
-    for each, result in zip(out, results):
-        if each.shape != result.shape:
-            _resize(each, tuple(result.shape))
-        if is_plain([each]):
-            check_is_allocated(each, "out")
-        each.copy_(result)
+    _check(out, [result.dtype for result in results], results[0].device)
+    for output, result in zip(out, results):
+        if output.shape != result.shape:
+            _resize(output, tuple(result.shape))
+        if is_plain([output]):
+            check_is_allocated(output, "out")
+        output.copy_(result)
     return out
 
 
 def can_write_directly(request: Request, operands: Operands, out: Results) -> bool:
-    """Otherwise the results are made apart, and copied."""
+    """If not, the results must go to new tensors and be copied. Raises if `out` is wrong."""
     problem = backends.problem_for(request, operands, out)
     shape = problem.result_shape
     _check(out, problem.result_dtypes, operands.inputs[-1].device)
     is_safe = True
-    for number, each in enumerate(out):
-        if _repeats_itself(each):
+    for number, output in enumerate(out):
+        if _overlaps_itself(output):
             raise RuntimeError("several elements of out share one memory location; .clone() it")
-        if each.is_inference() and not torch.is_inference_mode_enabled():
+        if output.is_inference() and not torch.is_inference_mode_enabled():
             raise RuntimeError("out is an inference tensor; write to it inside inference_mode")
-        for other in flat(operands):
-            in_step = not request.reduce and each.shape == shape and other is not operands.offsets
-            is_safe &= not _is_entangled(each, other, in_step)
+        for other in flatten(operands):
+            may_be_in_place = (
+                not request.reduce and output.shape == shape and other is not operands.offsets
+            )
+            is_safe &= not _may_overlap(output, other, may_be_in_place)
         for other in out[:number]:
-            is_safe &= not _is_entangled(each, other, False)
-    return is_safe and all(each.shape == shape for each in out)
+            is_safe &= not _may_overlap(output, other, may_be_the_same_view=False)
+    return is_safe and all(output.shape == shape for output in out)

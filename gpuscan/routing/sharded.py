@@ -13,10 +13,10 @@ from torch import Tensor
 
 from .. import _torch, operators
 from ..calls.problem import formula_of, input_shape
-from ..calls.request import Operands, Request, Results, Run, changed, kind_of, resolved_dims
+from ..calls.request import Operands, Request, Results, Run, kind_of, replace, resolved_dims
 from ..operators import rewrites, texts
 from ..operators.segmented import Flags, segmented
-from .carry import Kinds, blanks, flag_dtypes, kinds_of, with_dim
+from .carry import Kinds, flag_dtypes, kinds_of, meta_tensors, with_dim
 
 
 def can_shard(request: Request, operands: Operands) -> bool:
@@ -33,13 +33,13 @@ def _gather(group: Any, tensors: Results) -> Results:
     # Wide types first keeps each part aligned.
     order = sorted(range(len(tensors)), key=lambda n: -tensors[n].itemsize)
     dense = [tensors[n].flatten().clone(memory_format=torch.contiguous_format) for n in order]
-    sent = torch.cat([each.view(torch.uint8) for each in dense])
+    sent = torch.cat([tensor.view(torch.uint8) for tensor in dense])
     received = [torch.empty_like(sent) for _ in range(dist.get_world_size(group))]
     if sent.numel():
         dist.all_gather(received, sent, group=group)
-    pieces = [each.split([tensors[n].nbytes for n in order]) for each in received]
+    by_rank = [message.split([tensors[n].nbytes for n in order]) for message in received]
     return tuple(
-        torch.stack([parts[order.index(n)].view(like.dtype).view(like.shape) for parts in pieces])
+        torch.stack([parts[order.index(n)].view(like.dtype).view(like.shape) for parts in by_rank])
         for n, like in enumerate(tensors)
     )
 
@@ -54,8 +54,8 @@ class _Exchange(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         # Every rank's loss depends on this rank's total, unless they are all one and the same loss.
-        wanted = [each for each in grads if each.is_floating_point()]
-        summed = torch.stack([each.to(torch.float64) for each in wanted])
+        wanted = [grad for grad in grads if grad.is_floating_point()]
+        summed = torch.stack([grad.to(torch.float64) for grad in wanted])
         if not ctx.is_replicated and summed.numel():
             dist.all_reduce(summed, group=ctx.group)
         own = iter(summed[:, dist.get_rank(ctx.group)])
@@ -80,9 +80,11 @@ class _Steps(NamedTuple):
 def _step_texts(
     request: tuple[Any, ...], inputs: Kinds, initial: Kinds, flags: tuple[Any, ...]
 ) -> tuple[str, ...]:
-    formula = formula_of(Request(*request), Operands(blanks(inputs), initial=blanks(initial)))
+    formula = formula_of(
+        Request(*request), Operands(meta_tensors(inputs), initial=meta_tensors(initial))
+    )
     if flags:
-        formula = segmented(formula, Flags(*flags), formula, Request(*request).exclusive)
+        formula = segmented(formula, Flags(*flags), formula, exclusive=Request(*request).exclusive)
     formula = rewrites.simplified(formula)
     unstarted = formula._replace(initials=(), start=())
     steps = (
@@ -91,7 +93,7 @@ def _step_texts(
         rewrites.starting_from_state(formula),
         rewrites.taking_states(unstarted),
     )
-    return tuple([each.to_text() for each in steps])
+    return tuple([step.to_text() for step in steps])
 
 
 def _steps(request: Request, operands: Operands) -> _Steps:
@@ -102,26 +104,31 @@ def _steps(request: Request, operands: Operands) -> _Steps:
 
 def _totals(request: Request, steps: _Steps, operands: Operands, run: Run) -> Results:
     """The shard's state."""
-    return run(changed(request, operator=steps.totals, reduce=True, exclusive=False), operands)
+    return run(replace(request, operator=steps.totals, reduce=True, exclusive=False), operands)
 
 
 def reduce(
-    request: Request, operands: Operands, group: Any, run: Run, is_replicated: bool = False
+    request: Request, operands: Operands, group: Any, run: Run, *, is_replicated: bool = False
 ) -> Results:
     steps = _steps(request, operands)
     totals = _Exchange.apply(group, is_replicated, *_totals(request, steps, operands, run))
-    return run(Request(steps.joined, (0,), True), Operands(totals))
+    return run(Request(steps.joined, (0,), reduce=True), Operands(totals))
 
 
 def scan(request: Request, operands: Operands, group: Any, run: Run) -> Results:
-    steps, (inputs, mask, resets, _, initial, _) = _steps(request, operands), operands
+    steps, inputs, initial = _steps(request, operands), operands.inputs, operands.initial
+    mask, resets = operands.mask, operands.resets
     if resets is not None:  # then they are inputs of the operator, and a carry stops at the first
         rank = len(input_shape(request.operator, inputs))
-        fresh = with_dim(request, initial, resolved_dims(request.dims, rank)[0], rank)
-        inputs = (*[each for each in (mask, resets) if each is not None], *fresh, *inputs)
+        segment_start = with_dim(request, initial, resolved_dims(request.dims, rank)[0], rank)
+        inputs = (
+            *[flags for flags in (mask, resets) if flags is not None],
+            *segment_start,
+            *inputs,
+        )
         mask = None
     totals = _Exchange.apply(group, False, *_totals(request, steps, Operands(inputs, mask), run))
     across = Request(steps.carries, (0,), exclusive=True, reverse=request.reverse)
     carries = run(across, Operands(totals, initial=initial))
-    carry = tuple([each[dist.get_rank(group)] for each in carries])
-    return run(changed(request, operator=steps.continued), Operands(inputs, mask, initial=carry))
+    carry = tuple([carry[dist.get_rank(group)] for carry in carries])
+    return run(replace(request, operator=steps.continued), Operands(inputs, mask, initial=carry))

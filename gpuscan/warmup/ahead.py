@@ -11,15 +11,13 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import operators
-from ..backends import pool, serialise
+from ..backends import devices, records
+from ..backends.backend import Backend
 from ..backends.cpu import runtime
-from ..backends.cuda.cards import Card, card_at
-from ..backends.stages import routes
-from ..calls.problem import describe
 from ..calls.request import Operands, Request, Results
 from ..jit import loader, warm_list
 from ..jit.own import function, template
-from ..jit.source import Source, Target, parse_arch
+from ..jit.source import Source, Target
 from ..native import extension
 from ..progress import Progress, in_parallel
 from . import catalog, migration
@@ -59,46 +57,52 @@ def warm(
     >>> gpuscan.warm("cumsum", "float32", arch="cpu").built
     0
     """
-    return build_all(builds_to_warm(ops, dtypes, arch, from_file), jobs, progress)
+    return build_all(builds_to_warm(ops, dtypes, arch=arch, from_file=from_file), jobs, progress)
 
 
-def builds_to_warm(ops: Any, dtypes: Any, arch: Any, from_file: Any) -> list[Build]:
-    chosen = [card_named(each) for each in _listed(arch)]
-    kernels = list(_from_file(Path(from_file), chosen)) if from_file is not None else []
+def builds_to_warm(ops: Any, dtypes: Any, *, arch: Any, from_file: Any) -> list[Build]:
+    chosen = [devices.named(name) for name in _listed(arch)]
+    builds = list(_from_file(Path(from_file), chosen)) if from_file is not None else []
     if from_file is None or ops or dtypes:
-        for card in chosen or visible_cards() or [None]:
-            kernels += _from_catalog(_listed(ops), _listed(dtypes), card)
-    kernels += [(each, Target()) for each in (extension.library.source, runtime.source())]
-    return kernels + helpers_of(kernels)
+        for backend in chosen or devices.visible_gpus() or [devices.named("cpu")]:
+            builds += _from_catalog(_listed(ops), _listed(dtypes), backend)
+    builds += [(source, Target()) for source in (extension.library.source, runtime.source())]
+    return builds + helpers_of(builds)
 
 
-def helpers_of(kernels: list[Build]) -> list[Build]:
-    """What users' templates are called through."""
-    is_needed = any(isinstance(source, template.Template) for source, _ in kernels)
+def helpers_of(builds: list[Build]) -> list[Build]:
+    """The library that users' templates are called through, if there are any."""
+    is_needed = any(isinstance(source, template.Template) for source, _ in builds)
     return [(function.extension.source, Target())] * is_needed
 
 
-def build_all(kernels: Iterable[Build], jobs: int | None, progress: Progress | None) -> Warmed:
-    distinct = {(source.entry_name(target), target): (source, target) for source, target in kernels}
-    built = in_parallel(lambda each: loader.store(*each), list(distinct.values()), jobs, progress)
+def build_all(builds: Iterable[Build], jobs: int | None, progress: Progress | None) -> Warmed:
+    distinct = {(source.entry_name(target), target): (source, target) for source, target in builds}
+    built = in_parallel(lambda build: loader.store(*build), list(distinct.values()), jobs, progress)
     return Warmed(sum(built), len(built) - sum(built))
 
 
-def card_named(arch: str) -> Card | None:
-    """A card of that architecture, or None for "cpu"."""
-    return None if arch == "cpu" else Card(parse_arch(arch)[0])
-
-
-def visible_cards() -> list[Card | None]:
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    return list(dict.fromkeys(card_at(index) for index in range(count)))
+def builds_for(
+    backend: Backend,
+    request: Request,
+    operands: Operands,
+    *,
+    outputs: Results = (),
+    any_sizes: bool = False,
+) -> list[Build]:
+    """The best kernels for a call. With `any_sizes`, the general one follows, if there is one."""
+    best = backend.plan(request, operands, outputs)
+    kernels = [plan.kernel for plan in backend.chained_plans(best, operands, outputs) or [best]]
+    if any_sizes and (general := backend.general_kernel(best)):
+        kernels.append(general)
+    return [(kernel.source(), backend.target) for kernel in kernels]
 
 
 def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, (list, tuple)) else [] if value is None else [value]
 
 
-def _from_catalog(ops: list[str], dtypes: list[Any], card: Card | None) -> Iterator[Build]:
+def _from_catalog(ops: list[str], dtypes: list[Any], backend: Backend) -> Iterator[Build]:
     for op in ops or catalog.NAMES:
         defaults = _MAIN_DTYPES if op in _MAIN_OPS else _OTHER_DTYPES
         shapes = [((length,), 0) for length in catalog.LENGTHS] + _BATCHES
@@ -107,13 +111,13 @@ def _from_catalog(ops: list[str], dtypes: list[Any], card: Card | None) -> Itera
             dtype = catalog.dtype_named(name)
             if not (ops or _takes(op, dtype)):
                 continue
-            # Unless they are asked for, the rarer calls leave some shapes to stand-ins.
-            left = [_HUGE, _ROWS] * (not ops and op not in _MAIN_OPS)
-            left += [_HUGE, *_BATCHES] * (not dtypes and name not in _OTHER_DTYPES)
-            left += shapes * (not ops and op in catalog.STATISTICS)
+            # Unless they are asked for, rarer calls get only the general kernel for some shapes.
+            only_general = [_HUGE, _ROWS] * (not ops and op not in _MAIN_OPS)
+            only_general += [_HUGE, *_BATCHES] * (not dtypes and name not in _OTHER_DTYPES)
+            only_general += shapes * (not ops and op in catalog.STATISTICS)
             for request, operands in catalog.calls(op, dtype, shape, dim):
-                builds = builds_for(request, operands, (), card, not request.static_mask)
-                yield from builds[-1:] if (shape, dim) in left else builds
+                builds = builds_for(backend, request, operands, any_sizes=not request.static_mask)
+                yield from builds[-1:] if (shape, dim) in only_general else builds
 
 
 def _takes(op: str, dtype: torch.dtype) -> bool:
@@ -123,44 +127,34 @@ def _takes(op: str, dtype: torch.dtype) -> bool:
     return traits.takes_complex if dtype.is_complex else traits.integers != "refuse"
 
 
-def builds_for(
-    request: Request,
-    operands: Operands,
-    outputs: Results,
-    card: Card | None,
-    any_sizes: bool = False,
-) -> list[Build]:
-    """The best kernels for a call, and if asked the general one after them."""
-    ways = routes(describe(request, operands), operands, outputs, card)
-    kernels = [stage.kernel for stage in ways[0].stages]
-    if any_sizes and (general := pool.general_for(ways, card)):
-        kernels.append(general)
-    return [(each.source(), each.target) for each in kernels]
+def _backends_for(ran_on: Backend, chosen: list[Backend]) -> list[Backend]:
+    """A GPU's call is built for the chosen GPUs, if there are any. Its own card is known better."""
+    arch = ran_on.target.arch
+    gpus = [backend for backend in chosen if arch and backend.target.arch]
+    return [ran_on if gpu.target.arch == arch else gpu for gpu in gpus] or [ran_on]
 
 
-def _from_record(line: dict[str, Any], chosen: list[Card | None]) -> Iterator[Build]:
-    ran_on, own = Target(**line["target"]), None
+def _from_record(line: dict[str, Any], chosen: list[Backend]) -> Iterator[Build]:
+    ran_on, own, calls = devices.from_record(line), None, []
     if record := line.get("template") or migration.template_in(line):
-        own = template.from_record(record, ran_on.arch is not None)
-    cards: list[Card | None] = [None]
-    if ran_on.arch is not None:
-        archs = [card.arch for card in chosen if card and not (own and own.options.arch)]
-        archs = archs or [int(ran_on.arch)]
-        cards = [Card(arch, ran_on.gpu_name if arch == ran_on.arch else None) for arch in archs]
-    present = [] if chosen else [card.target for card in visible_cards() if card]
-    for card in cards:
-        sources: list[Source] = [own] if own else []
-        calls = [] if own else [serialise.decode(line)]
-        if calls:
-            calls += migration.calls_since(line["version"], calls[0])
-        sources += [each for call in calls for each, _ in builds_for(*call, card, any_sizes=True)]
-        target = card.target if card else Target()
-        yield from (
-            (each, target if target in present else Target(target.arch)) for each in sources
-        )
+        own = template.from_record(record, is_cuda=ran_on.target.arch is not None)
+    else:
+        call = records.decode(line)
+        calls = [call, *migration.calls_since(line["version"], call)]
+    present = [] if chosen else [gpu.target for gpu in devices.visible_gpus()]
+    for backend in [ran_on] if own and own.options.arch else _backends_for(ran_on, chosen):
+        # Entries for a GPU that is not here go in its architecture's folder.
+        target = backend.target if backend.target in present else Target(backend.target.arch)
+        if own:
+            yield own, target
+        for request, operands, outputs in calls:
+            for source, _ in builds_for(
+                backend, request, operands, outputs=outputs, any_sizes=True
+            ):
+                yield source, target
 
 
-def _from_file(path: Path, chosen: list[Card | None]) -> Iterator[Build]:
+def _from_file(path: Path, chosen: list[Backend]) -> Iterator[Build]:
     for place, line in warm_list.read(path):
         try:
             yield from _from_record(line, chosen)

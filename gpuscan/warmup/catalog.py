@@ -7,15 +7,15 @@ from collections.abc import Sequence
 import torch
 
 from .. import dtypes
-from ..backends.stages import blank_results
 from ..calls.problem import describe
 from ..calls.request import Operands, Request, Results
 from ..masks import StaticMask
-from ..operators.texts import SCANS
+from ..operators.texts import BUILT_IN
 from ..routing import normalise
 
 Call = tuple[Request, Operands]
 
+SCANS = {op.traits.scan_function: name for name, op in BUILT_IN.items() if op.traits.scan_function}
 _REDUCTIONS = ("sum", "prod", "mean", "amax", "amin", "argmax", "argmin", "logsumexp")
 _VARIANCES = ("var", "var_mean")
 _NORMALISED = {"softmax": normalise.softmax, "cdf": normalise.cdf}
@@ -40,7 +40,7 @@ class Recorder(list[Call]):
 
     def run(self, request: Request, operands: Operands) -> Results:
         self.append((request, operands))
-        return blank_results(describe(request, operands))
+        return describe(request, operands).meta_results()
 
 
 def calls(name: str, dtype: torch.dtype, shape: Sequence[int], dim: int = 0) -> list[Call]:
@@ -50,23 +50,27 @@ def calls(name: str, dtype: torch.dtype, shape: Sequence[int], dim: int = 0) -> 
     if not dtype.is_floating_point:
         raise ValueError(f"{name} has kernels only for floating dtypes; name one of those")
     input, made = torch.empty(tuple(shape), dtype=dtype, device="meta"), Recorder()
-    _NORMALISED[name](Request(f"{name}_total", (dim,), True, True), Operands((input,)), made.run)
+    _NORMALISED[name](
+        Request(f"{name}_total", (dim,), reduce=True, keepdim=True), Operands((input,)), made.run
+    )
     return made
 
 
 def call(name: str, dtype: torch.dtype, shape: Sequence[int], dim: int = 0) -> Call:
-    """The last of them."""
+    """The last of `calls`."""
     if name in _NORMALISED:
         return calls(name, dtype, shape, dim)[-1]
     if name not in NAMES:
         raise ValueError(f"unknown operation {name!r}; choose from {', '.join(NAMES)}")
     input = torch.empty(tuple(shape), dtype=dtype, device="meta")
     if name == "masked_sum" and input.shape == EXAMPLE_MASK.shape:
-        return Request("sum", (dim,), True, static_mask=EXAMPLE_MASK.text), Operands((input,))
+        return Request("sum", (dim,), reduce=True, static_mask=EXAMPLE_MASK.text), Operands(
+            (input,)
+        )
     if name == "masked_sum":
-        return Request("sum", (dim,), True), Operands((input,), input.bool())
+        return Request("sum", (dim,), reduce=True), Operands((input,), input.bool())
     if name in _VARIANCES:
         correction = torch.empty((), dtype=torch.float64, device="meta")
-        return Request(name, (dim,), True), Operands((input,), if_empty=correction)
+        return Request(name, (dim,), reduce=True), Operands((input,), scalars=(correction,))
     inputs = (input, input) if name == "linear_recurrence" else (input,)
-    return Request(SCANS.get(name, name), (dim,), name not in SCANS), Operands(inputs)
+    return Request(SCANS.get(name, name), (dim,), reduce=name not in SCANS), Operands(inputs)

@@ -11,14 +11,14 @@ import torch
 
 from .. import gradients, operators
 from ..calls.request import (
-    PLURAL_ROLES,
+    DIFFERENTIABLE_ROLES,
     Operands,
     Request,
     Results,
-    changed,
-    gathered,
-    labelled,
+    replace,
     roles_of,
+    unflatten,
+    with_roles,
 )
 from ..operators import formula, texts
 from .catalog import Recorder
@@ -44,7 +44,7 @@ def calls_since(version: int, call: Call) -> list[Call]:
     if version == 1:
         return _calls_of_gradients(*call)
     if _is_outdated_var_mean(request.operator):
-        return _calls_of_gradients(changed(request, operator="var_mean"), operands, outputs)
+        return _calls_of_gradients(replace(request, operator="var_mean"), operands, outputs)
     return []
 
 
@@ -56,8 +56,8 @@ def _is_outdated_var_mean(operator: str) -> bool:
     if not texts.is_formula(operator):
         return False
     stored = formula.from_text(operator)
-    words = stored.inputs[0].words
-    return stored.name == "var_mean" and len(stored.fields) == 2 + 2 * words
+    components = stored.inputs[0].components
+    return stored.name == "var_mean" and len(stored.fields) == 2 + 2 * components
 
 
 def _subsets(items: Sequence[Any]) -> list[tuple[Any, ...]]:
@@ -76,15 +76,19 @@ def _calls_of_gradients(request: Request, operands: Operands, outputs: Results) 
     calls = Recorder()
     if outputs or operators.traits_of(request.operator).is_custom:
         return []
-    given = labelled(operands)
+    given = with_roles(operands)
     floats = [
-        n for n, (role, t) in enumerate(given) if role in PLURAL_ROLES and t.is_floating_point()
+        n
+        for n, (role, t) in enumerate(given)
+        if role in DIFFERENTIABLE_ROLES and t.is_floating_point()
     ]
     for wanted in _subsets(floats):
         tensors = [t.detach().requires_grad_(n in wanted) for n, (_, t) in enumerate(given)]
-        leaves = gathered(roles_of(operands), tensors)
-        call = gradients.call_for(request, leaves, calls.run)
-        results = gradients.attacher(call, False)(calls.run(call.forward_request, leaves), *tensors)
+        leaves = unflatten(roles_of(operands), tensors)
+        call = gradients.prepare(request, leaves, calls.run)
+        results = gradients.attacher(call, is_eager=False)(
+            calls.run(call.forward_request, leaves), *tensors
+        )
         for used in _subsets([result for result in results if result.requires_grad]):
             torch.autograd.backward(used, list(map(torch.empty_like, used)), retain_graph=True)
-    return [(*each, ()) for each in calls]
+    return [(*call, ()) for call in calls]

@@ -1,5 +1,5 @@
 // Load, combine and store for one call: masks, segments and initial values wrapped round the
-// operator. A Place is anything with read<Operand>(), look_up<Operand>(entry) and write<Operand>(value).
+// operator. An Accessor is anything with read<Operand>(), look_up<Operand>(entry) and write<Operand>(value).
 #pragma once
 #include "view.h"
 
@@ -14,47 +14,48 @@ template <class Value> struct Running<Value, true> {
   int restarts;  // a segment begins somewhere in what this covers
 };
 
-template <class Call> struct Elements {
-  using Operator = typename Call::Operator;
+template <class Spec> struct Elements {
+  using Operator = typename Spec::Operator;
   using Value = typename Operator::Value;
-  using State = Running<Value, Call::kSegmented>;
+  using State = Running<Value, Spec::kSegmented>;
 
   static GPUSCAN_INLINE State identity() { return {Operator::identity()}; }
 
   static GPUSCAN_INLINE State combine(State a, State b) {
     const Value both = Operator::combine(a.value, b.value);
-    if constexpr (Call::kSegmented) return {Operator::either(b.restarts, b.value, both), a.restarts | b.restarts};
+    if constexpr (Spec::kSegmented) return {Operator::either(b.restarts, b.value, both), a.restarts | b.restarts};
     else return {both};
   }
 
   static GPUSCAN_INLINE State or_identity(bool is_kept, State state) {
     const Value value = Operator::either(is_kept, state.value, Operator::identity());
-    if constexpr (Call::kSegmented) return {value, is_kept ? state.restarts : 0};
+    if constexpr (Spec::kSegmented) return {value, is_kept ? state.restarts : 0};
     else return {value};
   }
 
   // What stands in front of a line, and of each of its segments.
-  template <class Place> static GPUSCAN_INLINE Value initial(Place&& place) {
-    if constexpr (Call::Initial::kSize > 0) return Operator::start(place);
+  template <class Accessor> static GPUSCAN_INLINE Value initial(Accessor&& accessor) {
+    if constexpr (Spec::Initial::kSize > 0) return Operator::start(accessor);
     else return Operator::identity();
   }
 
-  template <class Place> static GPUSCAN_INLINE Value masked(Place&& place, Position at) {
-    const Value value = Operator::lift(place, at);
-    return Operator::either(Call::Mask::kSize == 0 || any_set(place, typename Call::Mask{}), value, Operator::identity());
+  template <class Accessor> static GPUSCAN_INLINE Value masked(Accessor&& accessor, Position at) {
+    const Value value = Operator::lift(accessor, at);
+    return Operator::either(Spec::Mask::kSize == 0 || any_set(accessor, typename Spec::Mask{}), value,
+                            Operator::identity());
   }
 
-  template <class Place>
-  static GPUSCAN_INLINE State load(Place&& place, Position at, bool is_first, bool at_offset,
+  template <class Accessor>
+  static GPUSCAN_INLINE State load(Accessor&& accessor, Position at, bool is_first, bool at_offset,
                                    Value initial) {
-    Value value = masked(place, at);
-    if constexpr (Call::kSegmented) {
-      const bool starts_segment = any_set(place, typename Call::Resets{}) | at_offset | (Call::kOffsets & is_first);
+    Value value = masked(accessor, at);
+    if constexpr (Spec::kSegmented) {
+      const bool starts_segment = any_set(accessor, typename Spec::Resets{}) | at_offset | (Spec::kOffsets & is_first);
       // Restarting at a line's first element would change the bracketing and nothing else,
       // unless the identity in front of it would spoil it.
-      const bool is_needless = is_first & (Call::Initial::kSize > 0 || !Operator::defeats_identity(value));
+      const bool is_needless = is_first & (Spec::Initial::kSize > 0 || !Operator::defeats_identity(value));
       const bool restarts = starts_segment & !is_needless;
-      if constexpr (Call::Initial::kSize > 0)
+      if constexpr (Spec::Initial::kSize > 0)
         value = Operator::either(restarts, Operator::combine(initial, value), value);
       return {value, restarts};
     } else {
@@ -64,30 +65,25 @@ template <class Call> struct Elements {
 
   // The exclusive result at an element.
   static GPUSCAN_INLINE Value before(State prefix, State element, Value initial) {
-    if constexpr (Call::kSegmented) return Operator::either(element.restarts, initial, prefix.value);
+    if constexpr (Spec::kSegmented) return Operator::either(element.restarts, initial, prefix.value);
     else return prefix.value;
   }
 
-  template <class Place> static GPUSCAN_INLINE void store(Place&& place, Value value, Position at = {}) {
-    Operator::finish(place, at, value, if_empty(place, typename Call::IfEmpty{}));
+  template <class Accessor> static GPUSCAN_INLINE void store(Accessor&& accessor, Value value, Position at = {}) {
+    Operator::finish(accessor, at, value);
   }
 
   // From the order of the scan to that of memory.
   static GPUSCAN_INLINE Position position(Index index, bool opens, bool closes) {
-    return {index, Call::kReverse ? closes : opens, Call::kReverse ? opens : closes};
+    return {index, Spec::kReverse ? closes : opens, Spec::kReverse ? opens : closes};
   }
 
  private:
-  template <class Place, class... Os> static GPUSCAN_INLINE double if_empty(Place& place, List<Os...>) {
-    if constexpr (sizeof...(Os) == 0) return not_a_number();
-    else return cast<double>(place.template read<Os>()...);
-  }
-
-  template <class Place, class... Os> static GPUSCAN_INLINE bool any_set(Place& place, List<Os...>) {
-    return (false | ... | cast<bool>(place.template read<Os>()));
+  template <class Accessor, class... Os> static GPUSCAN_INLINE bool any_set(Accessor& accessor, List<Os...>) {
+    return (false | ... | cast<bool>(accessor.template read<Os>()));
   }
 };
 
-template <class Call> using StateOf = typename Elements<Call>::State;
+template <class Spec> using StateOf = typename Elements<Spec>::State;
 
 }  // namespace gpuscan

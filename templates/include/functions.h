@@ -38,9 +38,9 @@ template <class T> GPUSCAN_INLINE T abs(T x) {
 template <class T> GPUSCAN_INLINE bool isfinite(T x) { return abs(x) < T(infinity()); }
 
 // A product in which 0 wins over an infinity or a NaN.
-template <class T> GPUSCAN_INLINE T scale(T a, T b) { return (a == 0) | (b == 0) ? T(0) : a * b; }
+template <class T> GPUSCAN_INLINE T mul_zero_wins(T a, T b) { return (a == 0) | (b == 0) ? T(0) : a * b; }
 // The same with one comparison, where only `a` can be an exact 0.
-template <class T> GPUSCAN_INLINE T scale_by_nonzero(T a, T b) { return a == 0 ? a : a * b; }
+template <class T> GPUSCAN_INLINE T mul_first_zero_wins(T a, T b) { return a == 0 ? a : a * b; }
 
 // A NaN outranks every number, as in torch.
 template <bool kMax, class T> GPUSCAN_INLINE T extreme(T a, T b) {

@@ -127,25 +127,25 @@ GPUSCAN_INLINE unsigned zero_or_one(unsigned byte) {
 #endif
 }
 
-// An element of several numbers, or words: a complex number, or a small matrix.
+// An element of several real components: a complex number, or a small matrix.
 template <class T, int kCount> struct Pack {
   T at[kCount];
 };
 
-template <class To, class T> GPUSCAN_INLINE To word_of(T element, int) {
+template <class To, class T> GPUSCAN_INLINE To component_of(T element, int) {
   if constexpr (kSame<To, bool>) return zero_or_one(element);
   else return widen(element);
 }
 
-template <class To, class T, int kCount> GPUSCAN_INLINE To word_of(const Pack<T, kCount>& element, int n) {
-  return word_of<To>(element.at[n], 0);
+template <class To, class T, int kCount> GPUSCAN_INLINE To component_of(const Pack<T, kCount>& element, int n) {
+  return component_of<To>(element.at[n], 0);
 }
 
-template <class T> struct WordOf { using Type = T; };
-template <class T, int kCount> struct WordOf<Pack<T, kCount>> { using Type = T; };
+template <class T> struct ComponentOf { using Type = T; };
+template <class T, int kCount> struct ComponentOf<Pack<T, kCount>> { using Type = T; };
 
-template <class T, class... Words> GPUSCAN_INLINE T of_words(Words... words) {
-  return {cast<typename WordOf<T>::Type>(words)...};
+template <class T, class... Components> GPUSCAN_INLINE T from_components(Components... components) {
+  return {cast<typename ComponentOf<T>::Type>(components)...};
 }
 
 GPUSCAN_INLINE double infinity() { return bit_cast<double>(0x7ffull << 52); }

@@ -4,47 +4,48 @@
 
 namespace gpuscan {
 
-enum class Role { inputs, mask, resets, offsets, initial, if_empty, outputs, static_mask };
+enum class Role { inputs, mask, resets, offsets, initial, scalars, outputs, static_mask };
 
 // How an operand's memory relates to the view. The GPU stages all but the last two in shared memory.
 enum class Layout {
-  along,     // neighbours in memory are neighbouring positions
-  across,    // they are neighbouring columns
-  down,      // they are neighbouring rows
-  flat,      // columns, positions and rows follow one another with no gap
-  shared,    // along, and the same for every column
-  direct,    // any; each thread reaches its own line in global memory
-  per_line,  // the same at every position, or else reached only now and then
+  along_positions,  // neighbours in memory are neighbouring positions
+  along_columns,    // they are neighbouring columns
+  along_rows,       // they are neighbouring rows
+  flat,             // columns, positions and rows follow one another with no gap
+  broadcast,        // along positions, and the same for every column
+  direct,           // any; each thread reads or writes its own line in global memory
+  per_line,         // the same at every position, or else accessed only now and then
 };
 
 // Which of an operand's elements belongs to a position.
-enum class Reach {
+enum class Indexing {
   own,
-  lower, higher,  // that neighbour's; past the end of the line it is meaningless
+  lower, higher,  // the element one position lower, or higher; meaningless past the end of the line
   segment,        // the operand has one for each segment, which is looked up by its number
   position,       // the same, but one for each position
   last,           // an output that keeps only the last result of each line
 };
 
 template <class T,
-          int kIndex_,  // its place in Geometry::strides and Buffers::operands
+          int kIndex_,  // in Geometry::strides and Buffers::operands
           Role kRole_, Layout kLayout_,
-          bool kDense_,    // its neighbours are one element apart
-          bool kFolded_,   // it needs a stride for each of the axes that make up the length
-          bool kSwapped_,  // the tile's other two sides do not lie in the order position, column, row
-          bool kSkewed_,   // its runs of memory may start anywhere within a vector
-          int kHome_,      // the operand whose shared memory it uses on the GPU
-          Reach kReach_>
+          bool kDense_,        // its stride along the layout's fastest side is 1
+          bool kMultiStride_,  // it needs a stride for each of the axes that make up the length
+          bool kSwapped_,      // the tile's other two sides do not lie in the order position, column, row
+          bool kUnaligned_,    // its contiguous runs may start anywhere within a 16-byte vector
+          int kSharedOwner_,   // the operand whose shared memory it uses on the GPU
+          Indexing kIndexing_>
 struct Operand {
   using Type = T;
-  static constexpr int kIndex = kIndex_, kHome = kHome_;
+  static constexpr int kIndex = kIndex_, kSharedOwner = kSharedOwner_;
   static constexpr Role kRole = kRole_;
   static constexpr Layout kLayout = kLayout_;
-  static constexpr bool kDense = kDense_, kFolded = kFolded_, kSwapped = kSwapped_, kSkewed = kSkewed_;
+  static constexpr bool kDense = kDense_, kMultiStride = kMultiStride_, kSwapped = kSwapped_, kUnaligned = kUnaligned_;
   static constexpr bool kStaged = kLayout < Layout::direct;
-  static constexpr Reach kReach = kReach_;
-  static constexpr bool kBySegment = kReach == Reach::segment;
-  static constexpr int kShift = kLayout == Layout::per_line ? 0 : (kReach == Reach::higher) - (kReach == Reach::lower);
+  static constexpr Indexing kIndexing = kIndexing_;
+  static constexpr bool kBySegment = kIndexing == Indexing::segment;
+  static constexpr int kShift =
+      kLayout == Layout::per_line ? 0 : (kIndexing == Indexing::higher) - (kIndexing == Indexing::lower);
 };
 
 template <class... Operands> struct List {
@@ -86,16 +87,16 @@ struct LineIndex {
 };
 
 // (outer, length, inner), with outer as batches of rows and inner as columns.
-template <class Call> struct View {
+template <class Spec> struct View {
   Index batches, length, segments;
   Divisor rows, columns, results;  // results: outputs a line
   // Fastest first.
-  Divisor column_dims[Call::kColumnRank], batch_dims[Call::kBatchRank], length_dims[Call::kLengthRank];
+  Divisor column_dims[Spec::kColumnRank], batch_dims[Spec::kBatchRank], length_dims[Spec::kLengthRank];
   struct Strides {
-    Index row, column[Call::kColumnRank], batch[Call::kBatchRank], position[Call::kLengthRank];
+    Index row, column[Spec::kColumnRank], batch[Spec::kBatchRank], position[Spec::kLengthRank];
     Index alignment;  // every run of its memory starts at a multiple of this number's lowest set bit
     Index extent;     // elements from its first to just past its last
-  } strides[Call::Operands::kSize];
+  } strides[Spec::Operands::kSize];
 
   template <class O> GPUSCAN_INLINE Index line_offset(LineIndex line) const {
     const auto& stride = strides[O::kIndex];
@@ -105,7 +106,7 @@ template <class Call> struct View {
   }
 
   template <class O> GPUSCAN_INLINE Index position_offset(Index position) const {
-    if constexpr (O::kFolded) return unfold(position, length_dims, strides[O::kIndex].position);
+    if constexpr (O::kMultiStride) return unfold(position, length_dims, strides[O::kIndex].position);
     else return position * strides[O::kIndex].position[0];
   }
 
@@ -118,27 +119,27 @@ template <class Call> struct View {
   }
 };
 
-template <class Call> struct Tensors {
-  View<Call> view;
-  Argument operands[Call::Operands::kSize];
+template <class Spec> struct Tensors {
+  View<Spec> view;
+  Argument operands[Spec::Operands::kSize];
 
   template <class O> GPUSCAN_INLINE typename O::Type* pointer() const {
     return static_cast<typename O::Type*>(operands[O::kIndex].data);
   }
 
   GPUSCAN_INLINE const auto* offsets() const {
-    if constexpr (Call::kOffsets) return pointer<typename Call::Offsets>();
+    if constexpr (Spec::kOffsets) return pointer<typename Spec::Offsets>();
     else return static_cast<Index*>(nullptr);
   }
 };
 
 // An input whose elements are not read where a static mask drops them.
-template <class Call, class O>
-constexpr bool kSkipsDropped = Call::kStaticMask && O::kRole == Role::inputs && O::kLayout < Layout::shared;
+template <class Spec, class O>
+constexpr bool kSkipsDropped = Spec::kStaticMask && O::kRole == Role::inputs && O::kLayout < Layout::broadcast;
 
 // Random access to one position of one line, in memory order.
-template <class Call> struct Cell {
-  const Tensors<Call>& tensors;
+template <class Spec> struct GlobalAccessor {
+  const Tensors<Spec>& tensors;
   LineIndex line;
   Index position;
 
@@ -153,8 +154,8 @@ template <class Call> struct Cell {
 
   template <class O> GPUSCAN_INLINE typename O::Type read() const {
     using T = typename O::Type;
-    if constexpr (O::kRole == Role::static_mask) return Call::keeps(offset<O>());
-    else if constexpr (kSkipsDropped<Call, O>) return read_if_kept<O>(typename Call::Mask{});
+    if constexpr (O::kRole == Role::static_mask) return Spec::keeps(offset<O>());
+    else if constexpr (kSkipsDropped<Spec, O>) return read_if_kept<O>(typename Spec::Mask{});
     else if constexpr (O::kShift != 0)
       return Word(position + O::kShift) < Word(tensors.view.length) ? look_up<O>(position + O::kShift) : T{};
     else if constexpr (O::kLayout == Layout::per_line && sizeof(T) <= sizeof(Word))
@@ -164,7 +165,7 @@ template <class Call> struct Cell {
 
   // At another position of the same line.
   template <class O> GPUSCAN_INLINE typename O::Type look_up(Index at) const {
-    return *Cell{tensors, line, at}.template address<O>();
+    return *GlobalAccessor{tensors, line, at}.template address<O>();
   }
 
   template <class O, class Mask> GPUSCAN_INLINE typename O::Type read_if_kept(List<Mask>) const {

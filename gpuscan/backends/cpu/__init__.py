@@ -1,1 +1,1 @@
-"""What a CPU kernel needs to know of the machine. It chooses its tiles itself, as it runs."""
+"""The CPU's backend. Its kernels choose their tiles as they run."""

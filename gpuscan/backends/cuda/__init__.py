@@ -1,1 +1,1 @@
-"""What only calls on a GPU need: its description, the choice of tile, and scratch memory."""
+"""The CUDA backend: the choice of tile, a model of its time, and the launch."""

@@ -6,51 +6,49 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...expressions.nodes import Node, in_order
+from ...expressions.nodes import Node, topological_order
+from ...expressions.operations import OPERATIONS
 from ...expressions.storage import nodes_in
 from ...operators import Formula
 from ..view import View
 
-_INSTRUCTIONS = {"scale": 5, "div": 8, "sqrt": 8, "exp": 8, "sigmoid": 16, "erf": 20, "pow": 60}
-_INSTRUCTIONS |= dict.fromkeys(("log", "log1p", "expm1", "logaddexp", "tanh", "sin", "cos"), 20)
-_IN_FLOAT64 = {op: 3 * count for op, count in _INSTRUCTIONS.items()}
-_IN_FLOAT64 |= {"quick_exp": 40, "quick_log1p": 50, "select": 2}
-_LOOK_UP_INSTRUCTIONS = 12
 _MASK_INSTRUCTIONS = 3
-_SEGMENT_INSTRUCTIONS = 8
-
-_CHUNK_INSTRUCTIONS = 2800
-_SHORT_CHUNK = 16  # below it, joining the chunks costs more than the misses
-_MOST_INSTRUCTIONS = 6400
+_RESTART_INSTRUCTIONS, _RESTART_INSTRUCTIONS_PER_FIELD = 8, 2  # in each combine
+# A chunk is unrolled, so a long one misses the instruction cache and builds slowly. It is kept to
+# the first size, unless that leaves it so short that joining the chunks costs more than the misses.
+_CHUNK_INSTRUCTIONS, _SHORT_CHUNK, _MAX_CHUNK_INSTRUCTIONS = 2800, 16, 6400
 
 
 class Arithmetic(NamedTuple):
+    """The instructions of each of the formula's functions, with those for masks and segments."""
+
     lift: int
     combine: int
     finish: int
     bare_combine: int  # without segments
-    has_exponentials: bool  # in the combine
-    has_guards: bool  # against 0 x infinity, as derivatives do
+    combine_has_exponentials: bool
+    is_derivative: bool  # it guards its products against 0 x infinity, which takes registers
 
-    def an_element(self, scans: bool, joins: bool = True, keeps_totals: bool = False) -> int:
-        """A scan whose chunks must be joined passes over them twice."""
+    def per_element(self, scans: bool, two_sweeps: bool = True, keeps_totals: bool = False) -> int:
+        """A scan sweeps each chunk twice, unless the chunk is a whole line."""
         if not scans:
             return max(self.lift + self.combine, 1)
-        combines = 3 if joins and not keeps_totals else 2
-        return max((1 + joins) * self.lift + combines * self.combine + self.finish, 1)
+        combines = 3 if two_sweeps and not keeps_totals else 2
+        return max((1 + two_sweeps) * self.lift + combines * self.combine + self.finish, 1)
 
-    def longest_chunk(self, scans: bool) -> int:
-        """A chunk is unrolled. A long one misses the instruction cache, and builds slowly."""
-        each = self.an_element(scans)
-        return max(_CHUNK_INSTRUCTIONS // each, min(_SHORT_CHUNK, _MOST_INSTRUCTIONS // each), 1)
+    def max_chunk(self, scans: bool) -> int:
+        per_element = self.per_element(scans)
+        if_short = min(_SHORT_CHUNK, _MAX_CHUNK_INSTRUCTIONS // per_element)
+        return max(_CHUNK_INSTRUCTIONS // per_element, if_short, 1)
 
 
 def _instructions(roots: Sequence[Node]) -> int:
-    def of(node: Node) -> int:
-        table = _IN_FLOAT64 if node.dtype == "float64" else _INSTRUCTIONS
-        return _LOOK_UP_INSTRUCTIONS if node.op == "x" else table.get(node.op, 1)
+    computed = [node for node in topological_order(roots) if node.args]
+    return sum(OPERATIONS[node.op].instructions[node.dtype == "float64"] for node in computed)
 
-    return sum(of(each) for each in in_order(roots) if each.args)
+
+def _uses(roots: Sequence[Node], op: str) -> bool:
+    return any(node.op == op for node in topological_order(roots))
 
 
 @functools.lru_cache(256)
@@ -61,15 +59,16 @@ def _of_formula(formula: Formula) -> Arithmetic:
         combine=combine,
         finish=_instructions(nodes_in(formula.results)),
         bare_combine=combine,
-        has_exponentials=any(each.op == "quick_exp" for each in in_order(formula.combine)),
-        has_guards=any(each.op == "scale" for each in in_order(nodes_in(formula))),
+        combine_has_exponentials=_uses(formula.combine, "quick_exp"),
+        is_derivative=_uses(nodes_in(formula), "mul_zero_wins"),
     )
 
 
 def arithmetic_of(formula: Formula, view: View, reduces: bool) -> Arithmetic:
-    found = _of_formula(formula)
+    bare = _of_formula(formula)
     restarts = bool(formula.fields) and not reduces and (view.has("resets") or view.has("offsets"))
-    return found._replace(
-        lift=found.lift + _MASK_INSTRUCTIONS * view.has("mask"),
-        combine=found.combine + restarts * (_SEGMENT_INSTRUCTIONS + 2 * len(formula.fields)),
+    to_restart = _RESTART_INSTRUCTIONS + _RESTART_INSTRUCTIONS_PER_FIELD * len(formula.fields)
+    return bare._replace(
+        lift=bare.lift + _MASK_INSTRUCTIONS * view.has("mask"),
+        combine=bare.combine + restarts * to_restart,
     )

@@ -1,32 +1,33 @@
-"""What is known of a GPU, and the launch settings that follow from it."""
+"""What the planner knows of a GPU: from the device itself, or else from a data sheet."""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import re
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 from ...jit.source import Target
 
 KB = 1024
-
-# Shared memory and resident threads of one multiprocessor, by architecture.
+# By architecture, the kilobytes of shared memory and the resident threads of one multiprocessor.
 _LIMITS = {75: (64, 1024), 80: (164, 2048), 87: (164, 1536), 90: (228, 2048)}
 _LIMITS |= {100: (228, 2048), 103: (228, 2048), 107: (228, 1024), 110: (228, 1536)}
 _OTHER_LIMITS = (100, 1536)
+_RECORDED = ("multiprocessors", "gigabytes_per_second")
+# The cards that tiles were measured on. A PCIe or NVL card, or a MIG slice, has another name.
+_MEASURED_NAMES = ("NVIDIA H100 80GB HBM3", "NVIDIA H200")
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Card:
-    """Kernels depend on `arch` and `name` alone, so they can be built where the GPU is not."""
-
-    arch: int
-    name: str | None = None
-    multiprocessors: int = 1
-    l2_bytes: int = 0
+    arch: int  # 90 for compute capability 9.0
+    name: str | None
+    multiprocessors: int
+    gigabytes_per_second: int  # its memory's peak bandwidth
+    l2_bytes: int = 0  # known only for a card that is present; only a launch reads it
 
     @property
     def target(self) -> Target:
@@ -40,82 +41,72 @@ class Card:
     def threads(self) -> int:
         return _LIMITS.get(self.arch, _OTHER_LIMITS)[1]
 
+    @property
+    def is_measured(self) -> bool:
+        is_whole = self.multiprocessors == data_sheet(self.arch, self.name).multiprocessors
+        return self.name in _MEASURED_NAMES and is_whole
+
+    def to_record(self) -> dict[str, int]:
+        """With these in a warm-up list, `warm` chooses the job's own tiles without its GPU."""
+        return {name: getattr(self, name) for name in _RECORDED}
+
+
+class DataSheet(NamedTuple):
+    arch: int
+    multiprocessors: int
+    gigabytes_per_second: int
+    strategy: str = "lookback"  # for large calls
+
+
+# The first card of an architecture also stands for those that are not listed.
+DATA_SHEETS = {
+    "T4": DataSheet(75, 40, 320),
+    "A100": DataSheet(80, 108, 2000, strategy="persistent"),  # as in published contest entries
+    "A10": DataSheet(86, 72, 600),
+    "L4": DataSheet(89, 58, 300),
+    "H100": DataSheet(90, 132, 3400),
+    "H200": DataSheet(90, 132, 4800),
+    "B200": DataSheet(100, 148, 8000),
+    "B300": DataSheet(103, 160, 8000),
+    "5090": DataSheet(120, 170, 1800),
+}
+
+
+def data_sheet(arch: int, name: str | None) -> DataSheet:
+    """The card's own, or else that of the nearest architecture."""
+    for model, sheet in DATA_SHEETS.items():
+        if sheet.arch == arch and re.search(rf"\b{model}\b", name or ""):
+            return sheet
+    return min(DATA_SHEETS.values(), key=lambda sheet: abs(sheet.arch - arch))
+
+
+def from_data_sheet(arch: int, name: str | None = None) -> Card:
+    """For building kernels where the GPU is absent."""
+    sheet = data_sheet(arch, name)
+    return Card(arch, name, sheet.multiprocessors, sheet.gigabytes_per_second)
+
+
+def with_recorded(card: Card, record: dict[str, Any]) -> Card:
+    figures: Any = {name: int(record[name]) for name in _RECORDED if name in record}
+    if not all(figure > 0 for figure in figures.values()):
+        raise ValueError("a card's figures must be positive")
+    return dataclasses.replace(card, **figures)
+
 
 @functools.cache
-def card_at(index: int) -> Card:
-    found = torch.cuda.get_device_properties(index)
-    arch = found.major * 10 + found.minor
+def of_device(index: int) -> Card:
+    device = torch.cuda.get_device_properties(index)
+    arch = device.major * 10 + device.minor
     if arch < 75:
-        raise RuntimeError(f"gpuscan needs sm_75 or newer, and {found.name} is sm_{arch}")
-    return Card(arch, found.name, found.multi_processor_count, found.L2_cache_size)
-
-
-class Settings(NamedTuple):
-    strategy: str
-    tile_bytes: int  # of shared memory; the block size follows from the dtypes
-    warps: int
-
-
-SIZES = ("small", "medium", "large", "huge")
-SMALL, MEDIUM, LARGE = 2**21, 2**23, 2**26  # the most elements
-
-
-def size_class(elements: int) -> str:
-    return SIZES[(elements > SMALL) + (elements > MEDIUM) + (elements > LARGE)]
-
-
-class Row(NamedTuple):
-    arch: int
-    gigabytes_a_second: int
-    multiprocessors: int
-    strategy: str = "lookback"  # of large calls
-
-
-# From the data sheets. The first row of an architecture also serves its other cards.
-TABLE = {
-    "T4": Row(75, 320, 40),
-    "A100": Row(80, 2039, 108, strategy="persistent"),  # as in published contest entries
-    "A10": Row(86, 600, 72),
-    "L4": Row(89, 300, 58),
-    "H100": Row(90, 3350, 132),
-    "H200": Row(90, 4800, 132),
-    "B200": Row(100, 8000, 148),
-    "B300": Row(103, 8000, 160),
-    "5090": Row(120, 1792, 170),
-}
-# Those that tiles were fitted on. A PCIe or NVL card, or a MIG slice, has another name.
-MEASURED_NAMES = ("NVIDIA H100 80GB HBM3", "NVIDIA H200")
-
-_WARPS = 4
-_SMALL_TILE, _LEAST_TILE, _USUAL_TILE = 8 * KB, 16 * KB, 32 * KB
-_FEWEST_RESIDENT_TILES = 3
-
-
-def row_for(card: Card) -> Row:
-    """The card's own row, else that of its architecture or of the nearest one."""
-    for name, row in TABLE.items():
-        if row.arch == card.arch and re.search(rf"\b{name}\b", card.name or ""):
-            return row
-    return min(TABLE.values(), key=lambda row: abs(row.arch - card.arch))
-
-
-def is_measured(card: Card) -> bool:
-    return card.name in MEASURED_NAMES and card.multiprocessors == row_for(card).multiprocessors
-
-
-def settings_for(card: Card, size: str, has_long_rows: bool) -> Settings:
-    """A tile holds what its multiprocessor moves in a microsecond.
-
-    Beyond the usual size that pays only in huge scans of long rows, where tiles wait the longest.
-    """
-    if size == "small":
-        return Settings("lookback", _SMALL_TILE, _WARPS)
-    row = row_for(card)
-    most = _USUAL_TILE
-    if size == "huge" and has_long_rows:
-        most = card.shared_bytes // _FEWEST_RESIDENT_TILES
-    tile = _LEAST_TILE
-    while tile < 1000 * row.gigabytes_a_second / row.multiprocessors and 2 * tile <= most:
-        tile *= 2
-    strategy = "lookback" if size == "medium" else row.strategy
-    return Settings(strategy, tile, _WARPS * max(tile // _USUAL_TILE, 1))
+        raise RuntimeError(f"gpuscan needs sm_75 or newer, and {device.name} is sm_{arch}")
+    # The clock is in kHz, and memory transfers twice a cycle. torch 2.8 reports neither figure.
+    kilobits = getattr(device, "memory_clock_rate", 0) * getattr(device, "memory_bus_width", 0)
+    # To two digits, like the data sheets, so that both give the same tiles.
+    bandwidth = int(float(f"{2 * kilobits / 8e6:.2g}"))
+    return Card(
+        arch=arch,
+        name=device.name,
+        multiprocessors=device.multi_processor_count,
+        gigabytes_per_second=bandwidth or data_sheet(arch, device.name).gigabytes_per_second,
+        l2_bytes=device.L2_cache_size,
+    )

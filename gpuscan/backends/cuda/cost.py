@@ -1,178 +1,224 @@
-"""How long a tiling takes. The constants are fitted to 1,700 timings of random calls on an H100.
+"""The one model of a GPU kernel's time. It chooses tiles, and prices fallback kernels.
 
-Three things can limit a kernel: the bytes it moves, the instructions it issues, and how many
-tiles can be waiting at once, for memory or for each other. The model only has to rank tilings;
-its times are typically 6% off.
+Three things can limit a kernel: the bytes that it moves, the instructions that it issues, and the
+time for which tiles hold their places on the multiprocessors. The coefficients are in
+`coefficients.json`, which `tools/cost_model` fits to measured times.
 """
 
 from __future__ import annotations
 
+import json
 import math
+from pathlib import Path
+from typing import NamedTuple
 
-from ..access import CACHE_LINE_BYTES, POSITIONS, VECTOR_BYTES
-from .regions import Region, Traffic
+from ..view import POSITIONS
+from .cards import Card
+from .layouts import CACHE_LINE_BYTES, VECTOR_BYTES
 from .tiles import WARP, Shape, Tiling
+from .workload import Traffic, Workload
 
-_MULTIPROCESSORS = 132
-_BYTES_A_MICROSECOND = 3e6
-_INSTRUCTIONS_A_MICROSECOND = 4.3e7
-_KEPT_IN_L2_BYTES = 8e6
-_OVERLAP = 2.7  # the three limits add as this power
-_EACH_DOUBLING_OF_ROWS = 0.0079  # where lines go on into other tiles, and again if they wait
+COEFFICIENTS_FILE = Path(__file__).with_name("coefficients.json")
+_BYTES_KEPT_IN_L2 = 8e6  # a written line is evicted once about this much more has been read
 
-# Each run of memory costs as much as this many more bytes.
-_SHORT_RUN_BYTES = 13  # if it is less than a cache line
-_MISALIGNED_READ_BYTES = 12
-_MISALIGNED_WRITE_BYTES = 44
-_PARTED_WRITE_BYTES = 250  # on top, if the rest of its sectors is written after they have left L2
-_SCATTERED_BYTES = 37  # if it is one element, far from the next
-_MISALIGNED_DIRECT_SHARE = 0.22  # on top, since each warp's store is a run of its own
-_POLLED_WORD_BYTES = 1.8
 
-# Instructions, in the units of arithmetic.py. To move a vector:
-_ALIGNED_VECTOR = 22
-_COVERING_VECTOR = 100
-_SLID_VECTOR = 120
-# to move an element:
-_FLAT_ELEMENT = 2.4
-_DIRECT_ELEMENT = 2
-_STAGED_ELEMENT = 25
-# and to set up:
-_A_THREAD = 290
-_A_CHUNK = 13
-_A_SEGMENT = 58
-_A_SEGMENT_READ_DIRECTLY = 220
+class Coefficients(NamedTuple):
+    """Times are in microseconds, and instructions in the units of `arithmetic.py`."""
 
-# The microseconds for which a tile holds its place.
-_LOAD_TIME = 0.27
-_DIRECT_LOAD_TIME = 0.31  # for each of a thread's chunks
-_INSTRUCTION_TIME = 0.00036  # for each of a thread's
-_ISSUE_TIME_SHARE = 0.62  # of what its instructions would take with a multiprocessor to itself
-_WAITING_TIME = 1.9
-_WAITING_TIME_A_LEVEL = 0.39
-_CLOSING_TIME = 2  # in a reduction, for each node that it is the last tile of
+    bandwidth_share: float  # of the card's peak, that a copy reaches
+    instructions_per_microsecond: float  # of one multiprocessor
+    overlap: float  # the three limits are combined as a norm of this order
+    slowdown_per_doubling_of_rows: float  # where lines span tiles, and again if tiles wait
 
-# The microseconds in which the GPU fills and drains.
-_LAUNCH_TIME = 2
-_LIFETIMES_TO_DRAIN = 3.7
-_DRAINING_TIME_A_LEVEL = 0.96
+    # The extra bytes that each contiguous run costs,
+    short_run_bytes: float  # if it is shorter than a cache line
+    misaligned_read_bytes: float
+    misaligned_write_bytes: float
+    evicted_write_bytes: float  # if the rest of its end sectors is written after they have left L2
+    scattered_bytes: float  # if it is a single element, far from the next
+    misaligned_direct_share: float  # of its bytes, since each warp's store is a run of its own
+    polled_word_bytes: float  # and for each word that a look-back polls
 
-_MOST_SCRATCH = 0.048  # of the inputs
-_EXCESS_SCRATCH_WEIGHT = 1000  # so that nothing outweighs it
+    # The instructions to copy one vector,
+    aligned_vector: float
+    covering_vector: float
+    slid_vector: float
+    # to copy one element,
+    flat_element: float
+    direct_element: float
+    single_element: float
+    extra_stride: float  # for each further stride in its address
+    # and to set up each of these.
+    thread: float
+    chunk: float
+    segment: float
+    segment_read_directly: float
+
+    # The time for which a tile holds its place.
+    load_time: float
+    time_per_loaded_kilobyte: float
+    direct_load_time: float  # for each of a thread's chunks
+    instruction_time: float  # for each of a thread's instructions
+    issue_time_share: float  # of what its instructions would take with a multiprocessor to itself
+    look_back_time: float
+    look_back_time_per_level: float
+    closing_time: float  # in a reduction, for each node of the tree that it is the last tile of
+
+    # The time in which the GPU fills and drains.
+    launch_time: float
+    lifetimes_to_drain: float
+    drain_time_per_level: float
+
+
+FITTED = Coefficients(**json.loads(COEFFICIENTS_FILE.read_text())["coefficients"])
 
 
 class _Estimate:
-    def __init__(self, region: Region, tiles: Tiling) -> None:
-        self.region, self.tiles, self.shape = region, tiles, tiles.shape
-        self.threads, self.size = WARP * tiles.warps, math.prod(tiles.shape)
-        self.chunk, counts = self.shape.chunk(self.threads), self.shape.counts(region.extent)
-        self.count, self.has_steps = region.batches * math.prod(counts), counts.positions > 1
+    def __init__(self, load: Workload, tiling: Tiling, card: Card, fit: Coefficients) -> None:
+        self.load, self.tiling, self.card, self.fit = load, tiling, card, fit
+        self.shape, self.threads = tiling.shape, WARP * tiling.warps
+        self.block_size, self.chunk = math.prod(self.shape), self.shape.chunk(self.threads)
+        counts = self.shape.counts(load.extent)
+        self.tiles, self.lines_span_tiles = load.batches * math.prod(counts), counts.positions > 1
         # What is read between one tile of a line and the next.
-        self.step_bytes = counts.columns * self.size * region.input_bytes
-        self.joins = self.chunk < self.shape.positions and region.arithmetic.combine > 0
-        self.levels = self.shape.levels(self.threads, counts.positions) * self.joins
-        self.looks_back = self.levels > 0 and (region.scans or region.segments > 0)
-        # For each real element, how many the tiles have room for, and how many warps work on.
-        self.padding = self.count * self.size / region.elements
-        self.worked = self._worked_with_early_stops() if tiles.part else self.padding
+        self.bytes_between_tiles = counts.columns * self.block_size * load.input_bytes
+        self.joins_chunks = self.chunk < self.shape.positions and load.arithmetic.combine > 0
+        self.levels = self.shape.levels(self.threads, counts.positions) * self.joins_chunks
+        self.looks_back = self.levels > 0 and (load.scans or load.segments > 0)
+        # For each real element, how many the tiles have room for, and how many threads work on.
+        self.padding = self.tiles * self.block_size / load.elements
+        self.worked = self._worked_with_early_exit() if tiling.early_exit_step else self.padding
 
-    def _worked_with_early_stops(self) -> float:
-        lanes, extent = min(self.shape.columns, WARP), self.region.extent
-        has_groups = self.shape.positions > self.chunk and lanes < WARP
-        stop = self.chunk * WARP // lanes if has_groups else self.tiles.part
-        warp = Shape(1, min(stop, self.shape.positions), lanes)
+    def _worked_with_early_exit(self) -> float:
+        """A warp stops only when all its lanes have."""
+        lanes, extent = min(self.shape.columns, WARP), self.load.extent
+        spans_chunks = self.shape.positions > self.chunk and lanes < WARP
+        step = self.chunk * WARP // lanes if spans_chunks else self.tiling.early_exit_step
+        warp = Shape(1, min(step, self.shape.positions), lanes)
         return math.prod(warp.counts(extent)) * math.prod(warp) / math.prod(extent)
 
-    def _bytes_an_element(self, each: Traffic) -> float:
-        run = each.run_bytes(self.shape, self.region.extent)
-        extra: float = _SHORT_RUN_BYTES * (run < CACHE_LINE_BYTES)
-        if not each.run_sides:
-            extra = _SCATTERED_BYTES
-        elif not each.is_aligned and each.is_written:
-            is_direct = each.move == "direct" and self.region.scans
-            extra += _MISALIGNED_WRITE_BYTES + is_direct * _MISALIGNED_DIRECT_SHARE * run
-            is_parted = each.fastest_side == POSITIONS and self.region.scans and self.has_steps
-            extra += _PARTED_WRITE_BYTES * (is_parted and self.step_bytes > _KEPT_IN_L2_BYTES)
-        elif not each.is_aligned:
-            extra += _MISALIGNED_READ_BYTES
-        return each.itemsize * each.share * (1 + extra / run)
+    def _bytes_per_element(self, traffic: Traffic) -> float:
+        fit, run = self.fit, traffic.run_bytes(self.shape, self.load.extent)
+        extra = fit.short_run_bytes * (run < CACHE_LINE_BYTES)
+        if not traffic.run_sides:
+            extra = fit.scattered_bytes
+        elif not traffic.is_aligned and traffic.is_written:
+            extra += fit.misaligned_write_bytes
+            if self.load.scans and traffic.copy == "direct":
+                extra += fit.misaligned_direct_share * run
+            next_tile_continues = traffic.fastest_side == POSITIONS and self.lines_span_tiles
+            is_late = self.bytes_between_tiles > _BYTES_KEPT_IN_L2
+            if self.load.scans and next_tile_continues and is_late:
+                extra += fit.evicted_write_bytes
+        elif not traffic.is_aligned:
+            extra += fit.misaligned_read_bytes
+        return traffic.itemsize * traffic.share * (1 + extra / run)
 
     def memory_time(self) -> float:
-        moved = self.region.elements * sum(map(self._bytes_an_element, self.region.traffic))
-        words = (self.tiles.packed or self.shape.lines) * self.tiles.state_words
-        polls = self.looks_back * self.count * self.levels * self.tiles.team
-        return (moved + polls * words * _POLLED_WORD_BYTES) / _BYTES_A_MICROSECOND
+        moved = self.load.elements * sum(map(self._bytes_per_element, self.load.traffic))
+        words = (self.tiling.packed or self.shape.lines) * self.tiling.state_words
+        polls = self.looks_back * self.tiles * self.levels * self.tiling.team
+        moved += polls * words * self.fit.polled_word_bytes
+        return moved / _bytes_per_microsecond(self.card, self.fit)
 
-    def _instructions_to_move(self, each: Traffic) -> float:
-        move = each.packed_move if self.tiles.packed else each.move
-        run = self.chunk if move == "slid" or self.tiles.packed else self.shape[each.fastest_side]
-        is_too_short = move in ("slid", "covering") and run * each.itemsize < each.covered_bytes
-        if move == "staged" or is_too_short:
-            return each.share * _STAGED_ELEMENT * self.padding
-        if move in ("flat", "direct"):
-            return each.share * (_FLAT_ELEMENT if move == "flat" else _DIRECT_ELEMENT) * self.worked
-        vector = {"vector": _ALIGNED_VECTOR, "covering": _COVERING_VECTOR, "slid": _SLID_VECTOR}
-        return each.share * vector[move] * min(each.itemsize / VECTOR_BYTES, 1) * self.worked
+    def _instructions_to_copy(self, traffic: Traffic) -> float:
+        """For each element of the call."""
+        fit, packed = self.fit, self.tiling.packed
+        copy = traffic.copy_if_packed if packed else traffic.copy
+        run = self.chunk if copy == "slid" or packed else self.shape[traffic.fastest_side]
+        if copy in ("slid", "covering") and run * traffic.itemsize < traffic.min_covered_bytes:
+            copy = "single"
+        addressing = fit.extra_stride * traffic.extra_strides
+        if copy == "single":
+            return traffic.share * (fit.single_element + addressing) * self.padding
+        if copy in ("flat", "direct"):
+            instructions = fit.flat_element if copy == "flat" else fit.direct_element
+            return traffic.share * (instructions + addressing) * self.worked
+        by_copy = {"vector": fit.aligned_vector, "covering": fit.covering_vector}
+        vectors = traffic.share * min(traffic.itemsize / VECTOR_BYTES, 1)
+        return vectors * (by_copy.get(copy, fit.slid_vector) + addressing) * self.worked
 
     def _instructions_to_join(self) -> float:
         """For a tile: shuffles among each group's lanes, and then among each team's."""
-        shape, team, chunks = self.shape, self.tiles.team, self.shape.positions // self.chunk
+        shape, team, chunks = self.shape, self.tiling.team, self.shape.positions // self.chunk
         group = min(max(WARP // shape.columns, 1), chunks)
-        of_a_team = math.log2(chunks // group) + self.looks_back * self.levels * math.log2(team)
-        shuffles = self.threads * math.log2(group) + shape.lines * team * of_a_team
-        sweeps = 3 if self.region.scans else 1
-        return shuffles * sweeps * (self.region.arithmetic.combine + 2 * self.tiles.state_words)
+        per_team_lane = math.log2(chunks // group) + self.looks_back * self.levels * math.log2(team)
+        shuffles = self.threads * math.log2(group) + shape.lines * team * per_team_lane
+        sweeps = 3 if self.load.scans else 1
+        return shuffles * sweeps * (self.load.arithmetic.combine + 2 * self.tiling.state_words)
 
     def _instructions_for_segments(self) -> float:
-        pieces = self.region.segments / self.region.extent.positions
-        pieces = max(pieces + 2 * self.has_steps / self.shape.positions, self.joins / self.chunk)
-        return pieces * (_A_SEGMENT_READ_DIRECTLY if self.region.reads_directly else _A_SEGMENT)
+        """For each element. A tile's ends cut segments, and every chunk looks for at least one."""
+        load, fit = self.load, self.fit
+        ranges = load.segments / load.extent.positions
+        ranges += 2 * self.lines_span_tiles / self.shape.positions
+        ranges = max(ranges, self.joins_chunks / self.chunk)
+        return ranges * (fit.segment_read_directly if load.reads_directly else fit.segment)
 
-    def instructions_an_element(self) -> float:
-        region = self.region
-        own: float = region.arithmetic.an_element(region.scans, self.joins, self.tiles.keeps_totals)
-        own += self._instructions_for_segments() if region.segments else 0
-        a_tile = _A_THREAD * self.threads + (self._instructions_to_join() if self.joins else 0)
-        overhead = self.padding * (a_tile / self.size + _A_CHUNK / self.chunk)
-        return self.worked * own + overhead + sum(map(self._instructions_to_move, region.traffic))
+    def instructions_per_element(self) -> float:
+        load, fit = self.load, self.fit
+        computing: float = load.arithmetic.per_element(
+            load.scans, two_sweeps=self.joins_chunks, keeps_totals=self.tiling.keeps_totals
+        )
+        if load.segments:
+            computing += self._instructions_for_segments()
+        per_tile = fit.thread * self.threads
+        if self.joins_chunks:
+            per_tile += self._instructions_to_join()
+        setting_up = self.padding * (per_tile / self.block_size + fit.chunk / self.chunk)
+        copying = sum(map(self._instructions_to_copy, load.traffic))
+        return self.worked * computing + setting_up + copying
 
-    def lifetime(self, instructions: float, issue_time: float) -> float:
-        """Of a tile, given the instructions an element and the time to issue them all."""
-        elements = self.size / self.threads
-        time = _LOAD_TIME + _INSTRUCTION_TIME * instructions / self.worked * elements
-        time += _ISSUE_TIME_SHARE * issue_time * min(_MULTIPROCESSORS / self.count, 1)
-        time += _DIRECT_LOAD_TIME * elements / self.chunk * self.region.reads_directly
+    def lifetime(self, instructions_per_element: float, issue_time: float) -> float:
+        """Of one tile. `issue_time` is the whole GPU's, for all the call's instructions."""
+        fit, per_thread = self.fit, self.block_size / self.threads
+        element_bytes = sum(traffic.itemsize * traffic.share for traffic in self.load.traffic)
+        time = fit.load_time + fit.time_per_loaded_kilobyte * self.block_size * element_bytes / 1024
+        time += fit.instruction_time * instructions_per_element / self.worked * per_thread
+        time += fit.issue_time_share * issue_time * min(self.card.multiprocessors / self.tiles, 1)
+        if self.load.reads_directly:
+            time += fit.direct_load_time * per_thread / self.chunk
         if self.looks_back:
-            return time + _WAITING_TIME + _WAITING_TIME_A_LEVEL * self.levels
-        return time + (self.levels > 0) * _CLOSING_TIME / max(self.tiles.team - 1, 1)
+            return time + fit.look_back_time + fit.look_back_time_per_level * self.levels
+        return time + (self.levels > 0) * fit.closing_time / max(self.tiling.team - 1, 1)
+
+    def total(self) -> float:
+        fit, multiprocessors = self.fit, self.card.multiprocessors
+        instructions = self.instructions_per_element()
+        issue_rate = multiprocessors * fit.instructions_per_microsecond
+        issue_time = self.load.elements * instructions / issue_rate
+        lifetime = self.lifetime(instructions, issue_time)
+        waves = self.tiles / (multiprocessors * self.tiling.blocks_per_sm)
+
+        limits = self.memory_time(), issue_time, waves * lifetime
+        busy: float = sum(limit**fit.overlap for limit in limits) ** (1 / fit.overlap)
+        doublings = (self.lines_span_tiles + self.looks_back) * math.log2(self.shape.rows)
+        busy *= 1 + fit.slowdown_per_doubling_of_rows * doublings
+        draining = fit.lifetimes_to_drain * lifetime + fit.drain_time_per_level * self.levels
+        return fit.launch_time + busy + draining
 
 
-def microseconds(region: Region, tiles: Tiling) -> float:
-    estimate = _Estimate(region, tiles)
-    instructions = estimate.instructions_an_element()
-    issue_time = region.elements * instructions / _INSTRUCTIONS_A_MICROSECOND
-    lifetime = estimate.lifetime(instructions, issue_time)
-    waves = estimate.count / (_MULTIPROCESSORS * tiles.blocks_per_sm)
-    limits = estimate.memory_time(), issue_time, waves * lifetime
-    busy = sum(each**_OVERLAP for each in limits) ** (1 / _OVERLAP)
-    doublings = (estimate.has_steps + estimate.looks_back) * math.log2(tiles.shape.rows)
-    busy *= 1 + _EACH_DOUBLING_OF_ROWS * doublings
-    draining = _LIFETIMES_TO_DRAIN * lifetime + _DRAINING_TIME_A_LEVEL * estimate.levels
-    return _LAUNCH_TIME + busy + draining
+def _bytes_per_microsecond(card: Card, fit: Coefficients) -> float:
+    return 1000 * card.gigabytes_per_second * fit.bandwidth_share
 
 
-def copy_microseconds(region: Region) -> float:
-    moved = region.elements * sum(each.itemsize * each.share for each in region.traffic)
-    return _LAUNCH_TIME + moved / _BYTES_A_MICROSECOND
+def microseconds(load: Workload, tiling: Tiling, card: Card, fit: Coefficients = FITTED) -> float:
+    one_pass = _Estimate(load, tiling, card, fit).total()
+    if not tiling.strategy.endswith("_pass"):
+        return one_pass
+    # These strategies go over the inputs twice, and their first pass costs what a reduction does.
+    loads = tuple([traffic for traffic in load.traffic if not traffic.is_written])
+    totals = load._replace(scans=False, traffic=loads)
+    return one_pass + load.scans * _Estimate(totals, tiling, card, fit).total()
 
 
-def scratch_bytes(region: Region, tiles: Tiling) -> int:
-    """For its published totals, at most."""
-    counts = tiles.shape.counts(region.extent)
-    return region.batches * math.prod(counts) * (counts.positions > 1) * tiles.slot_bytes
+def copy_microseconds(load: Workload, card: Card, fit: Coefficients = FITTED) -> float:
+    """The time of a plain copy of as many bytes."""
+    moved = load.elements * sum(traffic.itemsize * traffic.share for traffic in load.traffic)
+    return fit.launch_time + moved / _bytes_per_microsecond(card, fit)
 
 
-def cost(region: Region, tiles: Tiling) -> float:
-    """The time, and a penalty for needing much scratch."""
-    excess = scratch_bytes(region, tiles) / (region.elements * region.input_bytes) - _MOST_SCRATCH
-    return microseconds(region, tiles) * (1 + _EXCESS_SCRATCH_WEIGHT * max(excess, 0))
+def scratch_bytes(load: Workload, tiling: Tiling) -> int:
+    """For the tiles' published totals, at most."""
+    counts = tiling.shape.counts(load.extent)
+    return load.batches * math.prod(counts) * (counts.positions > 1) * tiling.slot_bytes

@@ -1,4 +1,4 @@
-"""What a tile takes of a multiprocessor: shared memory and registers."""
+"""What a block takes of a multiprocessor: shared memory and registers."""
 
 from __future__ import annotations
 
@@ -8,89 +8,89 @@ from typing import NamedTuple
 
 import torch
 
-from ..access import POSITIONS, VECTOR_BYTES, Access, homes
-from ..view import View
+from ..view import POSITIONS, View
 from .arithmetic import Arithmetic
 from .cards import KB, Card
+from .layouts import VECTOR_BYTES, shared_owners
 from .tiles import WARP, Shape, Tiling
 
-# Planes are padded so that a warp's chunks fall in different banks.
-_MOST_PADDING = 1.25
-_USUAL_PADDING = 1.125
+# Shared tiles are padded against bank conflicts, by these factors.
+_MAX_PADDING, _USUAL_PADDING = 1.25, 1.125
 _DRIVER_BYTES = KB  # that the driver keeps in each block's shared memory
-_USUAL_SPAN_BYTES = KB // 2
-_ELEMENTS_A_KEPT_NODE = 4
+_USUAL_PREFIX_BYTES = KB // 2  # in which warps exchange their totals and prefixes
+_ELEMENTS_PER_KEPT_NODE = 4  # a reduction by offsets keeps the upper nodes of the tile's tree
+_REGISTER_FILE, _MAX_REGISTERS, _MAX_BLOCKS = 65536, 255, 16  # the hardware's limits
 
-# Registers a thread needs, fitted so that nvcc does not spill.
+# The registers that a thread needs, so that nvcc does not spill. `test_no_spills` checks them.
 _BASE_REGISTERS = 32
-_REGISTERS_A_WORD = 8  # of the state, or of one element's operands if they are wider
-_LEVELS_IN_BASE = 3
-_REGISTERS_A_WORD_A_LEVEL = 2
+_REGISTERS_PER_WORD = 8  # of the state, or of one element's operands if they are wider
+_LEVELS_IN_BASE, _REGISTERS_PER_WORD_PER_LEVEL = 3, 2  # of the look-back's tree
+_KEPT_TOTALS = 7  # states, under `keeps_totals`
+_MIN_REGISTERS_TO_STREAM = 56
+# Only the largest of these three counts.
 _PERSISTENT_REGISTERS = 8
 _SHORT_COMBINE, _LONG_COMBINE_REGISTERS = 3, 8
 _DERIVATIVE_REGISTERS = 16
-_ADDRESS_REGISTERS = 16  # where a plane is folded, or moves in an unusual order
-_DIRECT_REGISTERS = 4  # for each such operand, beside the elements that it holds
-_SKEW_REGISTERS = 8
+# For operands.
+_ADDRESS_REGISTERS = 16  # if any has several strides, or is copied in an unusual order
+_DIRECT_REGISTERS = 4  # for each direct one, beside the elements that it holds
+_UNALIGNED_REGISTERS = 8  # for each that stays unaligned in shared memory
 _TABLE_REGISTERS = 32  # for the loads in flight from a table that positions look up
-_KEPT_TOTALS = 7
-_LONG_FLAG_REGISTERS = 40  # where a chunk's offset flags need more than one word
-_FEWEST_TO_STREAM = 56
-
-_REGISTER_FILE = 65536
-_MOST_REGISTERS = 255
-_MOST_BLOCKS = 16
+_LONG_FLAG_REGISTERS = 40  # if a chunk's flags for offsets need more than one word
 
 
 class Footprint(NamedTuple):
-    element_bytes: int  # of shared memory, for one element of every plane
-    across_bytes: int  # the part of that in planes that can be packed
-    node_bytes: float  # of shared memory too, where a reduction by offsets keeps its nodes
-    skewed_sides: tuple[int, ...]  # for each plane with a spare vector a run, the side of its runs
-    held_words: int  # of registers, for one element of every direct input
+    element_bytes: int  # of shared memory, for one element of every staged operand
+    packable_bytes: int  # the part of that in operands that lie along the columns
+    node_bytes: float  # of shared memory for each element, if a reduction by offsets keeps nodes
+    unaligned_sides: tuple[int, ...]  # for each operand with a spare vector a run, its fastest side
+    direct_words: int  # of registers, for one element of every direct input
     operand_registers: int
-    state_words: int  # sizeof(State) in 4-byte words
-    has_flags: bool
+    state_words: int  # sizeof(State) in 32-bit words
+    has_offset_flags: bool
 
-    def _other_bytes(self, shape: Shape, warps: int) -> int:
+    def _other_shared_bytes(self, shape: Shape, warps: int) -> int:
         size = math.prod(shape)
         chunks = size // shape.chunk(WARP * warps)
-        runs = [chunks if side == POSITIONS else size // shape[side] for side in self.skewed_sides]
+        runs = [
+            chunks if side == POSITIONS else size // shape[side] for side in self.unaligned_sides
+        ]
         return sum(runs) * VECTOR_BYTES + int(size * self.node_bytes) + _DRIVER_BYTES
 
-    def most_shared_bytes(self, shape: Shape, warps: int) -> int:
-        """The planes, and room for every thread to leave a span, which is two states."""
-        spans = warps * WARP * 2 * 4 * self.state_words
-        planes = int(_MOST_PADDING * math.prod(shape) * self.element_bytes)
-        return planes + spans + self._other_bytes(shape, warps)
+    def max_shared_bytes(self, shape: Shape, warps: int) -> int:
+        """An upper bound, with room for two states for every thread."""
+        prefixes = warps * WARP * 2 * 4 * self.state_words
+        operands = int(_MAX_PADDING * math.prod(shape) * self.element_bytes)
+        return operands + prefixes + self._other_shared_bytes(shape, warps)
 
-    def _registers(self, tiles: Tiling, arithmetic: Arithmetic) -> int:
-        words, chunk = self.state_words, tiles.shape.chunk(WARP * tiles.warps)
-        extra = max(
-            _DERIVATIVE_REGISTERS * arithmetic.has_guards,
+    def _registers(self, tiling: Tiling, arithmetic: Arithmetic) -> int:
+        words, chunk = self.state_words, tiling.shape.chunk(WARP * tiling.warps)
+        registers = _BASE_REGISTERS + self.operand_registers + self.direct_words * chunk
+        registers += max(
+            _DERIVATIVE_REGISTERS * arithmetic.is_derivative,
             _LONG_COMBINE_REGISTERS * (arithmetic.bare_combine > _SHORT_COMBINE),
-            _PERSISTENT_REGISTERS * (tiles.strategy == "persistent"),
+            _PERSISTENT_REGISTERS * (tiling.strategy == "persistent"),
         )
-        registers = _BASE_REGISTERS + extra + self.operand_registers + self.held_words * chunk
-        registers += _REGISTERS_A_WORD * max(words, self.element_bytes // 4)
-        registers += _REGISTERS_A_WORD_A_LEVEL * words * max(tiles.levels - _LEVELS_IN_BASE, 0)
-        registers += _KEPT_TOTALS * words * tiles.keeps_totals
-        registers += _LONG_FLAG_REGISTERS * (self.has_flags and chunk > 32)
-        return min(max(registers, _FEWEST_TO_STREAM * tiles.streams), _MOST_REGISTERS)
+        registers += _REGISTERS_PER_WORD * max(words, self.element_bytes // 4)
+        registers += _REGISTERS_PER_WORD_PER_LEVEL * words * max(tiling.levels - _LEVELS_IN_BASE, 0)
+        registers += _KEPT_TOTALS * words * tiling.keeps_totals
+        registers += _LONG_FLAG_REGISTERS * (self.has_offset_flags and chunk > 32)
+        return min(
+            max(registers, _MIN_REGISTERS_TO_STREAM * tiling.streaming_loads), _MAX_REGISTERS
+        )
 
-    def resident_blocks(self, card: Card, tiles: Tiling, arithmetic: Arithmetic) -> int:
-        """How many blocks the compiler is asked to fit on a multiprocessor."""
-        shape, threads = tiles.shape, WARP * tiles.warps
-        unused = self.across_bytes * (1 - tiles.packed / shape.columns) * bool(tiles.packed)
-        shared = int(_USUAL_PADDING * math.prod(shape) * (self.element_bytes - unused))
-        shared += _USUAL_SPAN_BYTES + self._other_bytes(shape, tiles.warps)
-        by_registers = _REGISTER_FILE // (self._registers(tiles, arithmetic) * threads)
+    def blocks_per_sm(self, card: Card, tiling: Tiling, arithmetic: Arithmetic) -> int:
+        shape, threads = tiling.shape, WARP * tiling.warps
+        saved = self.packable_bytes * (1 - tiling.packed / shape.columns) if tiling.packed else 0
+        shared = int(_USUAL_PADDING * math.prod(shape) * (self.element_bytes - saved))
+        shared += _USUAL_PREFIX_BYTES + self._other_shared_bytes(shape, tiling.warps)
+        by_registers = _REGISTER_FILE // (self._registers(tiling, arithmetic) * threads)
         blocks = min(card.shared_bytes // shared, card.threads // threads, by_registers)
-        return max(min(blocks, _MOST_BLOCKS), 1)
+        return max(min(blocks, _MAX_BLOCKS), 1)
 
 
 def _state_words(fields: Sequence[torch.dtype], is_segmented: bool) -> int:
-    """By C's rules of alignment."""
+    """By C's rules of alignment. A segmented state ends in an int that marks a restart."""
     sizes = [dtype.itemsize for dtype in fields] or [1]
     end = 0
     for size in sizes:
@@ -101,27 +101,30 @@ def _state_words(fields: Sequence[torch.dtype], is_segmented: bool) -> int:
     return -(-end // 4)
 
 
-def measure(
-    view: View, accesses: Sequence[Access], fields: Sequence[torch.dtype], reduces: bool
-) -> Footprint:
-    places = enumerate(zip(view.operands, accesses, homes(view.operands, accesses)))
-    planes = [
-        (how, each.itemsize) for n, (each, how, home) in places if home == n and how.is_staged
+def footprint_of(view: View, fields: Sequence[torch.dtype], reduces: bool) -> Footprint:
+    pairs, owners = (
+        list(zip(view.operands, view.accesses)),
+        shared_owners(view.operands, view.accesses),
+    )
+    staged = [
+        (operand.itemsize, access)
+        for n, (operand, access) in enumerate(pairs)
+        if access.is_staged and owners[n] == n
     ]
-    direct = [each for each, how in zip(view.operands, accesses) if how.layout == "direct"]
-    skewed = [how.order[0] for how, _ in planes if how.skewed]
-    is_unusual = any(how.folded or how.swapped or how.layout == "down" for how in accesses)
+    direct = [operand for operand, access in pairs if access.layout == "direct"]
+    unaligned_sides = [access.order[0] for _, access in staged if access.unaligned]
+    is_unusual = any(a.multi_stride or a.swapped or a.layout == "along_rows" for a in view.accesses)
     registers = _DIRECT_REGISTERS * len(direct) + _ADDRESS_REGISTERS * is_unusual
-    registers += _SKEW_REGISTERS * sum(side != POSITIONS for side in skewed)
-    registers += _TABLE_REGISTERS * any(each.reach == "position" for each in view.operands)
+    registers += _UNALIGNED_REGISTERS * sum(side != POSITIONS for side in unaligned_sides)
+    registers += _TABLE_REGISTERS * any(operand.indexing == "position" for operand in view.operands)
     keeps_nodes = reduces and view.has("offsets")
     return Footprint(
-        element_bytes=sum(size for _, size in planes),
-        across_bytes=sum(size for how, size in planes if how.layout == "across"),
-        node_bytes=keeps_nodes * 4 * _state_words(fields, False) / _ELEMENTS_A_KEPT_NODE,
-        skewed_sides=tuple(skewed),
-        held_words=sum(-(-each.itemsize // 4) for each in direct if each.role != "outputs"),
+        element_bytes=sum(size for size, _ in staged),
+        packable_bytes=sum(size for size, access in staged if access.layout == "along_columns"),
+        node_bytes=keeps_nodes * 4 * _state_words(fields, False) / _ELEMENTS_PER_KEPT_NODE,
+        unaligned_sides=tuple(unaligned_sides),
+        direct_words=sum(-(-o.itemsize // 4) for o in direct if o.role != "outputs"),
         operand_registers=registers,
         state_words=_state_words(fields, view.has("offsets") or view.has("resets")),
-        has_flags=view.has("offsets") and not reduces,
+        has_offset_flags=view.has("offsets") and not reduces,
     )

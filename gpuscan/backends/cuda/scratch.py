@@ -1,4 +1,4 @@
-"""Memory through which the tiles of one call hand on their totals.
+"""The memory in which a call's tiles publish their totals for the look-back.
 
 Clearing it costs a microsecond or two, so eager calls keep a buffer and tag what they write with a
 number that no earlier call used. A captured call cannot, as it is replayed with the same tag: it
@@ -18,9 +18,7 @@ from typing import NamedTuple
 
 import torch
 
-from ... import _torch
-
-_FEWEST_KEPT_BYTES, _MOST_KEPT_BYTES = 64 << 10, 8 << 20
+_MIN_KEPT_BYTES, _MAX_KEPT_BYTES = 64 << 10, 8 << 20
 _TAGS = 2**32
 
 
@@ -56,22 +54,16 @@ def _outside_any_pool(size: int, device: torch.device) -> torch.Tensor | None:
     return found[0] if found else None
 
 
-def take(
-    device: torch.device, may_keep: bool, size: int, stream: int
-) -> tuple[torch.Tensor, int, int]:
-    """A tensor to hold until the call is launched, its address, and the call's tag.
-
-    `device` must be the current one.
-    """
-    if may_keep and size <= _MOST_KEPT_BYTES and not _torch.is_capturing():
-        kept = _kept.buffers.get((device.index, stream))
-        if kept is not None and kept.size >= size and (tag := next(kept.tags)) < _TAGS:
-            return kept.memory, kept.address, tag
-        room = max(1 << (size - 1).bit_length(), _FEWEST_KEPT_BYTES)
-        if (memory := _outside_any_pool(room, device)) is not None:
-            kept = _Buffer(memory.zero_(), memory.data_ptr(), room, itertools.count(2))
-            _kept.buffers[device.index, stream] = kept
-            return memory, kept.address, 1
-    allocate = _torch.empty_on_cpu if device.index is None else _torch.empty_on_current_gpu
-    memory = allocate((size,), (1,), torch.uint8)
-    return memory, memory.data_ptr(), 0
+def reused(device: torch.device, stream: int, size: int) -> tuple[torch.Tensor, int, int] | None:
+    """This thread's buffer for the stream, its address and a new tag; None if none can be kept."""
+    if size > _MAX_KEPT_BYTES:
+        return None
+    kept = _kept.buffers.get((device.index, stream))
+    if kept is not None and kept.size >= size and (tag := next(kept.tags)) < _TAGS:
+        return kept.memory, kept.address, tag
+    room = max(1 << (size - 1).bit_length(), _MIN_KEPT_BYTES)
+    if (memory := _outside_any_pool(room, device)) is None:
+        return None
+    kept = _Buffer(memory.zero_(), memory.data_ptr(), size=room, tags=itertools.count(2))
+    _kept.buffers[device.index, stream] = kept
+    return memory, kept.address, 1

@@ -1,14 +1,14 @@
-"""How a call is cut into tiles. `gpu/tile.cuh` has the same arithmetic."""
+"""How a call is cut into tiles. `include/gpu/tile.cuh` has the same arithmetic."""
 
 from __future__ import annotations
 
 import math
 from typing import NamedTuple
 
-from ..access import CACHE_LINE_BYTES
+from .layouts import CACHE_LINE_BYTES
 
 WARP = 32
-_SLOT_WORD_BYTES = 8  # 4 of a total, beside 4 of the call's tag
+_SLOT_BYTES_PER_WORD = 8  # each 32-bit word of a published total lies beside the call's tag
 
 
 class Shape(NamedTuple):
@@ -22,40 +22,50 @@ class Shape(NamedTuple):
 
     def counts(self, extent: Shape) -> Shape:
         """How many such tiles cover each side of `extent`."""
-        return Shape(*[-(-whole // part) for whole, part in zip(extent, self)])
+        return Shape(*[-(-whole // side) for whole, side in zip(extent, self)])
 
     def chunk(self, threads: int) -> int:
+        """The consecutive positions that one thread takes."""
         return min(self.positions, math.prod(self) // threads)
 
     def team(self, threads: int) -> int:
-        """The lanes that join the tiles of one line."""
+        """The lanes that do one line's look-back."""
         return max(min(WARP, threads // self.lines), 1)
 
-    def levels(self, threads: int, steps: int) -> int:
-        """Of the tree above the tiles, for a line of so many."""
-        bits_a_level = max(self.team(threads).bit_length() - 1, 1)
-        return -(-(steps - 1).bit_length() // bits_a_level)
+    def levels(self, threads: int, tiles_per_line: int) -> int:
+        """The height of the tree above the tiles. A node has a child for each lane of a team."""
+        bits_per_level = max(self.team(threads).bit_length() - 1, 1)
+        return -(-(tiles_per_line - 1).bit_length() // bits_per_level)
+
+
+class Size(NamedTuple):
+    block_size: int  # elements in a tile
+    warps: int
 
 
 class Tiling(NamedTuple):
-    """The template parameters of `scan.cu.j2`, which explains them."""
+    """A CUDA variant's settings, which are the parameters of `scan.cu.j2`."""
 
     strategy: str
     shape: Shape
-    packed: int
+    packed: int  # the tensor's columns, if they are so few that a tile is contiguous; else 0
     warps: int
     team: int
-    levels: int
-    blocks_per_sm: int
-    state_words: int
-    long_strides: bool
-    batched: bool
-    part: int
-    keeps_totals: bool
-    streams: bool
+    levels: int  # 0 if a tile holds whole lines
+    blocks_per_sm: int  # how many blocks the compiler must fit on a multiprocessor
+    state_words: int  # the size of a state in 32-bit words, at most
+    long_strides: bool  # strides may reach 2^31
+    batched: bool  # there may be several batches
+    early_exit_step: int  # a thread checks this often whether its line has ended; 0 for never
+    keeps_totals: bool  # a thread keeps its partial totals in registers, to compute them only once
+    streaming_loads: bool  # inputs are loaded through registers, with L2's evict-first policy
+
+    @property
+    def size(self) -> Size:
+        return Size(math.prod(self.shape), self.warps)
 
     @property
     def slot_bytes(self) -> int:
-        """The most scratch in which a tile publishes its totals: whole cache lines."""
-        size = (self.packed or self.shape.lines) * self.state_words * _SLOT_WORD_BYTES
+        """The scratch memory in which a tile publishes its totals, at most: whole cache lines."""
+        size = (self.packed or self.shape.lines) * self.state_words * _SLOT_BYTES_PER_WORD
         return -(-size // CACHE_LINE_BYTES) * CACHE_LINE_BYTES

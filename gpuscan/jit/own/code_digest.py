@@ -18,7 +18,7 @@ from ..source import digest_of
 _VALUES = (bool, int, float, complex, str, bytes, types.NoneType, torch.dtype, torch.device)
 # These change only with their versions, which are part of the compile cache's key.
 _UNCHANGING_PACKAGES = {"gpuscan", "torch", *sys.stdlib_module_names}
-_MOST_OBJECTS = 100_000  # so that a large table does not hold up a compilation
+_MAX_OBJECTS = 100_000  # so that a large table does not hold up a compilation
 
 Names = tuple[str, ...]  # the globals and attributes that some code mentions
 
@@ -81,7 +81,7 @@ def digest_of_code(*functions: Any) -> str:
     waiting: list[tuple[Any, Names]] = [(function, ()) for function in functions]
     seen: dict[tuple[int, Names], Any] = {}  # holds each object, so that its id is not reused
     described: list[str] = []
-    while waiting and len(described) < _MOST_OBJECTS:
+    while waiting and len(described) < _MAX_OBJECTS:
         value, names = waiting.pop()
         described.append(repr(value) if isinstance(value, _VALUES) else type(value).__qualname__)
         if not isinstance(value, _VALUES) and (id(value), names) not in seen:

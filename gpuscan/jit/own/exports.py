@@ -78,9 +78,9 @@ def find(text: str) -> dict[str, str]:
         elif token == "{" and head[-1:] in (['"C"'], ['"C++"']):
             scopes.append((qualifier, is_c))
         elif token == "{" and "namespace" in head[:2]:
-            words = [each for each in head if each.isidentifier() and each not in _DECORATIONS]
+            words = [word for word in head if word.isidentifier() and word not in _DECORATIONS]
             names = words[words.index("namespace") + 1 :]
-            scopes.append((qualifier + "".join(f"{each}::" for each in names), is_c))
+            scopes.append((qualifier + "".join(f"{name}::" for name in names), is_c))
         else:
             name = _host_function(head)
             if name and is_c:

@@ -38,12 +38,12 @@ _LITERAL_TOKENS = {"integer", "float", "string", "whitespace"}
 
 
 def _as_cxx(value: Any) -> Any:
-    """It sees only what `{{ }}` is about to print, so filters and tests get Python's values."""
+    """Jinja's `finalize`. It sees only what `{{ }}` prints, so filters get Python's values."""
     import jinja2
 
-    for each in value if isinstance(value, tuple) else ():
-        if isinstance(each, jinja2.Undefined):
-            str(each)  # raises, as printing the tuple would not
+    for item in value if isinstance(value, tuple) else ():
+        if isinstance(item, jinja2.Undefined):
+            str(item)  # raises; printing the tuple would use repr, which does not
     if isinstance(value, torch.dtype):
         if value not in _CXX_TYPES:
             raise TemplateError(f"{value} has no C++ type here; pass the name of one as a string")
@@ -53,41 +53,46 @@ def _as_cxx(value: Any) -> Any:
 
 def _refuse_initialisers(name: str, text: str, environment: Any) -> None:
     """`v{{4,5}}` and `v{{4}}` are C++, which Jinja would quietly rewrite."""
-    inside: list[tuple[str, str]] = []
+    tokens_so_far: list[tuple[str, str]] = []
     for line, kind, token in environment.lex(text):
         if kind == "variable_end":
-            kinds, tokens = {each for each, _ in inside}, "".join(each for _, each in inside)
-            is_literal = all(k in _LITERAL_TOKENS or t in "+-," for k, t in inside)
+            kinds, tokens = (
+                {kind for kind, _ in tokens_so_far},
+                "".join(text for _, text in tokens_so_far),
+            )
+            is_literal = all(k in _LITERAL_TOKENS or t in "+-," for k, t in tokens_so_far)
             is_bare_number = kinds and not kinds & {"string", "whitespace"}
-            if is_literal and (("operator", ",") in inside or is_bare_number):
+            if is_literal and (("operator", ",") in tokens_so_far or is_bare_number):
                 cause = f"{{{{{tokens}}}}} would be rewritten by Jinja"
                 raise TemplateError(f"template {name}, line {line}: {cause}. {rendering.RAW_HINT}")
-        inside.append((kind, token))
+        tokens_so_far.append((kind, token))
         if kind == "variable_begin":
-            inside = []
+            tokens_so_far = []
 
 
 def fill(name: str, text: str, folder: Path, parameters: Mapping[str, Any]) -> str:
     import jinja2.meta
 
     environment = rendering.environment(folder, _as_cxx)
-    named: set[str] = set()
+    named: set[str] = set()  # the variables that it, and the templates it includes, mention
     waiting, seen = [(name, text)], {""}
     while waiting:
-        each, source = waiting.pop()
-        with rendering.explained(each, folder):
+        current_name, source = waiting.pop()
+        with rendering.explained(current_name, folder):
             tree = environment.parse(source)
-            _refuse_initialisers(each, source, environment)
+            _refuse_initialisers(current_name, source, environment)
         named |= {node.name for node in tree.find_all(jinja2.nodes.Name)}
         others = set(jinja2.meta.find_referenced_templates(tree))
-        if None in others:  # its name is worked out as it runs, so it may use any parameter
+        if None in others:  # a template whose name is computed might use any parameter
             named |= set(parameters)
         for other in sorted(filter(None, others - seen)):
             seen.add(other)
             with contextlib.suppress(jinja2.TemplateNotFound):  # rendering may never come to it
                 waiting.append((other, environment.loader.get_source(environment, other)[0]))
-    if unused := [each for each in parameters if each not in named]:
-        is_flag = any(re.search("flags|include|arch|options", each) for each in unused)
+    if unused := [parameter for parameter in parameters if parameter not in named]:
+        is_flag = any(
+            re.search("flags|include|arch|options", unused_name) for unused_name in unused
+        )
         hint = "; flags go in gpuscan.jit.Options, as the second argument" * is_flag
         warnings.warn(f"template {name} does not use {', '.join(unused)}{hint}", stacklevel=4)
     return rendering.render(name, text, folder, parameters, _as_cxx)

@@ -15,10 +15,10 @@ from ... import _torch, profiling
 from ..._torch import is_profiling
 from ..errors import KernelError
 from ..extension import Extension
+from .libraries import Libraries
 from .parameters import STREAM, UNSUPPORTED, USE_AS_OP, Argument, Export, Parameter
 
 if TYPE_CHECKING:
-    from .module import Libraries
     from .op import Op
 
 
@@ -36,7 +36,7 @@ def _install(own_call: Callable[..., Any]) -> None:
 
 
 _shared = {"current_gpu": _torch.current_gpu, "raise_failure": _raise_failure}
-extension = Extension("own_call", "own_call.cpp.j2", _shared, _install)
+extension = Extension("own_call", "own_call.cpp.j2", shared=_shared, install=_install)
 
 
 def _is_being_recorded() -> bool:
@@ -63,18 +63,20 @@ class Function:
     @functools.cached_property
     def parameters(self) -> list[Parameter]:
         """Those that a caller passes."""
-        for place, each in enumerate(self.signature):
-            if each.form == UNSUPPORTED:
+        for place, parameter in enumerate(self.signature):
+            if parameter.form == UNSUPPORTED:
                 raise TypeError(
                     f"{f'parameter {place}' if place else 'the result'} of {self.name} has a type "
                     "that Python cannot pass. A function returns a number or nothing, and takes "
                     "numbers, pointers to numbers or vectors, gpuscan::Tensors of numbers and a "
                     "cudaStream_t"
                 )
-        return [each for each in self.signature[1:] if each.form != STREAM]
+        return [parameter for parameter in self.signature[1:] if parameter.form != STREAM]
 
     def __repr__(self) -> str:
-        result, *others = (str(each) for each in self.signature if each.form != STREAM)
+        result, *others = (
+            str(parameter) for parameter in self.signature if parameter.form != STREAM
+        )
         return f"{self.name}({', '.join(others)}) -> {result}"
 
     @_torch.never_compiled

@@ -36,6 +36,8 @@ def inspect(source: Source, target: Target) -> Report:
         ptx = "".join(path.read_text(errors="replace") for path in sorted(folder.glob("*.ptx")))
     _, *parts = re.split(r"Compiling entry function '([^']+)'", log)
     names = processes.output_of(["c++filt", *parts[::2]], 60).splitlines()
-    figures = ([re.search(each, part) for each in _FIGURES] for part in parts[1::2])
-    resources = [Resources(*[int(each[1]) if each else 0 for each in found]) for found in figures]
+    figures = ([re.search(pattern, part) for pattern in _FIGURES] for part in parts[1::2])
+    resources = [
+        Resources(*[int(match[1]) if match else 0 for match in found]) for found in figures
+    ]
     return Report(ptx, dict(zip(names, resources)))

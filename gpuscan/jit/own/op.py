@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import uuid
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import torch
 from torch import Tensor
@@ -16,8 +16,24 @@ from ... import _torch
 from ...context import is_plain, needs_gradient
 from ...memory import check_is_allocated
 from .code_digest import digest_of_code
-from .function import Function
+from .libraries import Libraries
 from .parameters import NOTHING, NUMBER, POINTER_TO, STREAM, Parameter
+
+
+class Function(Protocol):
+    """What an operator needs of the exported function that it wraps."""
+
+    name: str
+    libraries: Libraries
+
+    @property
+    def signature(self) -> list[Parameter]: ...
+
+    @property
+    def parameters(self) -> list[Parameter]: ...
+
+    def __call__(self, *arguments: Any) -> Any: ...
+
 
 _latest: dict[str, Op] = {}  # by name. A notebook defines an operator again as its cell is rerun.
 
@@ -80,7 +96,7 @@ def _check(function: Function, name: Any, outputs: Any, backward: Any) -> None:
         raise ValueError(f'an operator is named like "mine::{function.name}", not {name!r}')
     if not (callable(outputs) and (backward is None or callable(backward))):
         raise TypeError("outputs and backward must be functions of the operator's arguments")
-    if not any(each.is_written for each in function.parameters):
+    if not any(parameter.is_written for parameter in function.parameters):
         raise TypeError(f"{function} has no outputs; give it a pointer or Tensor that is not const")
     if function.signature[0].form != NOTHING:
         raise TypeError(f"{function} returns a number, which an operator would drop; return void")
@@ -99,17 +115,19 @@ class Op(CustomOpDef):
         _check(function, name, outputs, backward)
         self.function, self.name, self.outputs, self.backward = function, name, outputs, backward
         self.kernel = function.libraries.template.identity, function.name
-        self.taken = [each for each in function.parameters if not each.is_written]
-        self.places = [n for n, each in enumerate(function.parameters) if each.is_written]
+        self.taken = [parameter for parameter in function.parameters if not parameter.is_written]
+        self.places = [n for n, parameter in enumerate(function.parameters) if parameter.is_written]
         self.tensor_parameters = [
             (place, kind.form == POINTER_TO, kind.alignment)
             for place, kind in enumerate(self.taken)
             if kind.form != NUMBER
         ]
-        has_stream = any(each.form == STREAM for each in function.signature)
+        has_stream = any(parameter.form == STREAM for parameter in function.signature)
         self.ignores_streams = function.libraries.is_cuda and not has_stream
 
-        taken = ", ".join(f"{_schema_type(each)} arg{n}" for n, each in enumerate(self.taken, 1))
+        taken = ", ".join(
+            f"{_schema_type(parameter)} arg{n}" for n, parameter in enumerate(self.taken, 1)
+        )
         made = ", ".join(["Tensor"] * len(self.places))
         schema = f"({taken}) -> {made if len(self.places) == 1 else f'({made})'}"
         namespace, own_name = name.split("::")
@@ -154,7 +172,7 @@ class Op(CustomOpDef):
             )
         if len(arguments) != len(self.taken):
             raise TypeError(f"{self.name} takes {len(self.taken)} arguments, not {len(arguments)}")
-        tensors = [each for each in arguments if isinstance(each, Tensor)]
+        tensors = [argument for argument in arguments if isinstance(argument, Tensor)]
         if is_plain(tensors) and not (
             needs_gradient(tensors) or _torch.is_autocasting() or _torch.is_profiling()
         ):
@@ -164,7 +182,7 @@ class Op(CustomOpDef):
         return CustomOpDef.__call__(latest, *arguments)
 
     def _with_derivative(self, keys: Any, *arguments: Any) -> Any:
-        """It works at one level of torch.func at a time, as torch's own operators do."""
+        """The autograd kernel. Under torch.func it runs once for each level, as torch's own do."""
         with _torch.below_autograd():
             results = self._overload.redispatch(_torch.after_autograd(keys), *arguments)
         tensors = [value for value in arguments if isinstance(value, Tensor)]
@@ -177,8 +195,10 @@ class Op(CustomOpDef):
     def _dense(self, arguments: Sequence[Any]) -> list[Any]:
         """A compiler may choose any strides, so a pointer's tensor is made contiguous."""
         return [
-            each.contiguous() if kind.form == POINTER_TO and isinstance(each, Tensor) else each
-            for kind, each in zip(self.taken, arguments)
+            argument.contiguous()
+            if kind.form == POINTER_TO and isinstance(argument, Tensor)
+            else argument
+            for kind, argument in zip(self.taken, arguments)
         ]
 
     def _allocate(self, arguments: list[Any]) -> tuple[Tensor, ...]:
@@ -187,7 +207,7 @@ class Op(CustomOpDef):
         if len(made) != len(self.places) or not all([isinstance(x, Tensor) for x in made]):
             raise TypeError(
                 f"outputs must return {len(self.places)} new tensor(s) for {self.function}, not "
-                f"({', '.join(type(each).__name__ for each in made)})"
+                f"({', '.join(type(value).__name__ for value in made)})"
             )
         return made
 
@@ -222,8 +242,8 @@ class Op(CustomOpDef):
                 f"{self.name} cannot follow torch onto another stream, or into a graph; give "
                 f"{self.function.name} a cudaStream_t parameter, and launch on that"
             )
-        for place, each in zip(self.places, made):
-            arguments.insert(place, each)
+        for place, output in zip(self.places, made):
+            arguments.insert(place, output)
         self.function(*arguments)
         return _one_or_all(made)
 
@@ -238,7 +258,7 @@ class Op(CustomOpDef):
                 f"arguments of {self.name}, not {len(found)}"
             )
         return tuple(
-            [each if wanted else None for each, wanted in zip(found, ctx.needs_input_grad)]
+            [gradient if wanted else None for gradient, wanted in zip(found, ctx.needs_input_grad)]
         )
 
 
@@ -247,5 +267,5 @@ def _one_or_all(tensors: tuple[Tensor, ...]) -> Any:
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    ctx.save_for_backward(*[each if isinstance(each, Tensor) else None for each in inputs])
-    ctx.numbers = [None if isinstance(each, Tensor) else each for each in inputs]
+    ctx.save_for_backward(*[input if isinstance(input, Tensor) else None for input in inputs])
+    ctx.numbers = [None if isinstance(input, Tensor) else input for input in inputs]

@@ -53,27 +53,27 @@ class Options:
 def _checked(name: str, flags: Any) -> tuple[str, ...]:
     if isinstance(flags, (str, bytes)) or not isinstance(flags, Iterable):
         raise TypeError(f'{name} must be a list of strings such as ["-O3"], not {flags!r}')
-    found = tuple([os.fspath(each) if isinstance(each, os.PathLike) else each for each in flags])
-    for each in found:
-        if not isinstance(each, str):
-            raise TypeError(f"{name} must hold strings, not {each!r}")
-        if not (each and each.isprintable()):
-            raise ValueError(f"{name} holds {each!r}; a flag is one line of printable text")
+    found = tuple([os.fspath(flag) if isinstance(flag, os.PathLike) else flag for flag in flags])
+    for flag in found:
+        if not isinstance(flag, str):
+            raise TypeError(f"{name} must hold strings, not {flag!r}")
+        if not (flag and flag.isprintable()):
+            raise ValueError(f"{name} holds {flag!r}; a flag is one line of printable text")
     return found
 
 
 def _joined(flags: Sequence[str]) -> tuple[str, ...]:
     """With `-D NAME` as `-DNAME` and so on, and whole paths, since a build runs elsewhere."""
     found: list[str] = []
-    for each in flags:
-        each = (found.pop() if found[-1:] in (["-D"], ["-I"], ["-L"]) else "") + each
-        is_folder = each[:2] in ("-I", "-L") and len(each) > 2
-        found.append(each[:2] + os.path.abspath(each[2:]) if is_folder else each)
+    for flag in flags:
+        flag = (found.pop() if found[-1:] in (["-D"], ["-I"], ["-L"]) else "") + flag
+        is_folder = flag[:2] in ("-I", "-L") and len(flag) > 2
+        found.append(flag[:2] + os.path.abspath(flag[2:]) if is_folder else flag)
     return tuple(found)
 
 
 def include_folders(options: Options) -> list[Path]:
-    return [Path(each[2:]) for each in options.flags if each.startswith("-I")]
+    return [Path(flag[2:]) for flag in options.flags if flag.startswith("-I")]
 
 
 def archives(options: Options) -> list[Path]:
@@ -94,15 +94,15 @@ def _linker_arguments(flag: str) -> list[str]:
 def for_nvcc(options: Options) -> tuple[list[str], str]:
     """The flags that nvcc can be trusted with, and `#define`s for the macros that it cannot."""
     flags, lines = [], ""
-    for each in options.flags:
-        if each.startswith("-D") and not _PLAIN_MACRO.fullmatch(each):
-            name, equals, value = each[2:].partition("=")
+    for flag in options.flags:
+        if flag.startswith("-D") and not _PLAIN_MACRO.fullmatch(flag):
+            name, equals, value = flag[2:].partition("=")
             lines += f"#define {name} {value if equals else 1}\n\n"
-        elif _INERT.fullmatch(re.sub(r"code=\[([\w,]*)\]", r"\1", each)):
-            flags.append(each)
+        elif _INERT.fullmatch(re.sub(r"code=\[([\w,]*)\]", r"\1", flag)):
+            flags.append(flag)
         else:
             raise ValueError(
-                f"nvcc would run the flag {each!r} through a shell; apart from in -D, use only "
+                f"nvcc would run the flag {flag!r} through a shell; apart from in -D, use only "
                 "letters, digits, spaces and @%+=:,./-_ (a symbolic link can rename a folder)"
             )
     return flags, lines
@@ -113,13 +113,13 @@ def compiler_flags(options: Options, target: Target) -> list[str]:
     if target.arch is not None:
         own = for_nvcc(options)[0]
         arch = (options.arch or f"sm_{target.arch}").removeprefix("sm_")
-        defaults = [each for each in defaults if not each.startswith("-gencode=")]
+        defaults = [flag for flag in defaults if not flag.startswith("-gencode=")]
         # With its PTX, a library also runs on later GPUs.
         defaults += [f"-gencode=arch=compute_{arch},code={to}_{arch}" for to in ("sm", "compute")]
     replaced = [old for new, old in _REPLACED.items() if any(re.match(new, f) for f in own)]
-    return [each for each in defaults if not each.startswith(tuple(replaced))] + own
+    return [flag for flag in defaults if not flag.startswith(tuple(replaced))] + own
 
 
 def link_flags(options: Options) -> tuple[str, ...]:
-    has_openmp = any(re.search(r"-fopenmp(,|$)", each) for each in options.flags)
+    has_openmp = any(re.search(r"-fopenmp(,|$)", flag) for flag in options.flags)
     return (*options.link_flags, *["-fopenmp"] * has_openmp)

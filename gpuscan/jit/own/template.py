@@ -6,13 +6,12 @@ import functools
 import hashlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from ..compiler import Compiler
 from ..errors import TemplateError
 from ..source import (
     TEMPLATES,
@@ -59,7 +58,7 @@ def _found_in(folders: list[Path], text: str) -> dict[Path, str]:
     while folders and waiting:
         text, searched = waiting.pop()
         for name in re.findall(_ANY_INCLUDE, text):
-            for path in [(each / name).resolve() for each in searched]:
+            for path in [(folder / name).resolve() for folder in searched]:
                 if path not in found and path.is_file():
                     found[path] = read_text(path)
                     waiting.append((found[path], [path.parent, *folders]))
@@ -69,7 +68,7 @@ def _found_in(folders: list[Path], text: str) -> dict[Path, str]:
 @functools.cache
 def _prelude(has_complex: bool) -> Source:
     names = ["exports.h", *["complex.h"] * has_complex]
-    text = "".join(f'#include "include/own/{each}"\n' for each in names)
+    text = "".join(f'#include "include/own/{name}"\n' for name in names)
     return with_headers("prelude", text, TEMPLATES, prefix="gpuscan.")
 
 
@@ -101,11 +100,11 @@ class Template(Source):
     def flags_for(self, target: Target) -> list[str]:
         return option_rules.compiler_flags(self.options, target)
 
-    def text_to_build(self, compiler: Compiler) -> str:
+    def text_to_build(self, preprocess: Callable[[str], str], header_folder: Path) -> str:
         """Only the preprocessor knows what is exported."""
-        seen, folder = compiler.preprocess(self.text), str(compiler.headers)
+        seen, folder = preprocess(self.text), str(header_folder)
         if re.search(_MACRO_INCLUDE, self._everything):
-            outside = {Path(each).resolve() for each in exports.outside_headers(seen, folder)}
+            outside = {Path(header).resolve() for header in exports.outside_headers(seen, folder)}
             if unseen := sorted(outside - set(self._found)):
                 raise TemplateError(
                     f"template {self.name} includes {unseen[0]} through a macro, so edits to it "
@@ -142,7 +141,7 @@ def _no_exports(name: str) -> TemplateError:
 def from_record(record: Mapping[str, Any], is_cuda: bool) -> Template:
     """Warm-up lists and pickles hold these records, and pickles name this function."""
     own = Source(record["name"], record["text"], record["headers"])
-    if any(each != ".".join(map(safe_name, each.split("."))) for each in own.headers):
+    if any(header != ".".join(map(safe_name, header.split("."))) for header in own.headers):
         raise ValueError("a header's name is not one that gpuscan writes")
     options = Options(record.get("flags", ()), record.get("link_flags", ()), record.get("arch"))
     return Template(own, options, is_cuda)
@@ -164,7 +163,7 @@ def specialise(
         text = _read(path)
     text = filling.fill(name, text, folder, parameters)
     own = with_headers(name, text, folder, _read)
-    if not any('"C"' in each for each in (own.text, *own.headers.values(), *options.flags)):
+    if not any('"C"' in piece for piece in (own.text, *own.headers.values(), *options.flags)):
         raise _no_exports(name)
     is_cuda = ".cu" in suffixes or re.search(_CUDA, _code(text)) is not None
     return Template(own, options, is_cuda or bool(options.arch and ".cpp" not in suffixes))

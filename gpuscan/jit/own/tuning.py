@@ -20,7 +20,7 @@ from .options import Options
 from .template import Template, specialise
 
 VERSION = 1
-MOST_CANDIDATES = 1024
+MAX_CANDIDATES = 1024
 
 
 class Tuned(NamedTuple):
@@ -55,8 +55,10 @@ def tune(
     choices = _combinations(candidates, parameters or {})
     if not (callable(run) and isinstance(key, str)):
         raise TypeError("run must be a function that takes a module, and key a string")
-    templates = [specialise(template, options, {**(parameters or {}), **each}) for each in choices]
-    identities, target = [each.identity for each in templates], templates[0].target()
+    templates = [
+        specialise(template, options, {**(parameters or {}), **choice}) for choice in choices
+    ]
+    identities, target = [template.identity for template in templates], templates[0].target()
     digest = digest_of(sorted(set(identities)), key)[:32]
     name = f"{safe_name(templates[0].name)}-{digest}.{results.SUFFIX}"
 
@@ -68,7 +70,7 @@ def tune(
         best, time = stored[-1]
     else:
         times = _measure(templates, choices, run, jobs)
-        best, time = min(times.items(), key=lambda each: each[1])
+        best, time = min(times.items(), key=lambda pair: pair[1])
         if loader.may_build():  # otherwise only some may have been tried
             shown = {"key": key, "parameters": repr(choices[best]), "microseconds": time}
             _store(name, target, {"winner": identities[best], **shown})
@@ -84,9 +86,12 @@ def _combinations(candidates: Any, fixed: Mapping[str, Any]) -> list[dict[str, A
             raise ValueError(f"the candidates for {name} must be a list of values, {example}")
         if name in fixed:
             raise ValueError(f"{name} is in both candidates and parameters; leave one out")
-    if (count := math.prod(map(len, candidates.values()))) > MOST_CANDIDATES:
-        raise ValueError(f"{count} combinations are over the limit of {MOST_CANDIDATES}; try fewer")
-    return [dict(zip(candidates, each)) for each in itertools.product(*candidates.values())]
+    if (count := math.prod(map(len, candidates.values()))) > MAX_CANDIDATES:
+        raise ValueError(f"{count} combinations are over the limit of {MAX_CANDIDATES}; try fewer")
+    return [
+        dict(zip(candidates, combination))
+        for combination in itertools.product(*candidates.values())
+    ]
 
 
 def _measure(
@@ -100,7 +105,7 @@ def _measure(
     from .function import extension
 
     # Threads do not inherit the current GPU.
-    builds = [(each, each.target()) for each in templates]
+    builds = [(template, template.target()) for template in templates]
 
     def built(build: tuple[Template, Target]) -> Exception | None:
         try:

@@ -5,12 +5,12 @@
 
 namespace gpuscan::cpu {
 
-template <class Call, class = typename Call::Operands> class Cursor;
+template <class Spec, class = typename Spec::Operands> class Cursor;
 
-template <class Call, class... Os> class Cursor<Call, List<Os...>> {
-  using E = Elements<Call>;
-  using Count = typename Call::Count;
-  const Plane* const planes;
+template <class Spec, class... Os> class Cursor<Spec, List<Os...>> {
+  using E = Elements<Spec>;
+  using Count = typename Spec::Count;
+  const TileBuffer* const buffers;
   char* const data[sizeof...(Os)];
   const uint8_t *const opens, *const closes;
   const Index last_segment, last_position;
@@ -25,8 +25,8 @@ template <class Call, class... Os> class Cursor<Call, List<Os...>> {
 
  public:
   GPUSCAN_INLINE Cursor(const Frame& frame, const Tile& tile)
-      : planes(frame.planes),
-        data{planes[Os::kIndex].data...},
+      : buffers(frame.buffers),
+        data{buffers[Os::kIndex].data...},
         opens(frame.opens),
         closes(frame.closes),
         last_segment(frame.segments - 1),
@@ -37,9 +37,9 @@ template <class Call, class... Os> class Cursor<Call, List<Os...>> {
         inside(tile.positions_of(frame.length)),
         opening(tile.start == 0 ? 0 : -1),
         closing(min(frame.length - 1 - tile.start, tile.positions)),
-        origin(Call::kReverse ? frame.length - 1 - tile.start : tile.start) {}
+        origin(Spec::kReverse ? frame.length - 1 - tile.start : tile.start) {}
 
-  // The Place of one element.
+  // The Accessor of one element.
   struct At {
     const Cursor& all;
     const unsigned n;
@@ -50,31 +50,31 @@ template <class Call, class... Os> class Cursor<Call, List<Os...>> {
 
     // Past the end of a line the entry asked for is meaningless.
     template <class O> GPUSCAN_INLINE typename O::Type look_up(Index entry) const {
-      const Plane& plane = all.planes[O::kIndex];
+      const TileBuffer& buffer = all.buffers[O::kIndex];
       const unsigned place = all.row_and_position(n), row = place >> all.position_bits, column = n - place * all.columns;
       const Index last = O::kBySegment ? all.last_segment : all.last_position;
-      return elements<O>()[row * plane.row + column * plane.column + min(max(entry, 0), last) * plane.position];
+      return elements<O>()[row * buffer.row + column * buffer.column + min(max(entry, 0), last) * buffer.position];
     }
   };
 
   GPUSCAN_INLINE At at(unsigned n) const { return {*this, n}; }
   GPUSCAN_INLINE bool is_inside(unsigned n) const { return position_in_tile(n) < inside; }
   GPUSCAN_INLINE bool is_first(unsigned n) const { return position_in_tile(n) == opening; }
-  GPUSCAN_INLINE bool is_at_offset(unsigned n) const { return Call::kOffsets && opens[n]; }
+  GPUSCAN_INLINE bool is_at_offset(unsigned n) const { return Spec::kOffsets && opens[n]; }
 
   GPUSCAN_INLINE Position position(unsigned n) const {
     const int k = position_in_tile(n);
-    return E::position(Count(Call::kReverse ? origin - k : origin + k), is_first(n) | is_at_offset(n),
-                       (k == closing) | (Call::kOffsets && closes[n]));
+    return E::position(Count(Spec::kReverse ? origin - k : origin + k), is_first(n) | is_at_offset(n),
+                       (k == closing) | (Spec::kOffsets && closes[n]));
   }
 
   // Only segments need it within a line.
   GPUSCAN_INLINE auto initial(unsigned n) const {
-    if constexpr (Call::kSegmented) return E::initial(at(n));
+    if constexpr (Spec::kSegmented) return E::initial(at(n));
     else return E::identity().value;
   }
 
-  GPUSCAN_INLINE StateOf<Call> element(unsigned n) const {
+  GPUSCAN_INLINE StateOf<Spec> element(unsigned n) const {
     return E::load(at(n), position(n), is_first(n), is_at_offset(n), initial(n));
   }
 };

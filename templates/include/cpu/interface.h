@@ -6,7 +6,7 @@
 namespace gpuscan::cpu {
 
 constexpr int kCacheLine = 64;
-constexpr int kMostElements = 2048, kMostColumns = 1024;  // of a tile
+constexpr int kMaxElements = 2048, kMaxColumns = 1024;  // of a tile
 constexpr int kSpareLanes = 14;  // what a tile's tree needs beside its nodes, for its levels to run on
 
 constexpr int bits_of(Index n) { return n > 0 ? 64 - __builtin_clzll(n) : 0; }
@@ -26,22 +26,22 @@ struct Tile {
 };
 
 // What is still to be prefetched of an operand's next tile: runs of memory an even distance apart.
-struct Ahead {
+struct Prefetch {
   const char *next, *end;  // in the current run
   Index run_bytes, stride, runs_left;
 };
 
 // One operand's part of a tile, in the tile's order. So the loops over elements know no strides.
-struct Plane {
+struct TileBuffer {
   char* data;
   Index row, column, position;  // strides, only for an operand that is looked up by segment
-  Ahead ahead;
+  Prefetch ahead;
 };
 
 // All that a kernel's loops work on. Each thread has its own.
 struct Frame {
   Index length, segments;
-  Plane* planes;
+  TileBuffer* buffers;
   void* states;  // an array for each field; a state is named by its place in them
   // With offsets: for each element, whether a segment begins there, and at the next position.
   const uint8_t *opens, *closes;
@@ -50,7 +50,7 @@ struct Frame {
 struct OperandKind {
   int size, shift;
   Role role;
-  Reach reach;
+  Indexing indexing;
   bool is_per_line;
 };
 
@@ -75,10 +75,10 @@ struct Kernel {
   void (*copy)(Frame&, Index to, Index from, int count);
   void (*start)(Frame&, const Tile&, Index to);     // from the initial values; null without them
   void (*lift)(Frame&, const Tile&);                // to the first area
-  int (*sweep_up)(Frame&, const Tile&, int lefts);  // returns where the lines' totals are
+  int (*sweep_up)(Frame&, const Tile&, int left_totals);  // returns where the lines' totals are
   void (*combine)(Frame&, int to, int left, int right, int count);
   // From the prefixes in front of the lines. Returns where those in front of the elements are.
-  int (*sweep_down)(Frame&, const Tile&, int lefts, int prefixes);
+  int (*sweep_down)(Frame&, const Tile&, int left_totals, int prefixes);
   void (*finish)(Frame&, const Tile&, Index results);
 };
 

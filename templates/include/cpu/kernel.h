@@ -7,63 +7,63 @@
 
 namespace gpuscan::cpu {
 
-template <class Call> void fill_with_identity(Frame& frame, Index to, int count) {
-  auto& states = States<Call>::of(frame);
+template <class Spec> void fill_with_identity(Frame& frame, Index to, int count) {
+  auto& states = States<Spec>::of(frame);
   for (Index first = to; first < to + count; first += states.kLanes)
-    in_lanes<States<Call>::kLanes>(first, [&](Index n) GPUSCAN_INLINE_LAMBDA { states.set(n, Elements<Call>::identity()); });
+    in_lanes<States<Spec>::kLanes>(first, [&](Index n) GPUSCAN_INLINE_LAMBDA { states.set(n, Elements<Spec>::identity()); });
 }
 
-template <class Call> void copy(Frame& frame, Index to, Index from, int count) {
-  auto& states = States<Call>::of(frame);
-  Loops<Call>(frame).template at_least<States<Call>::kLanes>(count, States<Call>::kLanes, [&](Index n) GPUSCAN_INLINE_LAMBDA {
+template <class Spec> void copy(Frame& frame, Index to, Index from, int count) {
+  auto& states = States<Spec>::of(frame);
+  Loops<Spec>(frame).template at_least<States<Spec>::kLanes>(count, States<Spec>::kLanes, [&](Index n) GPUSCAN_INLINE_LAMBDA {
     states.set(to + n, states.get(from + n));
   });
 }
 
-template <class Call> void start(Frame& frame, const Tile& tile, Index to) {
-  auto& states = States<Call>::of(frame);
-  const Cursor<Call> cursor(frame, tile);
-  for (int n = 0; n < tile.lines(); ++n) states.set(to + n, {Elements<Call>::initial(cursor.at(n))});
+template <class Spec> void start(Frame& frame, const Tile& tile, Index to) {
+  auto& states = States<Spec>::of(frame);
+  const Cursor<Spec> cursor(frame, tile);
+  for (int n = 0; n < tile.lines(); ++n) states.set(to + n, {Elements<Spec>::initial(cursor.at(n))});
 }
 
-template <class Call> void lift(Frame& frame, const Tile& tile) {
-  auto& states = States<Call>::of(frame);
-  const Cursor<Call> cursor(frame, tile);
-  Loops<Call>(frame).exactly(tile.size(), [&](unsigned n) GPUSCAN_INLINE_LAMBDA { states.set(n, cursor.element(n)); });
+template <class Spec> void lift(Frame& frame, const Tile& tile) {
+  auto& states = States<Spec>::of(frame);
+  const Cursor<Spec> cursor(frame, tile);
+  Loops<Spec>(frame).exactly(tile.size(), [&](unsigned n) GPUSCAN_INLINE_LAMBDA { states.set(n, cursor.element(n)); });
   // What lies past the end of a line can reach only its total, or a trap in a user's own C++.
-  if ((kScans<Call> && !Call::kHasCxx) || tile.start + tile.positions <= frame.length) return;
+  if ((kScans<Spec> && !Spec::kHasCxx) || tile.start + tile.positions <= frame.length) return;
   for (Index first = 0, size = tile.size(); first < size; first += states.kLanes)
-    in_lanes<States<Call>::kLanes>(first, [&](Index n) GPUSCAN_INLINE_LAMBDA {
-      states.set(n, Elements<Call>::or_identity(cursor.is_inside(n), states.get(n)));
+    in_lanes<States<Spec>::kLanes>(first, [&](Index n) GPUSCAN_INLINE_LAMBDA {
+      states.set(n, Elements<Spec>::or_identity(cursor.is_inside(n), states.get(n)));
     });
 }
 
-template <class Call> void finish(Frame& frame, const Tile& tile, Index results) {
-  using E = Elements<Call>;
-  const auto& states = States<Call>::of(frame);
-  const Cursor<Call> cursor(frame, tile);
-  Loops<Call>(frame).exactly(tile.size(), [&](unsigned n) GPUSCAN_INLINE_LAMBDA {
+template <class Spec> void finish(Frame& frame, const Tile& tile, Index results) {
+  using E = Elements<Spec>;
+  const auto& states = States<Spec>::of(frame);
+  const Cursor<Spec> cursor(frame, tile);
+  Loops<Spec>(frame).exactly(tile.size(), [&](unsigned n) GPUSCAN_INLINE_LAMBDA {
     auto value = states.get(results + n).value;
-    if constexpr (Call::kExclusive) value = E::before({value}, cursor.element(n), cursor.initial(n));
-    E::store(cursor.at(n), value, Call::kReduce ? Position{} : cursor.position(n));
+    if constexpr (Spec::kExclusive) value = E::before({value}, cursor.element(n), cursor.initial(n));
+    E::store(cursor.at(n), value, Spec::kReduce ? Position{} : cursor.position(n));
   });
 }
 
 template <class... Os>
-constexpr OperandKind kKinds[] = {{sizeof(typename Os::Type), Os::kShift, Os::kRole, Os::kReach, !Os::kStaged}...};
+constexpr OperandKind kKinds[] = {{sizeof(typename Os::Type), Os::kShift, Os::kRole, Os::kIndexing, !Os::kStaged}...};
 
-template <class Call, class... Os> constexpr Kernel described(List<Os...>) {
-  using S = States<Call>;
-  constexpr int kFields = sizeof Call::kFieldSizes / sizeof(int) - !Call::kSegmented;
-  Kernel kernel{sizeof...(Os), Call::kElementwise ? 0 : kFields, Call::kBatchRank, Call::kLengthRank, kKinds<Os...>,
-                Call::kFieldSizes, Call::kReduce, Call::kReverse, Call::kExclusive, Call::kSegmented,
-                Call::kElementwise, S::kTile, S::kLanes, S::kAreas};
-  kernel.finish = finish<Call>;
-  if constexpr (!Call::kElementwise) {
-    kernel.fill_with_identity = fill_with_identity<Call>, kernel.copy = copy<Call>, kernel.lift = lift<Call>;
-    kernel.sweep_up = Sweeps<Call>::up, kernel.combine = Sweeps<Call>::combine;
-    if constexpr (kScans<Call>) kernel.sweep_down = Sweeps<Call>::down;
-    if constexpr (Call::Initial::kSize > 0) kernel.start = start<Call>;
+template <class Spec, class... Os> constexpr Kernel described(List<Os...>) {
+  using S = States<Spec>;
+  constexpr int kFields = sizeof Spec::kFieldSizes / sizeof(int) - !Spec::kSegmented;
+  Kernel kernel{sizeof...(Os), Spec::kElementwise ? 0 : kFields, Spec::kBatchRank, Spec::kLengthRank, kKinds<Os...>,
+                Spec::kFieldSizes, Spec::kReduce, Spec::kReverse, Spec::kExclusive, Spec::kSegmented,
+                Spec::kElementwise, S::kTile, S::kLanes, S::kAreas};
+  kernel.finish = finish<Spec>;
+  if constexpr (!Spec::kElementwise) {
+    kernel.fill_with_identity = fill_with_identity<Spec>, kernel.copy = copy<Spec>, kernel.lift = lift<Spec>;
+    kernel.sweep_up = Sweeps<Spec>::up, kernel.combine = Sweeps<Spec>::combine;
+    if constexpr (kScans<Spec>) kernel.sweep_down = Sweeps<Spec>::down;
+    if constexpr (Spec::Initial::kSize > 0) kernel.start = start<Spec>;
   }
   return kernel;
 }
@@ -72,13 +72,13 @@ template <class Call, class... Os> constexpr Kernel described(List<Os...>) {
 
 namespace gpuscan {
 
-template <class Call> Index scratch_bytes(const void*) { return 0; }
+template <class Spec> Index scratch_bytes(const void*) { return 0; }
 
-template <class Call> const char* run(const void* packed_geometry, const void* packed_buffers) {
-  static constexpr cpu::Kernel kKernel = cpu::described<Call>(typename Call::Operands{});
-  const auto geometry = unpacked<typename Call::Geometry>(packed_geometry);
-  auto buffers = unpacked<typename Call::Buffers>(packed_buffers);
-  if constexpr (Call::kStaticMask) buffers.operands[Call::Operands::kSize - 1].data = const_cast<char*>(Call::kMaskBytes);
+template <class Spec> const char* run(const void* packed_geometry, const void* packed_buffers) {
+  static constexpr cpu::Kernel kKernel = cpu::described<Spec>(typename Spec::Operands{});
+  const auto geometry = unpacked<typename Spec::Geometry>(packed_geometry);
+  auto buffers = unpacked<typename Spec::Buffers>(packed_buffers);
+  if constexpr (Spec::kStaticMask) buffers.operands[Spec::Operands::kSize - 1].data = const_cast<char*>(Spec::kMaskBytes);
   const auto& runtime = *static_cast<const cpu::Runtime*>(geometry.runtime);
   const bool has_run = runtime.run(runtime, kKernel, geometry.results, geometry.segments, geometry.sizes, buffers.operands);
   return has_run ? nullptr : "out of memory";

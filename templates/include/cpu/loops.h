@@ -16,7 +16,7 @@
 namespace gpuscan::cpu {
 
 // A reduction by offsets reads its results off a scan.
-template <class Call> constexpr bool kScans = !Call::kReduce || Call::kOffsets;
+template <class Spec> constexpr bool kScans = !Spec::kReduce || Spec::kOffsets;
 
 template <int kLanes, class Body> GPUSCAN_INLINE void in_lanes(Index first, Body body) {
   GPUSCAN_VECTORISED
@@ -25,22 +25,22 @@ template <int kLanes, class Body> GPUSCAN_INLINE void in_lanes(Index first, Body
 
 // These ask for the next tile's memory a little at a time. Asked for all at once, it would stall
 // the core just as reading it would.
-template <class Call, class = typename Call::Operands> class Loops;
+template <class Spec, class = typename Spec::Operands> class Loops;
 
-template <class Call, class... Os> class Loops<Call, List<Os...>> {
+template <class Spec, class... Os> class Loops<Spec, List<Os...>> {
   static constexpr int kPace = 64;  // elements between prefetches
-  static constexpr int kPassesOverATile = Call::kElementwise ? 1 : kScans<Call> ? 4 : 2;
+  static constexpr int kPassesOverATile = Spec::kElementwise ? 1 : kScans<Spec> ? 4 : 2;
   // With so many operands, prefetching and vectorising them all would take long to build.
   static constexpr bool kIsCrowded = sizeof...(Os) > 24;
   template <class O> static constexpr bool kPrefetches = O::kStaged && !kIsCrowded;
-  Plane* const planes;
+  TileBuffer* const buffers;
   const char* next[sizeof...(Os)];
 
   // Once through, it goes over its last run again, which costs little.
   template <class O> GPUSCAN_INLINE void prefetch() {
     if constexpr (kPrefetches<O>) {
       constexpr int kBytes = kPace / kPassesOverATile * sizeof(typename O::Type);
-      Ahead& ahead = planes[O::kIndex].ahead;
+      Prefetch& ahead = buffers[O::kIndex].ahead;
       const char*& at = next[O::kIndex];
 #pragma GCC unroll 16
       for (int line = 0; line < kBytes; line += kCacheLine) __builtin_prefetch(at + line, 0, 2);
@@ -54,8 +54,8 @@ template <class Call, class... Os> class Loops<Call, List<Os...>> {
 
  public:
   GPUSCAN_INLINE explicit Loops(Frame& frame)
-      : planes(frame.planes), next{kPrefetches<Os> ? planes[Os::kIndex].ahead.next : nullptr...} {}
-  GPUSCAN_INLINE ~Loops() { ((kPrefetches<Os> ? void(planes[Os::kIndex].ahead.next = next[Os::kIndex]) : void()), ...); }
+      : buffers(frame.buffers), next{kPrefetches<Os> ? buffers[Os::kIndex].ahead.next : nullptr...} {}
+  GPUSCAN_INLINE ~Loops() { ((kPrefetches<Os> ? void(buffers[Os::kIndex].ahead.next = next[Os::kIndex]) : void()), ...); }
 
   template <class Body> GPUSCAN_INLINE void exactly(unsigned count, Body body) {
     for (unsigned first = 0; first < count; first += 4 * kPace) {

@@ -6,9 +6,9 @@
 
 namespace gpuscan::cpu {
 
-template <class Call> class Sweeps {
-  using E = Elements<Call>;
-  using S = States<Call>;
+template <class Spec> class Sweeps {
+  using E = Elements<Spec>;
+  using S = States<Spec>;
   static constexpr int kLanes = S::kLanes, kFewLanes = min(kLanes, 8);
 
   struct Runs {
@@ -23,9 +23,9 @@ template <class Call> class Sweeps {
   template <int kWidth>
   static GPUSCAN_INLINE void combine_runs(Frame& frame, Index count, int width, Runs to, Runs left, Runs right, Runs copy) {
     S& states = S::of(frame);
-    Loops<Call> loops(frame);
+    Loops<Spec> loops(frame);
     for (Index run = 0; run < count; ++run) {
-      for (Index first = 0; kScans<Call> && copy.at >= 0 && first < width; first += kWidth)
+      for (Index first = 0; kScans<Spec> && copy.at >= 0 && first < width; first += kWidth)
         in_lanes<kWidth>(first, [&](Index n) GPUSCAN_INLINE_LAMBDA { states.set(copy[run] + n, states.get(left[run] + n)); });
       loops.template at_least<kWidth>(width, right[run], [&](Index n) GPUSCAN_INLINE_LAMBDA {
         states.set(to[run] + n, E::combine(states.get(left[run] + n), states.get(right[run] + n)));
@@ -54,23 +54,23 @@ template <class Call> class Sweeps {
   static int up(Frame& frame, const Tile& tile, int first_left) {
     S& states = S::of(frame);
     const Index rows = tile.rows, width = tile.columns;
-    Index from = S::kAreas.first, to = S::kAreas.second, lefts = first_left;
+    Index from = S::kAreas.first, to = S::kAreas.second, left_totals = first_left;
     auto for_levels = [&](auto level) GPUSCAN_INLINE_LAMBDA {
       for (int pairs = rows * tile.positions / 2; pairs >= rows; pairs /= 2) {
         level(pairs);
-        lefts += rounded(pairs * width), from = to, to = S::kAreas.other(to);
+        left_totals += rounded(pairs * width), from = to, to = S::kAreas.other(to);
       }
       return from;
     };
     if (width > 1)
       return for_levels([&](int pairs) GPUSCAN_INLINE_LAMBDA {
-        across(frame, pairs, width, {to, width}, {from, 2 * width}, {from + width, 2 * width}, {lefts, width});
+        across(frame, pairs, width, {to, width}, {from, 2 * width}, {from + width, 2 * width}, {left_totals, width});
       });
-    Loops<Call> loops(frame);
+    Loops<Spec> loops(frame);
     return for_levels([&](int pairs) GPUSCAN_INLINE_LAMBDA {
       loops.template at_least<kLanes>(pairs, kLanes, [&](Index n) GPUSCAN_INLINE_LAMBDA {
         const auto left = states.get(from + 2 * n), right = states.get(from + 2 * n + 1);
-        if (kScans<Call>) states.set(lefts + n, left);
+        if (kScans<Spec>) states.set(left_totals + n, left);
         states.set(to + n, E::combine(left, right));
       });
     });
@@ -79,11 +79,11 @@ template <class Call> class Sweeps {
   static int down(Frame& frame, const Tile& tile, int first_left, int prefixes) {
     S& states = S::of(frame);
     const Index width = tile.columns, end = tile.rows * tile.positions;
-    Index from = prefixes, to = S::kAreas.other(from), lefts = first_left;
-    for (int pairs = tile.rows; pairs < end; pairs *= 2) lefts += rounded(pairs * width);
+    Index from = prefixes, to = S::kAreas.other(from), left_totals = first_left;
+    for (int pairs = tile.rows; pairs < end; pairs *= 2) left_totals += rounded(pairs * width);
     auto for_levels = [&](auto level) GPUSCAN_INLINE_LAMBDA {
       for (int pairs = tile.rows; pairs < end; pairs *= 2) {
-        lefts -= rounded(pairs * width);
+        left_totals -= rounded(pairs * width);
         level(pairs);
         from = to, to = S::kAreas.other(to);
       }
@@ -91,12 +91,12 @@ template <class Call> class Sweeps {
     };
     if (width > 1)
       return for_levels([&](int pairs) GPUSCAN_INLINE_LAMBDA {
-        across(frame, pairs, width, {to + width, 2 * width}, {from, width}, {lefts, width}, {to, 2 * width});
+        across(frame, pairs, width, {to + width, 2 * width}, {from, width}, {left_totals, width}, {to, 2 * width});
       });
-    Loops<Call> loops(frame);
+    Loops<Spec> loops(frame);
     return for_levels([&](int pairs) GPUSCAN_INLINE_LAMBDA {
       loops.template at_least<kLanes>(pairs, kLanes, [&](Index n) GPUSCAN_INLINE_LAMBDA {
-        const auto before = states.get(from + n), middle = E::combine(before, states.get(lefts + n));
+        const auto before = states.get(from + n), middle = E::combine(before, states.get(left_totals + n));
         states.set(to + 2 * n, before);
         states.set(to + 2 * n + 1, middle);
       });

@@ -75,10 +75,10 @@ template <class T> GPUSCAN_INLINE void copy_async(T* to, const T* from, bool wan
 #endif
 }
 
-// If it spares L2, what it brings there is the first to leave. `cp.async` can be told the same, but
+// A load that may use L2's evict-first policy. `cp.async` takes the same hint, but
 // ptxas 13 turns that into an illegal instruction in some kernels.
 template <class T>
-GPUSCAN_INLINE void load_streaming(T& to, const T* from, bool wanted, [[maybe_unused]] bool spares_l2) {
+GPUSCAN_INLINE void load_streaming(T& to, const T* from, bool wanted, [[maybe_unused]] bool evicts_first) {
   static_assert(sizeof(T) == 16);
 #if __CUDA_ARCH__ >= 800
   Word first, normal;
@@ -87,7 +87,7 @@ GPUSCAN_INLINE void load_streaming(T& to, const T* from, bool wanted, [[maybe_un
   unsigned at[4];
   asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.L2::cache_hint.v4.b32 {%0, %1, %2, %3}, [%4], %6;}"
                : "=r"(at[0]), "=r"(at[1]), "=r"(at[2]), "=r"(at[3])
-               : "l"(from), "r"(int(wanted)), "l"(spares_l2 ? first : normal));
+               : "l"(from), "r"(int(wanted)), "l"(evicts_first ? first : normal));
   memcpy(&to, at, sizeof to);
 #else
   if (wanted) to = *from;
@@ -156,13 +156,13 @@ GPUSCAN_INLINE void load_relaxed_if(bool wanted, Word& first, Word& second, cons
 #endif
 }
 
-// Any value as 32-bit pieces, the unit of shuffles and of published totals.
-template <class T> struct Pieces {
+// Any value as 32-bit words, the unit of shuffles and of published totals.
+template <class T> struct Words32 {
   static constexpr int kCount = (sizeof(T) + 3) / 4;
   unsigned at[kCount] = {};
 
-  Pieces() = default;
-  GPUSCAN_INLINE explicit Pieces(T value) { memcpy(at, &value, sizeof value); }
+  Words32() = default;
+  GPUSCAN_INLINE explicit Words32(T value) { memcpy(at, &value, sizeof value); }
   GPUSCAN_INLINE T value() const { return bit_cast<T>(*this); }
 };
 

@@ -1,45 +1,45 @@
-// The nodes of the tree within a tile, kept so that any stretch of a line can be totalled from them.
+// The nodes of the tree within a tile, kept so that any range of a line can be totalled from them.
 #pragma once
 #include "chunk.cuh"
 
 namespace gpuscan {
 
 // Random access to one position of a tile's line, wherever each operand is.
-template <class Call> struct StagedCell {
-  const Tile<Call>& tile;
-  Spot spot;
+template <class Spec> struct SharedAccessor {
+  const Tile<Spec>& tile;
+  Coord coord;
 
   template <class O> GPUSCAN_INLINE typename O::Type read() const {
-    if constexpr (O::kStaged) return *Window<Call, O>(tile, tile.view().length).in_plane(spot);
-    else return tile.cell(spot.row, spot.column, tile.start() + spot.position).template read<O>();
+    if constexpr (O::kStaged) return *GlobalTile<Spec, O>(tile, tile.view().length).in_shared_tile(coord);
+    else return tile.global_at(coord.row, coord.column, tile.start() + coord.position).template read<O>();
   }
 };
 
-// In shared memory, after the planes. Nodes below a leaf are worked out again when they are needed.
-template <class Call> struct KeptNodes {
-  using Shape = typename Call::Shape;
+// In shared memory, after the shared tiles. Nodes below a leaf are worked out again when they are needed.
+template <class Spec> struct KeptNodes {
+  using Shape = typename Spec::Shape;
   static constexpr int kLeaf = min(Shape::kChunk * (Shape::kChunksPerLine == 1 ? 2 : 1), 8);
   static constexpr int kSlots = Shape::kChunk / kLeaf * 2, kChunks = Shape::kLines * Shape::kChunksPerLine;
-  static constexpr int kBytes = kSlots * kChunks * sizeof(typename Call::Operator::Value);
+  static constexpr int kBytes = kSlots * kChunks * sizeof(typename Spec::Operator::Value);
 
   static GPUSCAN_INLINE auto& at(unsigned slot, unsigned chunk) {
-    auto* nodes = reinterpret_cast<typename Call::Operator::Value*>(gpuscan_shared + kPlaneBytes<Call>);
+    auto* nodes = reinterpret_cast<typename Spec::Operator::Value*>(gpuscan_shared + kSharedTileBytes<Spec>);
     return nodes[slot * kChunks + chunk];
   }
 };
 
 // Those of one line, numbered in the order of their middles; each of its chunks has so many slots.
-template <class Call> struct Nodes {
-  using Shape = typename Call::Shape;
-  using Operator = typename Call::Operator;
+template <class Spec> struct Nodes {
+  using Shape = typename Spec::Shape;
+  using Operator = typename Spec::Operator;
   using Value = typename Operator::Value;
-  static constexpr int kLeaf = KeptNodes<Call>::kLeaf, kSlots = max(KeptNodes<Call>::kSlots, 1);
+  static constexpr int kLeaf = KeptNodes<Spec>::kLeaf, kSlots = max(KeptNodes<Spec>::kSlots, 1);
 
-  const Tile<Call>& tile;
+  const Tile<Spec>& tile;
   const int row, column;
 
   GPUSCAN_INLINE Value& numbered(unsigned n) const {
-    return KeptNodes<Call>::at(n % kSlots, (row * Shape::kChunksPerLine + n / kSlots) * Shape::kColumns + column);
+    return KeptNodes<Spec>::at(n % kSlots, (row * Shape::kChunksPerLine + n / kSlots) * Shape::kColumns + column);
   }
 
   GPUSCAN_INLINE Value& kept(unsigned first, unsigned count) const { return numbered((2 * first + count) / kLeaf - 1); }
@@ -58,7 +58,7 @@ template <class Call> struct Nodes {
 
   template <int kCount> GPUSCAN_INLINE Value below_a_leaf(int first) const {
     if constexpr (kCount == 1)
-      return Elements<Call>::masked(StagedCell<Call>{tile, {row, first, column}}, {tile.start() + first});
+      return Elements<Spec>::masked(SharedAccessor<Spec>{tile, {row, first, column}}, {tile.start() + first});
     else
       return Operator::combine(below_a_leaf<kCount / 2>(first), below_a_leaf<kCount / 2>(first + kCount / 2));
   }
@@ -66,17 +66,17 @@ template <class Call> struct Nodes {
 
 // In tree order a segment's total joins, from left to right, the largest nodes that fit in it:
 // they grow while its start is less aligned than they are, and then shrink towards its end.
-template <class Call> struct Stretch {
-  using Value = typename Nodes<Call>::Value;
-  static constexpr int kLeaf = Nodes<Call>::kLeaf;
-  const Nodes<Call>& nodes;
+template <class Spec> struct RangeTotal {
+  using Value = typename Nodes<Spec>::Value;
+  static constexpr int kLeaf = Nodes<Spec>::kLeaf;
+  const Nodes<Spec>& nodes;
   int begin, end;  // of what is left to take
-  bool is_fresh;   // nothing stands in front
+  bool is_first_node;   // the total has no node in it yet
   Value total;
 
   GPUSCAN_INLINE Value totalled() {
     grow<1>();
-    while (kLeaf <= Call::Shape::kPositions && end - begin >= kLeaf) {
+    while (kLeaf <= Spec::Shape::kPositions && end - begin >= kLeaf) {
       const int fitting = 1 << (31 - __clz(end - begin)), bits = begin | fitting, count = bits & -bits;
       take(nodes.kept(begin, count), count);
     }
@@ -86,8 +86,8 @@ template <class Call> struct Stretch {
 
  private:
   GPUSCAN_INLINE void take(Value node, int count) {
-    total = is_fresh ? node : Call::Operator::combine(total, node);
-    is_fresh = false;
+    total = is_first_node ? node : Spec::Operator::combine(total, node);
+    is_first_node = false;
     begin += count;
   }
 
@@ -97,7 +97,7 @@ template <class Call> struct Stretch {
   }
 
   template <int kCount> GPUSCAN_INLINE void grow() {
-    if constexpr (kCount < kLeaf && kCount < Call::Shape::kPositions) {
+    if constexpr (kCount < kLeaf && kCount < Spec::Shape::kPositions) {
       if ((begin & (2 * kCount - 1)) == kCount) take_below_a_leaf<kCount>();
       grow<2 * kCount>();
     }

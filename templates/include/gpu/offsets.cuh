@@ -10,8 +10,8 @@ GPUSCAN_INLINE Index grid_threads() { return Index(gridDim.x) * blockDim.x; }
 
 // For a scan: one flag bit a position, so that the work of a tile does not depend on how long its
 // segments are. A thread takes kEach segments. Where they are short, several can share an atomic.
-template <class Call, int kEach>
-__global__ void mark_segments(const __grid_constant__ Arguments<Call> args, int) {
+template <class Spec, int kEach>
+__global__ void mark_segments(const __grid_constant__ Arguments<Spec> args, int) {
   let_next_kernel_start();
   const Index length = args.tensors.view.length, segments = args.tensors.view.segments;
   const auto* offsets = args.tensors.offsets();
@@ -24,7 +24,7 @@ __global__ void mark_segments(const __grid_constant__ Arguments<Call> args, int)
     unsigned bits = 0;
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
-      const Word begin = bounds[i], end = bounds[i + 1], start = Call::kReverse ? length - end : begin;
+      const Word begin = bounds[i], end = bounds[i + 1], start = Spec::kReverse ? length - end : begin;
       if (begin > end || end > Word(length)) {
         args.bad_offsets().raise();
       } else if (begin < end) {
@@ -58,13 +58,13 @@ struct alignas(16) SegmentMark {
 };
 
 // For a reduction: the segment in which each step of tiles begins. A warp takes a step.
-template <class Call> __global__ void mark_steps(const __grid_constant__ Arguments<Call> args, int) {
+template <class Spec> __global__ void mark_steps(const __grid_constant__ Arguments<Spec> args, int) {
   let_next_kernel_start();
   const Index steps = args.steps.value, segments = args.tensors.view.segments;
   for (Index step = grid_thread() / 32; step <= steps; step += grid_threads() / 32) {
     Word found = step == 0 ? 0 : segments;
     if (step > 0 && step < steps)
-      found = segment_at<32>(step * Call::Shape::kPositions, args.tensors.offsets(), 0, segments);
+      found = segment_at<32>(step * Spec::Shape::kPositions, args.tensors.offsets(), 0, segments);
     if (threadIdx.x % 32 == 0)
       args.template in_scratch<SegmentMark>(args.marks_at)[step] = {unsigned(found), found >> 32};
   }
@@ -76,33 +76,33 @@ template <class T> GPUSCAN_INLINE T poisoned(T) {
 }
 
 template <class T, int kCount> GPUSCAN_INLINE Pack<T, kCount> poisoned(Pack<T, kCount> element) {
-  for (T& word : element.at) word = poisoned(word);
+  for (T& component : element.at) component = poisoned(component);
   return element;
 }
 
-template <class Call, class... Os> GPUSCAN_INLINE void write_poison(Cell<Call> cell, List<Os...>) {
-  (cell.template write<Os>(poisoned(typename Os::Type{})), ...);
+template <class Spec, class... Os> GPUSCAN_INLINE void write_poison(GlobalAccessor<Spec> result, List<Os...>) {
+  (result.template write<Os>(poisoned(typename Os::Type{})), ...);
 }
 
-template <class Call, class Visit>
-GPUSCAN_INLINE void for_results(const Arguments<Call>& args, Index first, Index step, Visit visit) {
-  const View<Call>& view = args.tensors.view;
+template <class Spec, class Visit>
+GPUSCAN_INLINE void for_results(const Arguments<Spec>& args, Index first, Index step, Visit visit) {
+  const View<Spec>& view = args.tensors.view;
   const Index count = view.batches * view.rows.value * view.results.value * view.columns.value;
   for (Index n = first; n < count; n += step) {
     Index rest = n;
     const Index column = view.columns.split(rest), position = view.results.split(rest);
     const Index row = view.rows.split(rest);
-    visit(Cell<Call>{args.tensors, {rest, row, column}, position});
+    visit(GlobalAccessor<Spec>{args.tensors, {rest, row, column}, position});
   }
 }
 
 // The segments that crowded tiles have passed over. They are empty, unless the offsets are bad;
 // returns whether this block is the last, and they were.
-template <class Call> GPUSCAN_INLINE bool fill_empty_segments(const Arguments<Call>& args) {
+template <class Spec> GPUSCAN_INLINE bool fill_empty_segments(const Arguments<Spec>& args) {
   const auto* offsets = args.tensors.offsets();
-  for_results(args, grid_thread(), grid_threads(), [&](Cell<Call> cell) {
-    const Index begin = offsets[cell.position], end = offsets[cell.position + 1];
-    if (begin == end) Elements<Call>::store(cell, Call::Operator::identity());
+  for_results(args, grid_thread(), grid_threads(), [&](GlobalAccessor<Spec> result) {
+    const Index begin = offsets[result.position], end = offsets[result.position + 1];
+    if (begin == end) Elements<Spec>::store(result, Spec::Operator::identity());
     if (begin > end) args.bad_offsets().raise();
   });
   __threadfence();
@@ -114,21 +114,21 @@ template <class Call> GPUSCAN_INLINE bool fill_empty_segments(const Arguments<Ca
 
 // Seldom has work. The host cannot be told of bad offsets without a sync, so they must not leave
 // plausible numbers.
-template <class Call>
-__global__ void finish_segments(const __grid_constant__ Arguments<Call> args, int) {
-  const View<Call>& view = args.tensors.view;
+template <class Spec>
+__global__ void finish_segments(const __grid_constant__ Arguments<Spec> args, int) {
+  const View<Spec>& view = args.tensors.view;
   const auto* offsets = args.tensors.offsets();
   const bool has_bad_ends = (offsets[0] != 0) | (offsets[view.segments] != view.length);
   Index first = grid_thread(), step = grid_threads();
   await_previous_kernel();
-  if (Call::kReduce && !has_bad_ends && args.empties_left().is_raised()) {
-    if constexpr (Call::kReduce)
+  if (Spec::kReduce && !has_bad_ends && args.empties_left().is_raised()) {
+    if constexpr (Spec::kReduce)
       if (!fill_empty_segments(args)) return;
     first = threadIdx.x, step = blockDim.x;
   } else if (!has_bad_ends && !args.bad_offsets().is_raised()) {
     return;
   }
-  for_results(args, first, step, [](Cell<Call> cell) { write_poison(cell, typename Call::Outputs{}); });
+  for_results(args, first, step, [](GlobalAccessor<Spec> result) { write_poison(result, typename Spec::Outputs{}); });
 }
 
 }  // namespace gpuscan

@@ -7,12 +7,12 @@
 
 namespace gpuscan {
 
-// The segments from `first` up to `last` end in the tile, and `last` runs on into the next.
-template <class Call> struct Segments {
-  using Shape = typename Call::Shape;
+// The segments from `first` up to `last` end in the tile, and `last` continues into the next.
+template <class Spec> struct Segments {
+  using Shape = typename Spec::Shape;
   static constexpr int kPositions = Shape::kPositions;
-  static constexpr bool kHasSteps = Call::kLevels > 0;
-  const Tile<Call>& tile;
+  static constexpr bool kHasSteps = Spec::kLevels > 0;
+  const Tile<Spec>& tile;
   const Index first, last;
   const int positions = tile.positions_of(tile.view().length);
 
@@ -20,7 +20,8 @@ template <class Call> struct Segments {
   GPUSCAN_INLINE Index bound(Index segment) const { return Word(tile.args.tensors.offsets()[segment]) - tile.start(); }
   GPUSCAN_INLINE int within_tile(Index bound) const { return min(max(bound, 0), positions); }
 
-  // In front of a line's first segment stands the identity, and in front of any other nothing.
+  // Whether a segment other than the line's first begins in the tile. Only the first is combined
+  // onto the identity.
   GPUSCAN_INLINE bool restarts(Index begin) const { return Word(begin) < kPositions && tile.start() + begin > 0; }
 
   // Empty segments can outnumber the positions without bound. Then each position looks for a
@@ -32,7 +33,7 @@ template <class Call> struct Segments {
     Index segment, begin, end;
   };
 
-  // Job -1 is the segment that runs on. One with nothing to do seems to have begun earlier.
+  // Job -1 is the segment that continues into the next tile. An empty job has a negative `begin`.
   GPUSCAN_INLINE Job job(int n) const {
     if (n < 0 ? tile.is_last() : n >= count()) return {0, -1, -1};
     const bool searches = n >= 0 && are_crowded();
@@ -44,91 +45,93 @@ template <class Call> struct Segments {
 
   // A thread reads its later jobs one after another, so they should not each wait for memory.
   GPUSCAN_INLINE void prefetch_offsets() const {
-    constexpr int kInALine = 128 / sizeof(typename Call::Offsets::Type);
-    const int n = Shape::kChunksPerLine + threadIdx.x * kInALine;
+    constexpr int kPerCacheLine = 128 / sizeof(typename Spec::Offsets::Type);
+    const int n = Shape::kChunksPerLine + threadIdx.x * kPerCacheLine;
     if (kHasSteps && n < count()) prefetch_to_l2(tile.args.tensors.offsets() + first + n);
   }
 
   // Each chunk of a line takes a share of the jobs.
   static GPUSCAN_INLINE int first_share() { return threadIdx.x / Shape::kColumns % Shape::kChunksPerLine - kHasSteps; }
 
-  // The segments that begin in the tile. The total so far of one that runs on is left for `exchange`.
+  // The segments that begin in the tile. The total so far of one that continues is left for `exchange`.
   GPUSCAN_INLINE void total_own(Job next, bool stores) const {
     if (are_crowded() && threadIdx.x == 0) tile.args.empties_left().raise();
 #pragma unroll 1
     for (int n = first_share(); n < (stores ? count() : 0); n += Shape::kChunksPerLine) {
       const Index segment = next.segment, begin = next.begin, end = next.end;
       next = job(n + Shape::kChunksPerLine);
-      const bool runs_on = kHasSteps && n < 0, is_fresh = restarts(begin);
+      const bool continues = kHasSteps && n < 0, is_first_node = restarts(begin);
       if (begin > end) tile.args.bad_offsets().raise();
-      if (runs_on ? !is_fresh : begin < 0) continue;
+      if (continues ? !is_first_node : begin < 0) continue;
       const int from = within_tile(begin), to = within_tile(end);
       for_own_chunks(tile, [&](unsigned chunk) {
-        const Nodes<Call> nodes{tile, int(chunk / Shape::kColumns / Shape::kChunksPerLine),
+        const Nodes<Spec> nodes{tile, int(chunk / Shape::kColumns / Shape::kChunksPerLine),
                                 int(chunk % Shape::kColumns)};
         if (!tile.holds(nodes.row, nodes.column)) return;
-        const auto total = Stretch<Call>{nodes, from, to, is_fresh, Call::Operator::identity()}.totalled();
-        if (runs_on) nodes.spare() = total;
-        else Elements<Call>::store(Cell<Call>{tile.args.tensors, tile.line(nodes.row, nodes.column), segment}, total);
+        const auto total = RangeTotal<Spec>{nodes, from, to, is_first_node, Spec::Operator::identity()}.totalled();
+        if (continues) nodes.spare() = total;
+        else
+          Elements<Spec>::store(GlobalAccessor<Spec>{tile.args.tensors, tile.line(nodes.row, nodes.column), segment},
+                                total);
       });
     }
   }
 
   // Publishes the tile's total, and ends the segment that began in an earlier tile.
-  template <Pass kPass> GPUSCAN_INLINE void exchange(const Team<Call>& team) const {
-    const Nodes<Call> nodes{tile, team.row(), team.column()};
-    const bool ends_afresh = !tile.is_last() && restarts(bound(last));
-    const StateOf<Call> total{ends_afresh ? nodes.spare() : nodes.kept(0, kPositions), ends_afresh};
+  template <Pass kPass> GPUSCAN_INLINE void exchange(const Team<Spec>& team) const {
+    const Nodes<Spec> nodes{tile, team.row(), team.column()};
+    const bool ends_in_new_segment = !tile.is_last() && restarts(bound(last));
+    const StateOf<Spec> total{ends_in_new_segment ? nodes.spare() : nodes.kept(0, kPositions), ends_in_new_segment};
     if (kPass == Pass::totals) return team.publish(total);
-    if (first >= last || tile.step == 0 || bound(first) >= 0) return team.hand_on(total);
+    if (first >= last || tile.step == 0 || bound(first) >= 0) return team.publish_without_prefix(total);
 
-    const Span<Call> span = team.look_back(total);
+    const Prefixes<Spec> prefixes = team.look_back(total);
     if (team.member != 0 || !tile.holds(nodes.row, nodes.column)) return;
     const int end = within_tile(bound(first + 1));
-    const auto value =
-        end == kPositions ? span.end.value : Stretch<Call>{nodes, 0, end, false, span.begin.value}.totalled();
-    Elements<Call>::store(tile.cell(nodes.row, nodes.column, first), value);
+    const auto value = end == kPositions ? prefixes.through.value
+                                         : RangeTotal<Spec>{nodes, 0, end, false, prefixes.before.value}.totalled();
+    Elements<Spec>::store(tile.global_at(nodes.row, nodes.column, first), value);
   }
 };
 
 // Up to the groups.
-template <class Call> GPUSCAN_INLINE void keep_nodes(Chunk<Call>& chunk, unsigned n, const Tile<Call>& tile) {
-  using Shape = typename Call::Shape;
-  const Nodes<Call> nodes{tile, chunk.row, chunk.column};
-  auto total = Elements<Call>::identity();
+template <class Spec> GPUSCAN_INLINE void keep_nodes(Chunk<Spec>& chunk, unsigned n, const Tile<Spec>& tile) {
+  using Shape = typename Spec::Shape;
+  const Nodes<Spec> nodes{tile, chunk.row, chunk.column};
+  auto total = Elements<Spec>::identity();
   if (chunk.has_work())
-    total = chunk.template node<Shape::kChunk, false>(0, [&](int first, int count, StateOf<Call> node) {
-      if (count >= nodes.kLeaf) KeptNodes<Call>::at((2 * first + count) / nodes.kLeaf - 1, n) = node.value;
+    total = chunk.template node<Shape::kChunk, false>(0, [&](int first, int count, StateOf<Spec> node) {
+      if (count >= nodes.kLeaf) KeptNodes<Spec>::at((2 * first + count) / nodes.kLeaf - 1, n) = node.value;
     });
   nodes.template keep_above<Shape::kGroup, Shape::kColumns>(total.value, chunk.number * Shape::kChunk, Shape::kChunk,
                                                             true);
 }
 
-template <class Call> GPUSCAN_INLINE void keep_nodes_above_groups(const Team<Call>& team) {
-  using Shape = typename Call::Shape;
+template <class Spec> GPUSCAN_INLINE void keep_nodes_above_groups(const Team<Spec>& team) {
+  using Shape = typename Spec::Shape;
   constexpr int kCount = Shape::kGroup * Shape::kChunk;
-  const Nodes<Call> nodes{team.tile, team.row(), team.column()};
+  const Nodes<Spec> nodes{team.tile, team.row(), team.column()};
   const int first = team.member % Shape::kGroupsPerLine * kCount;
   nodes.template keep_above<Shape::kGroupsPerLine, 1>(nodes.kept(first, kCount), first, kCount,
                                                       team.member < Shape::kGroupsPerLine);
 }
 
-template <class Call, Pass kPass> GPUSCAN_INLINE void total_segments(const Tile<Call>& tile) {
-  using Shape = typename Call::Shape;
+template <class Spec, Pass kPass> GPUSCAN_INLINE void total_segments(const Tile<Spec>& tile) {
+  using Shape = typename Spec::Shape;
   const SegmentMark* marks = tile.args.template in_scratch<SegmentMark>(tile.args.marks_at) + tile.step;
-  const Segments<Call> segments{tile, Call::kLevels > 0 ? marks[0].number() : 0,
-                                Call::kLevels > 0 ? marks[1].number() : tile.view().segments};
-  const auto first_job = segments.job(segments.first_share());  // its loads travel with the planes
+  const Segments<Spec> segments{tile, Spec::kLevels > 0 ? marks[0].number() : 0,
+                                Spec::kLevels > 0 ? marks[1].number() : tile.view().segments};
+  const auto first_job = segments.job(segments.first_share());  // its loads travel with the shared tiles
   segments.prefetch_offsets();
-  const Team<Call> team(tile);
-  with_own_chunks(tile, [&](Chunk<Call>& chunk, unsigned n) { keep_nodes(chunk, n, tile); });
+  const Team<Spec> team(tile);
+  with_own_chunks(tile, [&](Chunk<Spec>& chunk, unsigned n) { keep_nodes(chunk, n, tile); });
   if constexpr (Shape::kChunksPerLine > 1) __syncthreads();
   if constexpr (Shape::kGroupsPerLine > 1) {
     if (team.exists()) keep_nodes_above_groups(team);
     __syncthreads();
   }
   segments.total_own(first_job, kPass == Pass::whole);
-  if constexpr (Call::kLevels > 0) {
+  if constexpr (Spec::kLevels > 0) {
     __syncthreads();
     if (team.exists()) segments.template exchange<kPass>(team);
   }

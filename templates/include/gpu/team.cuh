@@ -1,39 +1,41 @@
-// Tree order across tiles. A team of lanes serves one line of a tile; above the tiles the tree
-// is taken kTeam children at a time, one a lane.
+// Tree order across tiles: a decoupled look-back with a fixed order of combining. A team of
+// lanes serves one line of a tile. Above the tiles, the tree is taken kTeam children at a time, one a lane.
 //
-// Each tile publishes one total: that of the highest such node it is the last tile of. Totals
-// wait only for totals of lower levels, never for a prefix, so no wait runs the length of a line.
+// Each tile publishes one total: that of the highest node that ends with it. Unlike CUB's look-back, it
+// never publishes a prefix. A total waits only for totals of lower levels, so no chain of waits runs the
+// length of a line.
 #pragma once
 #include "tile.cuh"
 #include "warp.cuh"
 
 namespace gpuscan {
 
-template <class Call> struct Team {
-  using Shape = typename Call::Shape;
-  using E = Elements<Call>;
-  using State = StateOf<Call>;
-  static constexpr int kSize = Shape::kTeam, kLevels = max(Call::kLevels, 1), kPieces = Pieces<State>::kCount;
+template <class Spec> struct Team {
+  using Shape = typename Spec::Shape;
+  using E = Elements<Spec>;
+  using State = StateOf<Spec>;
+  static constexpr int kSize = Shape::kTeam, kLevels = max(Spec::kLevels, 1), kWords = Words32<State>::kCount;
   static constexpr int kBits = (kSize > 1) + (kSize > 2) + (kSize > 4) + (kSize > 8) + (kSize > 16);
   static constexpr int kSlotLines = Shape::kPacked > 0 ? Shape::kPacked : Shape::kLines;
   // The tiles of a scan all poll, and would contend for a shared 128-byte line.
-  static constexpr int kSlotAlign = !Call::kReduce || Call::kOffsets ? 16 : 1;
-  static constexpr int kSlotWords = (kSlotLines * Call::kStateWords + kSlotAlign - 1) / kSlotAlign * kSlotAlign;
-  // Polls are limited by their number, so words travel in pairs wherever those are aligned.
-  static constexpr int kPaired = kSlotWords % 2 == 0 && (kPieces % 2 == 0 || kSlotLines == 1) ? kPieces / 2 * 2 : 0;
-  static_assert(kPieces <= Call::kStateWords, "the planner underestimated the state");
+  static constexpr int kSlotAlign = !Spec::kReduce || Spec::kOffsets ? 16 : 1;
+  static constexpr int kSlotWords = (kSlotLines * Spec::kStateWords + kSlotAlign - 1) / kSlotAlign * kSlotAlign;
+  // The cost of polling is in the number of requests, so aligned pairs of words are loaded together.
+  static constexpr int kPaired = kSlotWords % 2 == 0 && (kWords % 2 == 0 || kSlotLines == 1) ? kWords / 2 * 2 : 0;
+  static_assert(kWords <= Spec::kStateWords, "the planner underestimated the state");
 
-  const Tile<Call>& tile;
+  const Tile<Spec>& tile;
   const unsigned line = threadIdx.x / kSize, member = threadIdx.x % kSize;
 
-  GPUSCAN_INLINE explicit Team(const Tile<Call>& tile) : tile(tile) {}
+  GPUSCAN_INLINE explicit Team(const Tile<Spec>& tile) : tile(tile) {}
 
-  // Whole warps are in teams or not.
+  // A warp's lanes agree on this, so a team may use warp-wide shuffles.
   GPUSCAN_INLINE bool exists() const { return line < Shape::kLines; }
+  // A packed tile has teams for columns that the tensor lacks. They shuffle, but touch no slot.
   GPUSCAN_INLINE bool is_idle() const { return Shape::kPacked > 0 && line >= kSlotLines; }
   GPUSCAN_INLINE int row() const { return line / Shape::kColumns; }
   GPUSCAN_INLINE int column() const { return line % Shape::kColumns; }
-  GPUSCAN_INLINE State initial() const { return {E::initial(tile.cell(row(), column()))}; }
+  GPUSCAN_INLINE State initial() const { return {E::initial(tile.global_at(row(), column()))}; }
 
   // A node of this level spans kSize^(level + 1) tiles; this tile lies in its digit-th child.
   GPUSCAN_INLINE unsigned digit(int level) const { return (tile.step >> level * kBits) % kSize; }
@@ -42,50 +44,50 @@ template <class Call> struct Team {
   GPUSCAN_INLINE Word* slot(unsigned back) const {
     const unsigned number = tile.number - back * (Shape::kColumns > 1 ? tile.args.column_tiles.value : 1);
     return tile.args.template in_scratch<Word>(tile.args.slots_at) + size_t(number) * kSlotWords +
-           line * kPieces;
+           line * kWords;
   }
 
-  // Every word carries the call's tag beside its piece, so no fence is needed.
+  // Every word carries the call's tag beside 32 bits of the total, so no fence is needed.
   GPUSCAN_INLINE void publish(State total) const {
-    const Pieces<State> pieces(total);
+    const Words32<State> words32(total);
     if (member != 0 || is_idle()) return;
-    const auto word = [&](int i) { return tile.args.tag << 32 | pieces.at[i]; };
+    const auto word = [&](int i) { return tile.args.tag << 32 | words32.at[i]; };
 #pragma unroll
     for (int i = 0; i < kPaired; i += 2) store_relaxed(slot(0) + i, word(i), word(i + 1));
 #pragma unroll
-    for (int i = kPaired; i < kPieces; ++i) store_relaxed(slot(0) + i, word(i));
+    for (int i = kPaired; i < kWords; ++i) store_relaxed(slot(0) + i, word(i));
   }
 
-  // The words last read from a slot. `look` only starts the read, and `is_ready` waits for it.
+  // The words last read from a slot. `start_poll` only starts the read, and `is_ready` waits for it.
   struct Poll {
-    Word words[kPieces];
+    Word words[kWords];
 
     GPUSCAN_INLINE State total() const {
-      Pieces<State> pieces;
+      Words32<State> words32;
 #pragma unroll
-      for (int i = 0; i < kPieces; ++i) pieces.at[i] = unsigned(words[i]);
-      return pieces.value();
+      for (int i = 0; i < kWords; ++i) words32.at[i] = unsigned(words[i]);
+      return words32.value();
     }
   };
 
-  GPUSCAN_INLINE void look(Poll& seen, unsigned back, bool wanted) const {
+  GPUSCAN_INLINE void start_poll(Poll& seen, unsigned back, bool wanted) const {
     wanted &= !is_idle();
 #pragma unroll
     for (int i = 0; i < kPaired; i += 2) load_relaxed_if(wanted, seen.words[i], seen.words[i + 1], slot(back) + i);
 #pragma unroll
-    for (int i = kPaired; i < kPieces; ++i) load_relaxed_if(wanted, seen.words[i], slot(back) + i);
+    for (int i = kPaired; i < kWords; ++i) load_relaxed_if(wanted, seen.words[i], slot(back) + i);
   }
 
   GPUSCAN_INLINE bool is_ready(const Poll& seen) const {
     bool ready = true;
 #pragma unroll
-    for (int i = 0; i < kPieces; ++i) ready &= unsigned(seen.words[i] >> 32) == unsigned(tile.args.tag);
+    for (int i = 0; i < kWords; ++i) ready &= unsigned(seen.words[i] >> 32) == unsigned(tile.args.tag);
     return ready | is_idle();
   }
 
   GPUSCAN_INLINE State await(unsigned back) const {
     Poll seen{};
-    do look(seen, back, true);
+    do start_poll(seen, back, true);
     while (!is_ready(seen));
     return seen.total();
   }
@@ -102,7 +104,7 @@ template <class Call> struct Team {
   template <bool kPublish>
   GPUSCAN_INLINE State climb(State total, State (&children)[kLevels], bool to_root) const {
     Poll seen[kLevels] = {};
-    bool closes = kPublish && !tile.is_last();  // it is the last tile of every node so far
+    bool closes = kPublish && !tile.is_last();  // it ends every node that it has climbed to, and has yet to publish
     auto is_missing = [&](int level) { return (member < digit(level)) & !is_ready(seen[level]); };
 #pragma unroll
     for (int level = 0; level < kLevels; ++level) {
@@ -117,25 +119,25 @@ template <class Call> struct Team {
         for (int above = level; above < kLevels; ++above)
           missing[above] = is_missing(above) & (to_root || above == level);
 #pragma unroll
-        for (int above = level; above < kLevels; ++above) look(seen[above], back_to_child(above), missing[above]);
+        for (int above = level; above < kLevels; ++above) start_poll(seen[above], back_to_child(above), missing[above]);
       }
       children[level] = member < digit(level) ? seen[level].total() : member == digit(level) ? total : E::identity();
-      total = sweep_up<Call, kSize>(children[level]);
+      total = sweep_up<Spec, kSize>(children[level]);
     }
     return total;
   }
 
-  // For a tile that needs nothing of those before it.
-  GPUSCAN_INLINE void hand_on(State total) const {
+  // For a tile that needs no prefix itself, though later tiles need its total.
+  GPUSCAN_INLINE void publish_without_prefix(State total) const {
     State children[kLevels];
-    if constexpr (Call::kSegmented)
+    if constexpr (Spec::kSegmented)
       if (__all_sync(0xffffffffu, total.restarts | is_idle())) return publish(total);
     climb<true>(total, children, false);
   }
 
   // The line's prefix in front of this tile, and through it.
-  template <bool kPublish = true> GPUSCAN_INLINE Span<Call> look_back(State total) const {
-    if constexpr (Call::kSegmented) {
+  template <bool kPublish = true> GPUSCAN_INLINE Prefixes<Spec> look_back(State total) const {
+    if constexpr (Spec::kSegmented) {
       // Nothing before a restart matters, so with short segments the nearest total is enough.
       if (tile.step > 0 && __all_sync(0xffffffffu, total.restarts | is_idle())) {
         publish(total);
@@ -144,14 +146,14 @@ template <class Call> struct Team {
       }
     }
     State children[kLevels];
-    Span<Call> span{initial()};
-    span.end = E::combine(span.begin, climb<kPublish>(total, children, true));
+    Prefixes<Spec> prefixes{initial()};
+    prefixes.through = E::combine(prefixes.before, climb<kPublish>(total, children, true));
 #pragma unroll
     for (int level = kLevels - 1; level >= 0; --level) {
       const int lane = threadIdx.x % 32 - member + digit(level);
-      span = from_lane(sweep_down<Call, kSize>(children[level], span), lane);
+      prefixes = from_lane(sweep_down<Spec, kSize>(children[level], prefixes), lane);
     }
-    return span;
+    return prefixes;
   }
 };
 

@@ -6,7 +6,7 @@
 namespace gpuscan {
 
 // Sizes are powers of two. Positions count from the start of the line, so a tile is a node of the
-// tree. docs/architecture.md draws the parts named here.
+// tree. docs/architecture.md has a diagram.
 template <int kRows_, int kPositions_, int kColumns_,
           int kPacked_,  // if the tile is one run of memory, how many columns there really are; else 0
           int kWarps,    // in the block
@@ -36,11 +36,11 @@ struct TileDivisor {
   }
 };
 
-// grid.cuh works it out.
+// The launch's grid and scratch layout; `grid_of` in grid.cuh computes it.
 struct Grid {
   Index tiles, blocks, multiprocessors;
   Index prefetch_distance;                             // in tiles
-  bool spares_l2;
+  bool evicts_first;
   TileDivisor column_tiles, steps, row_tiles;          // steps: tiles along a line
   Index slots_at, marks_at, scratch_bytes;             // in bytes from the start of the scratch
 };
@@ -57,10 +57,10 @@ struct Signal {
 };
 
 // What every kernel of a call receives.
-template <class Call> struct Arguments : Grid {
+template <class Spec> struct Arguments : Grid {
   char* scratch;
   Word tag;
-  Tensors<Call> tensors;
+  Tensors<Spec> tensors;
 
   template <class T> GPUSCAN_INLINE T* in_scratch(Index at) const {
     return reinterpret_cast<T*>(scratch + at);
@@ -76,31 +76,31 @@ enum class Pass {
   local,   // publish it, and scan the tile as if it were the whole line
 };
 
-// A place in a tile. Its position is in memory order, and so mirrored when the scan is reversed.
-struct Spot {
+// Coordinates within a tile. The position is in memory order, and so mirrored when the scan is reversed.
+struct Coord {
   int row, position, column;
 };
 
-template <class Call> struct Tile {
-  using Shape = typename Call::Shape;
-  const Arguments<Call>& args;
+template <class Spec> struct Tile {
+  using Shape = typename Spec::Shape;
+  const Arguments<Spec>& args;
   unsigned number, step;
   LineIndex first;
   int rows, columns;  // those that lie inside the tensor
 
   // Columns run fastest, so that blocks which run together touch memory that lies together.
-  GPUSCAN_INLINE Tile(const Arguments<Call>& args, unsigned number) : args(args), number(number) {
+  GPUSCAN_INLINE Tile(const Arguments<Spec>& args, unsigned number) : args(args), number(number) {
     first.column = Shape::kColumns > 1 ? Index(args.column_tiles.split(number)) * Shape::kColumns : 0;
-    step = Call::kLevels > 0 ? args.steps.split(number) : 0;
-    first.row = Index(Call::kBatched ? args.row_tiles.split(number) : number) * Shape::kRows;
-    first.batch = Call::kBatched ? number : 0;
+    step = Spec::kLevels > 0 ? args.steps.split(number) : 0;
+    first.row = Index(Spec::kBatched ? args.row_tiles.split(number) : number) * Shape::kRows;
+    first.batch = Spec::kBatched ? number : 0;
     rows = Shape::kRows > 1 ? min(view().rows.value - first.row, Shape::kRows) : 1;
     columns = Shape::kColumns > 1 ? min(view().columns.value - first.column, Shape::kColumns) : 1;
   }
 
-  GPUSCAN_INLINE const View<Call>& view() const { return args.tensors.view; }
+  GPUSCAN_INLINE const View<Spec>& view() const { return args.tensors.view; }
   GPUSCAN_INLINE Index start() const { return Index(step) * Shape::kPositions; }
-  GPUSCAN_INLINE bool is_last() const { return Call::kLevels == 0 || step + 1 == args.steps.value; }
+  GPUSCAN_INLINE bool is_last() const { return Spec::kLevels == 0 || step + 1 == args.steps.value; }
   GPUSCAN_INLINE bool holds(int row, int column) const { return row < rows && column < columns; }
 
   GPUSCAN_INLINE int positions_of(Index length) const {
@@ -109,15 +109,15 @@ template <class Call> struct Tile {
 
   // Where in its line the tile begins, in memory order.
   GPUSCAN_INLINE Index origin(Index length) const {
-    return Call::kReverse ? length - start() - Shape::kPositions : start();
+    return Spec::kReverse ? length - start() - Shape::kPositions : start();
   }
 
   GPUSCAN_INLINE LineIndex line(int row, int column) const {
     return {first.batch, first.row + row, first.column + column};
   }
 
-  // Lines beyond the tensor's edge stand in for the tile's first, so reading is always safe.
-  GPUSCAN_INLINE Cell<Call> cell(int row, int column, Index position = 0) const {
+  // Lines beyond the tensor's edge are mapped to the tile's first, so reading is always safe.
+  GPUSCAN_INLINE GlobalAccessor<Spec> global_at(int row, int column, Index position = 0) const {
     return {args.tensors, holds(row, column) ? line(row, column) : first, position};
   }
 };

@@ -7,48 +7,48 @@
 namespace gpuscan {
 
 // The prefix before a node of the tree, and the prefix through its last element.
-template <class Call> struct Span {
-  StateOf<Call> begin, end;
+template <class Spec> struct Prefixes {
+  StateOf<Spec> before, through;
 };
 
 template <class T> GPUSCAN_INLINE T from_lane(T value, int lane) {
-  Pieces<T> pieces(value);
+  Words32<T> words32(value);
 #pragma unroll
-  for (unsigned& piece : pieces.at) piece = __shfl_sync(0xffffffffu, piece, lane);
-  return pieces.value();
+  for (unsigned& word : words32.at) word = __shfl_sync(0xffffffffu, word, lane);
+  return words32.value();
 }
 
 // A lane's node and its sibling, in order.
-template <class Call> struct Siblings {
+template <class Spec> struct Siblings {
   bool is_right;
-  StateOf<Call> left, right;
+  StateOf<Spec> left, right;
 
-  GPUSCAN_INLINE Siblings(StateOf<Call> own, int distance) : is_right(threadIdx.x & distance) {
+  GPUSCAN_INLINE Siblings(StateOf<Spec> own, int distance) : is_right(threadIdx.x & distance) {
     const auto other = from_lane(own, (threadIdx.x ^ distance) % 32);
     left = is_right ? other : own;
     right = is_right ? own : other;
   }
 
-  GPUSCAN_INLINE StateOf<Call> total() const { return Elements<Call>::combine(left, right); }
+  GPUSCAN_INLINE StateOf<Spec> total() const { return Elements<Spec>::combine(left, right); }
 };
 
 // From each lane's total to the group's, in every lane.
-template <class Call, int kCount, int kStride = 1>
-GPUSCAN_INLINE StateOf<Call> sweep_up(StateOf<Call> total) {
+template <class Spec, int kCount, int kStride = 1>
+GPUSCAN_INLINE StateOf<Spec> sweep_up(StateOf<Spec> total) {
   if constexpr (kCount == 1) return total;
-  else return sweep_up<Call, kCount / 2, kStride * 2>(Siblings<Call>(total, kStride).total());
+  else return sweep_up<Spec, kCount / 2, kStride * 2>(Siblings<Spec>(total, kStride).total());
 }
 
-// From the group's span and each lane's total to each lane's span.
-template <class Call, int kCount, int kStride = 1>
-GPUSCAN_INLINE Span<Call> sweep_down(StateOf<Call> total, Span<Call> span) {
+// From the group's prefixes and each lane's total to each lane's prefixes.
+template <class Spec, int kCount, int kStride = 1>
+GPUSCAN_INLINE Prefixes<Spec> sweep_down(StateOf<Spec> total, Prefixes<Spec> prefixes) {
   if constexpr (kCount > 1) {
-    const Siblings<Call> pair(total, kStride);
-    span = sweep_down<Call, kCount / 2, kStride * 2>(pair.total(), span);
-    const auto middle = Elements<Call>::combine(span.begin, pair.left);
-    span = {pair.is_right ? middle : span.begin, pair.is_right ? span.end : middle};
+    const Siblings<Spec> pair(total, kStride);
+    prefixes = sweep_down<Spec, kCount / 2, kStride * 2>(pair.total(), prefixes);
+    const auto middle = Elements<Spec>::combine(prefixes.before, pair.left);
+    prefixes = {pair.is_right ? middle : prefixes.before, pair.is_right ? prefixes.through : middle};
   }
-  return span;
+  return prefixes;
 }
 
 }  // namespace gpuscan

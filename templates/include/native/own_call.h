@@ -8,7 +8,7 @@ namespace gpuscan {
 
 using namespace gpuscan_exports;
 
-constexpr int kMostArguments = 64;
+constexpr int kMaxArguments = 64;
 
 inline bool read_number(const Parameter& wanted, PyObject* given, Argument& to) {
   const bool is_float = given->type == &PyFloat_Type;
@@ -49,15 +49,15 @@ inline PyObject* own_call(PyObject*, PyObject* const* given, intptr_t) {
   const Export& function = *reinterpret_cast<const Export*>(integer(given[0]));
   const Index gpu = integer(given[1]), count = PyTuple_Size(given[2]);
   const auto decline = [] { return shared_with_caller(&_Py_NotImplementedStruct); };
-  if (function.count > kMostArguments || !watcher_count || is_watched()) return decline();
+  if (function.count > kMaxArguments || !watcher_count || is_watched()) return decline();
   if (gpu >= 0) {
     const Owned current = call(shared(Shared::current_gpu));
     if (!current) return nullptr;
     if (integer(current) != gpu) return decline();
   }
 
-  Argument arguments[kMostArguments], result;
-  PyObject* written[kMostArguments];
+  Argument arguments[kMaxArguments], result;
+  PyObject* written[kMaxArguments];
   int taken = 0, written_count = 0;
   for (int n = 1; n < function.count; ++n) {
     const Parameter& wanted = function.parameters[n];

@@ -6,19 +6,20 @@
 
 namespace gpuscan {
 
-// The numbers of a Lesson. A set of items has one bit for each.
-struct Recipe {
+// The plain numbers of a CachedLaunch. A set of items has one bit for each operand.
+struct LaunchParams {
   Run* run;
   ScratchBytes* scratch_bytes_for;
   Index scratch_bytes;  // at the sizes that Python saw
   Index gpu;            // -1 for the CPU
   Index result_rank;
-  Index lowest_integer, highest_integer;  // Python treats any other specially
+  Index lowest_integer, highest_integer;  // of `initial`; Python clamps or refuses any other
   Word as_float32, as_float64;            // numbers that become such; the rest become int64
   Word by_value;                          // numbers, and 0-d tensors on the host
-  Word may_be_overwritten;  // by an output that is the very same view
-  Index* uncounted_calls;   // Python wants to see a call once they reach most_uncounted
-  Index most_uncounted;
+  Word may_be_overwritten;                // by an output that is the very same view
+  // Null, unless the kernel is a fallback. Then Python must see a call once this many have been made.
+  Index* fallback_calls;
+  Index max_fallback_calls;
 };
 
 inline bool is_any_yes(PyObject* questions) {
@@ -34,14 +35,14 @@ inline bool is_same_view(const Item& a, const Item& b) {
 
 class Repetition {
   Signature& signature;
-  PyObject* const lesson;
-  const Recipe recipe;
+  PyObject* const cached;
+  const LaunchParams params;
   const bool has_out;
-  Buffers<2 * kMostItems> buffers{};
+  Buffers<2 * kMaxItems> buffers{};
   const Index* result_sizes = nullptr;  // unless they are those that Python saw
   const void* geometry;
 
-  PyObject* part(Lesson name) const { return field(lesson, name); }
+  PyObject* get(CachedLaunch name) const { return field(cached, name); }
 
   bool pack_number(int n) {
     PyObject* number = signature.items[n].object;
@@ -50,17 +51,17 @@ class Repetition {
     int overflow = 0;
     const Index whole = is_float ? 0 : PyLong_AsLongLongAndOverflow(number, &overflow);
     const double real = is_float ? PyFloat_AsDouble(number) : double(whole);
-    if (recipe.as_float64 >> n & 1) bits = bit_cast<Word>(real);
-    else if (recipe.as_float32 >> n & 1) bits = bit_cast<uint32_t>(is_float ? float(real) : float(whole));
+    if (params.as_float64 >> n & 1) bits = bit_cast<Word>(real);
+    else if (params.as_float32 >> n & 1) bits = bit_cast<uint32_t>(is_float ? float(real) : float(whole));
     else bits = whole;
-    const bool is_too_large = (recipe.as_float32 >> n & 1) && __builtin_fabs(real) > __FLT_MAX__;
-    return !overflow && !is_too_large && recipe.lowest_integer <= whole && whole <= recipe.highest_integer;
+    const bool is_too_large = (params.as_float32 >> n & 1) && __builtin_fabs(real) > __FLT_MAX__;
+    return !overflow && !is_too_large && params.lowest_integer <= whole && whole <= params.highest_integer;
   }
 
   bool pack_items() {
     for (int n = 0; n < signature.item_count; ++n) {
       const Item& item = signature.items[n];
-      if (item.is_tensor && (recipe.by_value >> n & 1)) memcpy(&buffers.operands[n].number, item.data, item.itemsize);
+      if (item.is_tensor && (params.by_value >> n & 1)) memcpy(&buffers.operands[n].number, item.data, item.itemsize);
       else if (item.is_tensor) buffers.operands[n].data = item.data;
       else if (!pack_number(n)) return false;
     }
@@ -76,7 +77,7 @@ class Repetition {
         const Item& other = signature.items[m];
         const bool overlaps = other.is_tensor && out.data < other.data + other.bytes_spanned() &&
                               other.data < out.data + out.bytes_spanned();
-        if (overlaps && !((recipe.may_be_overwritten >> m & 1) && is_same_view(out, other))) return false;
+        if (overlaps && !((params.may_be_overwritten >> m & 1) && is_same_view(out, other))) return false;
       }
     }
     return true;
@@ -85,10 +86,10 @@ class Repetition {
   // Each is a constant, a count, and the places of so many values, whose product is added to it.
   // They give the results' sizes, then their strides, then the kernel's Geometry.
   void evaluate_products() {
-    const auto* word = reinterpret_cast<const Index*>(PyBytes_AsString(part(Lesson::products)));
-    const Index* end = word + PyBytes_Size(part(Lesson::products)) / sizeof(Index);
+    const auto* word = reinterpret_cast<const Index*>(PyBytes_AsString(get(CachedLaunch::products)));
+    const Index* end = word + PyBytes_Size(get(CachedLaunch::products)) / sizeof(Index);
     Index* next = signature.values + signature.value_count;
-    result_sizes = next, geometry = next + 2 * recipe.result_rank;
+    result_sizes = next, geometry = next + 2 * params.result_rank;
     while (word < end) {
       const Index constant = *word++, count = *word++;
       Index product = count > 0;
@@ -106,15 +107,16 @@ class Repetition {
 
   PyObject* new_outputs() {
     auto boxed = [&](const Index* first) {
-      return tuple_of(recipe.result_rank, [&](int n) { return PyLong_FromLongLong(first[n]); });
+      return tuple_of(params.result_rank, [&](int n) { return PyLong_FromLongLong(first[n]); });
     };
     const Owned sizes = result_sizes ? boxed(result_sizes) : none();
-    const Owned strides = result_sizes ? boxed(result_sizes + recipe.result_rank) : none();
+    const Owned strides = result_sizes ? boxed(result_sizes + params.result_rank) : none();
     if (!sizes || !strides) return nullptr;
-    return tuple_of(PyTuple_Size(part(Lesson::results)), [&](int n) -> PyObject* {
-      PyObject* seen = PyTuple_GetItem(part(Lesson::results), n);  // shape, strides and dtype
-      Owned tensor = result_sizes ? call(part(Lesson::allocate), sizes.object, strides.object, PyTuple_GetItem(seen, 2))
-                                  : PyObject_CallObject(part(Lesson::allocate), seen);
+    return tuple_of(PyTuple_Size(get(CachedLaunch::results)), [&](int n) -> PyObject* {
+      PyObject* seen = PyTuple_GetItem(get(CachedLaunch::results), n);  // shape, strides and dtype
+      Owned tensor = result_sizes
+                         ? call(get(CachedLaunch::allocate), sizes.object, strides.object, PyTuple_GetItem(seen, 2))
+                         : PyObject_CallObject(get(CachedLaunch::allocate), seen);
       DLTensor found;
       if (!tensor || dlpack->describe(tensor, &found)) return nullptr;
       buffers.operands[signature.operand_count + n].data = found.data + found.byte_offset;
@@ -124,11 +126,11 @@ class Repetition {
 
   PyObject* take_scratch(Index bytes) const {
     const Owned size = PyLong_FromLongLong(bytes), stream = PyLong_FromLongLong(Index(buffers.stream));
-    return size && stream ? call(part(Lesson::take_scratch), size.object, stream.object) : nullptr;
+    return size && stream ? call(get(CachedLaunch::take_scratch), size.object, stream.object) : nullptr;
   }
 
   bool launch(Index scratch_bytes) {
-    if (recipe.gpu >= 0 && dlpack->current_stream(kDLCUDA, recipe.gpu, &buffers.stream)) return false;
+    if (params.gpu >= 0 && dlpack->current_stream(kDLCUDA, params.gpu, &buffers.stream)) return false;
     const Owned scratch = scratch_bytes ? take_scratch(scratch_bytes) : none();
     if (!scratch) return false;
     if (scratch_bytes) {
@@ -136,7 +138,7 @@ class Repetition {
       buffers.tag = integer(PyTuple_GetItem(scratch, 2));
     }
     void* thread = PyEval_SaveThread();  // a launch blocks while the GPU's queue is full
-    const char* error = recipe.run(geometry, &buffers);
+    const char* error = params.run(geometry, &buffers);
     PyEval_RestoreThread(thread);
     if (!error) return true;
     if (const Owned message = PyBytes_FromStringAndSize(error, strlen(error)))
@@ -148,28 +150,28 @@ class Repetition {
     const Owned arguments = tuple_of(1 + signature.operand_count, [&](int n) {
       return shared_with_caller(n ? signature.items[n - 1].object : outputs);
     });
-    return arguments ? PyObject_CallObject(part(Lesson::attach_gradient), arguments) : nullptr;
+    return arguments ? PyObject_CallObject(get(CachedLaunch::attach_gradient), arguments) : nullptr;
   }
 
  public:
-  Repetition(Signature& signature, PyObject* lesson)
+  Repetition(Signature& signature, PyObject* cached)
       : signature(signature),
-        lesson(lesson),
-        recipe(unpacked<Recipe>(PyBytes_AsString(field(lesson, Lesson::recipe)))),
+        cached(cached),
+        params(unpacked<LaunchParams>(PyBytes_AsString(field(cached, CachedLaunch::params)))),
         has_out(signature.item_count > signature.operand_count) {}
 
   PyObject* run(bool resizes) {
-    if (is_any_yes(part(Lesson::reasons_to_decline)) || !pack_items() || !may_write_to_out()) return none();
+    if (is_any_yes(get(CachedLaunch::reasons_to_decline)) || !pack_items() || !may_write_to_out()) return none();
     if (resizes) evaluate_products();
-    else geometry = PyBytes_AsString(part(Lesson::geometry));
-    const Index scratch_bytes = resizes ? recipe.scratch_bytes_for(geometry) : recipe.scratch_bytes;
+    else geometry = PyBytes_AsString(get(CachedLaunch::geometry));
+    const Index scratch_bytes = resizes ? params.scratch_bytes_for(geometry) : params.scratch_bytes;
     if (scratch_bytes < 0) return none();
-    if (recipe.uncounted_calls && *recipe.uncounted_calls >= recipe.most_uncounted) return none();
-    if (recipe.uncounted_calls) ++*recipe.uncounted_calls;
+    if (params.fallback_calls && *params.fallback_calls >= params.max_fallback_calls) return none();
+    if (params.fallback_calls) ++*params.fallback_calls;
 
     Owned outputs = has_out ? given_outputs() : new_outputs();
     if (!outputs || !launch(scratch_bytes)) return nullptr;
-    return part(Lesson::attach_gradient) == &_Py_NoneStruct ? outputs.release() : with_gradient(outputs);
+    return get(CachedLaunch::attach_gradient) == &_Py_NoneStruct ? outputs.release() : with_gradient(outputs);
   }
 };
 
@@ -179,19 +181,19 @@ inline PyObject* look_up(Owned key) {
   return key ? shared_with_caller(PyDict_GetItem(shared(Shared::table), key)) : nullptr;
 }
 
-// repeat(parser, arguments) -> results, or None
+// repeat(caller, operands, out, options) -> results, or None
 inline PyObject* repeat(PyObject*, PyObject* const* given, intptr_t) {
   Signature signature;
-  if (is_watched() || !signature.read(given[0], given[1])) return none();
+  if (is_watched() || !signature.read(given)) return none();
   PyObject* exact = look_up(signature.exact_key());
-  const Owned lesson = exact ? exact : look_up(signature.pattern_key());
-  return lesson ? Repetition(signature, lesson).run(!exact) : none();
+  const Owned cached = exact ? exact : look_up(signature.pattern_key());
+  return cached ? Repetition(signature, cached).run(!exact) : none();
 }
 
-// identify(parser, arguments) -> (exact key, pattern key, operands and outputs), or None
+// identify(caller, operands, out, options) -> (exact key, pattern key, operands and outputs), or None
 inline PyObject* identify(PyObject*, PyObject* const* given, intptr_t) {
   Signature signature;
-  if (!signature.read(given[0], given[1])) return none();
+  if (!signature.read(given)) return none();
   PyObject* items =
       tuple_of(signature.item_count, [&](int n) { return shared_with_caller(signature.items[n].object); });
   return Py_BuildValue("(NNN)", signature.exact_key(), signature.pattern_key(), items);

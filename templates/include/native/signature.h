@@ -1,4 +1,4 @@
-// Reads a call's arguments as users passed them, and gives the keys under which it is remembered.
+// Reads a call's arguments as users passed them, and gives the keys under which its launch is cached.
 #pragma once
 #include "torch.h"
 
@@ -20,24 +20,22 @@ struct Item {
 };
 
 struct Signature {
-  static constexpr int kMostWords = 96, kMostMeasures = 2 * kMostItems * kMostDims;
+  static constexpr int kMaxWords = 96, kMaxMeasures = 2 * kMaxItems * kMaxDims;
   // All but sizes, strides, addresses and the values of numbers.
-  Index words[kMostWords + kMostMeasures];
+  Index words[kMaxWords + kMaxMeasures];
   int word_count = 0;
-  Item items[kMostItems];
+  Item items[kMaxItems];
   int item_count = 0, operand_count = 0;
   Index wants_gradient = 0;  // a bit for each item
   // Each tensor's sizes and then its strides, with room for what products work out from them.
-  Index values[kMostValues];
+  Index values[kMaxValues];
   int value_count = 0;
 
-  // The operands come first, then `out`, then the options. False if the call cannot be remembered.
-  bool read(PyObject* parser, PyObject* arguments) {
-    if (!add_value(parser)) return false;
-    for (int n = 0, count = PyTuple_Size(arguments); n < count; ++n) {
-      if (n == kOperandArguments) operand_count = item_count;
-      if (!add(PyTuple_GetItem(arguments, n), n <= kOperandArguments)) return false;
-    }
+  // From the caller's name, its operands, `out` and its options. False if the call cannot be cached.
+  bool read(PyObject* const* given) {
+    if (!add_value(given[0]) || !add(given[1], true)) return false;
+    operand_count = item_count;
+    if (!add(given[2], true) || !add(given[3], false)) return false;
     // What a call saves, and so its kernel, depends on which gradients are wanted.
     if (wants_gradient && !records_gradients()) wants_gradient = 0;
     return push(kInteger, wants_gradient);
@@ -69,7 +67,7 @@ struct Signature {
   enum Tag { kNone, kTrue, kFalse, kInteger, kFloat, kTensor, kSequence, kValue };
 
   bool push(Tag tag, Index detail = 0) {
-    return word_count < kMostWords && (words[word_count++] = detail << 3 | tag, true);
+    return word_count < kMaxWords && (words[word_count++] = detail << 3 | tag, true);
   }
 
   // One more byte tells the two kinds of key apart.
@@ -93,7 +91,7 @@ struct Signature {
     if (type == &PyBool_Type || type == &PyLong_Type || type == &PyFloat_Type) return add_number(object, is_operand);
     if (const auto flags = PyType_GetFlags(type); flags & (kTupleFlag | kListFlag)) {
       const bool is_tuple = flags & kTupleFlag;
-      const int count = min(is_tuple ? PyTuple_Size(object) : PyList_Size(object), kMostWords);
+      const int count = min(is_tuple ? PyTuple_Size(object) : PyList_Size(object), kMaxWords);
       bool is_known = push(kSequence, count);  // fails in the end, if a list holds itself
       for (int n = 0; is_known && n < count; ++n)
         is_known = add(is_tuple ? PyTuple_GetItem(object, n) : PyList_GetItem(object, n), is_operand);
@@ -106,7 +104,7 @@ struct Signature {
   bool add_number(PyObject* number, bool is_operand) {
     const bool is_float = number->type == &PyFloat_Type;
     if (is_operand) {
-      if (item_count == kMostItems) return false;
+      if (item_count == kMaxItems) return false;
       items[item_count++] = {number};
       return push(is_float ? kFloat : kInteger);
     }
@@ -118,7 +116,7 @@ struct Signature {
 
   bool add_tensor(PyObject* tensor) {
     DLTensor found;
-    if (item_count == kMostItems || !describe_memory(tensor, found) || found.rank > kMostDims) return false;
+    if (item_count == kMaxItems || !describe_memory(tensor, found) || found.rank > kMaxDims) return false;
     Index *sizes = values + value_count, *strides = sizes + found.rank;
     for (int dim = 0; dim < found.rank; ++dim) {
       sizes[dim] = found.sizes[dim], strides[dim] = found.strides[dim];

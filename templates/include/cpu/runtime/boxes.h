@@ -39,13 +39,13 @@ struct Box {
   }
 };
 
-// A run of up to twice kPiece bytes is two pieces, which may overlap.
-template <int kPiece> inline void copy_short_runs(const Box& box, Index bytes) {
-  if constexpr (kPiece > 1)
-    if (bytes < kPiece) return copy_short_runs<kPiece / 2>(box, bytes);
-  box.for_runs([last = bytes - kPiece](char* to, const char* from) {
-    memcpy(to, from, kPiece);
-    memcpy(to + last, from + last, kPiece);
+// A run of up to twice kBlock bytes is two blocks, which may overlap.
+template <int kBlock> inline void copy_short_runs(const Box& box, Index bytes) {
+  if constexpr (kBlock > 1)
+    if (bytes < kBlock) return copy_short_runs<kBlock / 2>(box, bytes);
+  box.for_runs([last = bytes - kBlock](char* to, const char* from) {
+    memcpy(to, from, kBlock);
+    memcpy(to + last, from + last, kBlock);
   });
 }
 
@@ -87,12 +87,12 @@ GPUSCAN_OUTLINED inline void copy(Box box) {
     copy({box.to + n * outer.to, box.from + n * outer.from, 1, {{box.size, 1, 1}, side, box.sides[1]}});
 }
 
-// `kept` has a byte for each element of the plane that the box is copied to.
-GPUSCAN_OUTLINED inline void copy_kept(Box box, const char* plane, const char* kept) {
+// `kept` has a byte for each element of the buffer that the box is copied to.
+GPUSCAN_OUTLINED inline void copy_kept(Box box, const char* buffer, const char* kept) {
   box.simplify();
   const Index size = box.size, count = box.sides[0].count, step = box.sides[0].to / size, stride = box.sides[0].from;
   box.for_runs([&](char* to, const char* from) {
-    const char* is_kept = kept + unsigned(to - plane) / unsigned(size);
+    const char* is_kept = kept + unsigned(to - buffer) / unsigned(size);
     for (Index n = count; n > 0; --n, is_kept += step, to += step * size, from += stride)
       if (*is_kept) size == 4 ? memcpy(to, from, 4) : memcpy(to, from, size);  // a fixed size needs no call
   });

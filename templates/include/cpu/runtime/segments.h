@@ -1,20 +1,20 @@
 // Where `offsets` fall in a tile. Segments and their bounds count in the direction of the scan.
 #pragma once
 #include "boxes.h"
-#include "call.h"
+#include "problem.h"
 
 namespace gpuscan::cpu {
 
 class Segments {
-  const Call& call;
-  const void* const offsets = call.offsets < 0 ? nullptr : call.operands[call.offsets].data;
-  const bool are_wide = offsets && call.kernel.operands[call.offsets].size == 8;
+  const Problem& problem;
+  const void* const offsets = problem.offsets < 0 ? nullptr : problem.operands[problem.offsets].data;
+  const bool are_wide = offsets && problem.kernel.operands[problem.offsets].size == 8;
   Index expected_start = -1;
   uint8_t *const in_a_line, *const opens, *const closes;
 
   // The first that ends after a position.
   Index search(Index position) const {
-    Index low = 0, high = call.segments;
+    Index low = 0, high = problem.segments;
     while (low < high) {
       const Index middle = (low + high) / 2;
       if (bound(middle + 1) > position) high = middle;
@@ -35,17 +35,17 @@ class Segments {
 
   static size_t bytes(const Kernel& kernel) { return 3 * Arena::room_for(kernel.tile_size + 1); }
 
-  Segments(const Call& call, Arena& arena)
-      : call(call),
-        in_a_line(arena.take<uint8_t>(call.kernel.tile_size + 1)),
-        opens(arena.take<uint8_t>(call.kernel.tile_size + 1)),
-        closes(arena.take<uint8_t>(call.kernel.tile_size + 1)) {}
+  Segments(const Problem& problem, Arena& arena)
+      : problem(problem),
+        in_a_line(arena.take<uint8_t>(problem.kernel.tile_size + 1)),
+        opens(arena.take<uint8_t>(problem.kernel.tile_size + 1)),
+        closes(arena.take<uint8_t>(problem.kernel.tile_size + 1)) {}
 
   // Where a segment begins.
   GPUSCAN_INLINE Index bound(Index segment) const {
-    const Index n = call.kernel.reverses ? call.segments - segment : segment;
+    const Index n = problem.kernel.reverses ? problem.segments - segment : segment;
     const Index offset = are_wide ? static_cast<const int64_t*>(offsets)[n] : static_cast<const int32_t*>(offsets)[n];
-    return call.kernel.reverses ? call.length - offset : offset;
+    return problem.kernel.reverses ? problem.length - offset : offset;
   }
 
   void move_to(const Tile& tile, Frame& frame) {
@@ -55,7 +55,7 @@ class Segments {
     memset(in_a_line, 0, tile.positions + 1);
     in_a_line[0] = bound(first) == start;
     Index next = first;
-    for (Index at; next < call.segments && (at = bound(next + 1)) <= end; ++next) in_a_line[at - start] = 1;
+    for (Index at; next < problem.segments && (at = bound(next + 1)) <= end; ++next) in_a_line[at - start] = 1;
     last = next;
     frame.opens = for_each_line(tile, opens, in_a_line), frame.closes = for_each_line(tile, closes, in_a_line + 1);
   }

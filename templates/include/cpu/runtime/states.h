@@ -1,7 +1,7 @@
 // A thread's states, as far as they can be handled without the operator.
 #pragma once
 #include "boxes.h"
-#include "call.h"
+#include "problem.h"
 
 namespace gpuscan::cpu {
 
@@ -41,7 +41,10 @@ class States {
   // From so many runs side by side to runs `stride` apart.
   void spread(int to, int stride, int from, int runs, int width) {
     for_fields([&](char* array, Index size) {
-      cpu::copy({array + to * size, array + from * size, size, {{width, size, size}, {runs, stride * size, width * size}, {1}}});
+      cpu::copy({array + to * size,
+                 array + from * size,
+                 size,
+                 {{width, size, size}, {runs, stride * size, width * size}, {1}}});
     });
   }
 

@@ -9,61 +9,64 @@ namespace gpuscan::cpu {
 class Tiling {
   static constexpr int kTransposedPositions = 32;
   static inline const long cache_bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE);  // 0 if it is not known
-  const Call& call;
+  const Problem& problem;
   const int size = fitting_size();
   Index row_tiles, column_tiles;
 
   // A scan has three areas of states in use, which should stay in the cache beside its operands.
   int fitting_size() const {
-    const Kernel& kernel = call.kernel;
+    const Kernel& kernel = problem.kernel;
     long bytes = 3 * States::bytes_of_one(kernel);
-    for (int n = 0; n < kernel.operand_count; ++n) bytes += kernel.operands[n].is_per_line ? 0 : kernel.operands[n].size;
-    return kernel.tile_size / (call.scans && cache_bytes > 0 && bytes * kernel.tile_size > cache_bytes ? 2 : 1);
+    for (int n = 0; n < kernel.operand_count; ++n)
+      bytes += kernel.operands[n].is_per_line ? 0 : kernel.operands[n].size;
+    return kernel.tile_size / (problem.scans && cache_bytes > 0 && bytes * kernel.tile_size > cache_bytes ? 2 : 1);
   }
 
   // Some operand's memory runs along the lines, though they are columns.
   bool is_transposed() const {
-    for (int n = 0; n < call.kernel.operand_count; ++n)
-      if (call.strides(n)[call.positions.first] == 1 && call.strides(n)[Call::kColumn] > 1) return true;
+    for (int n = 0; n < problem.kernel.operand_count; ++n)
+      if (problem.strides(n)[problem.positions.first] == 1 && problem.strides(n)[Problem::kColumn] > 1) return true;
     return false;
   }
 
   void cut_columns(int threads) {
-    const Kernel& kernel = call.kernel;
+    const Kernel& kernel = problem.kernel;
     const int fewest = is_transposed() ? min(min(kTransposedPositions, kernel.tile_size / 2), whole.positions) : 1;
     const int wide = kernel.tile_size / 8;  // so many columns are enough for a tile
     // The stack has two states for each line at each level.
-    const int stacked = (kernel.areas.end - kernel.areas.stack) / (2 * bits_of(call.covered) + 8);
-    Index most = min(min(kernel.tile_size / fewest, kMostColumns), stacked / kernel.lanes * kernel.lanes);
-    if (call.batch.size * call.rows < threads) most = min(most, max(covering(call.columns, threads), wide));
-    const Index even = covering(covering(call.columns, covering(call.columns, most)), kernel.lanes) * kernel.lanes;
-    whole.columns = min(even, min(most, call.columns));
-    column_tiles = covering(call.columns, whole.columns);
+    const int stacked = (kernel.areas.end - kernel.areas.stack) / (2 * bits_of(problem.covered) + 8);
+    Index most = min(min(kernel.tile_size / fewest, kMaxColumns), stacked / kernel.lanes * kernel.lanes);
+    if (problem.batch.size * problem.rows < threads) most = min(most, max(covering(problem.columns, threads), wide));
+    const Index even =
+        covering(covering(problem.columns, covering(problem.columns, most)), kernel.lanes) * kernel.lanes;
+    whole.columns = min(even, min(most, problem.columns));
+    column_tiles = covering(problem.columns, whole.columns);
     // With one position it is a single run of memory, and need not be copied.
     const bool is_one_run = fewest == 1 && column_tiles > 1 && whole.columns > wide;
     whole.positions = is_one_run ? 1 : min(whole.positions, power_of_two_below(size / whole.columns));
   }
 
   GPUSCAN_INLINE Tile at(LineIndex first, Index start) const {
-    return {first, start, int(min(call.rows - first.row, whole.rows)), int(min(call.columns - first.column, whole.columns)),
-            int(power_of_two_above(min(call.covered - start, whole.positions)))};
+    return {first, start, int(min(problem.rows - first.row, whole.rows)),
+            int(min(problem.columns - first.column, whole.columns)),
+            int(power_of_two_above(min(problem.covered - start, whole.positions)))};
   }
 
  public:
   Tile whole{{}, 0, 1, 1, 1};  // the first tile; only those at the edges are smaller
   Index steps, bundles;
 
-  Tiling(const Call& call, int threads) : call(call), row_tiles(call.rows), column_tiles(1) {
-    whole.positions = min(power_of_two_above(call.covered), size);
-    if (call.columns > 1) cut_columns(threads);
-    steps = (call.covered - 1 >> bits_of(whole.positions - 1)) + 1;
-    if (steps == 1 && call.rows > 1) {
+  Tiling(const Problem& problem, int threads) : problem(problem), row_tiles(problem.rows), column_tiles(1) {
+    whole.positions = min(power_of_two_above(problem.covered), size);
+    if (problem.columns > 1) cut_columns(threads);
+    steps = (problem.covered - 1 >> bits_of(whole.positions - 1)) + 1;
+    if (steps == 1 && problem.rows > 1) {
       // Padded lines have to be copied, and the copies need room in the cache too.
-      const int room = whole.positions > call.length ? call.kernel.tile_size / 2 : size;
-      whole.rows = min(call.rows, max(room / whole.size(), 1));
-      row_tiles = covering(call.rows, whole.rows);
+      const int room = whole.positions > problem.length ? problem.kernel.tile_size / 2 : size;
+      whole.rows = min(problem.rows, max(room / whole.size(), 1));
+      row_tiles = covering(problem.rows, whole.rows);
     }
-    bundles = call.batch.size * row_tiles * column_tiles;
+    bundles = problem.batch.size * row_tiles * column_tiles;
   }
 
   Tile tile(Index bundle, Index step) const {
@@ -73,9 +76,9 @@ class Tiling {
 
   GPUSCAN_INLINE Tile after(const Tile& tile) const {
     LineIndex first = tile.first;
-    if (tile.start + whole.positions < call.covered) return at(first, tile.start + whole.positions);
-    if ((first.column += whole.columns) >= call.columns) first.column = 0, first.row += whole.rows;
-    if (first.row >= call.rows) first.row = 0, ++first.batch;
+    if (tile.start + whole.positions < problem.covered) return at(first, tile.start + whole.positions);
+    if ((first.column += whole.columns) >= problem.columns) first.column = 0, first.row += whole.rows;
+    if (first.row >= problem.rows) first.row = 0, ++first.batch;
     return at(first, 0);
   }
 };

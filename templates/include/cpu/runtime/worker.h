@@ -1,6 +1,6 @@
-// One thread's work on tiles: fetch, total up the tree, hand prefixes down it, flush.
+// One thread's work on tiles: load, total up the tree, hand prefixes down it, store.
 #pragma once
-#include "planes.h"
+#include "buffers.h"
 #include "segments.h"
 #include "stack.h"
 #include "tiling.h"
@@ -8,18 +8,18 @@
 namespace gpuscan::cpu {
 
 class Worker {
-  const Call& call;
-  const Kernel& kernel = call.kernel;
+  const Problem& problem;
+  const Kernel& kernel = problem.kernel;
   const Tiling& tiling;
-  Planes planes;
+  TileBuffers buffers;
   Segments segments;
   int* const places;  // of the states at the ends of segments
-  Frame frame{call.length, call.segments, planes.planes};
+  Frame frame{problem.length, problem.segments, buffers.buffers};
 
   GPUSCAN_OUTLINED void finish(const Tile& tile, int results) {
-    planes.fetch(tile, [](Role role) { return role == Role::outputs || role == Role::if_empty; });
+    buffers.load(tile, [](Role role) { return role == Role::outputs || role == Role::scalars; });
     kernel.finish(frame, tile, results);
-    planes.flush(tile);
+    buffers.store(tile);
   }
 
   // As many at a time as the tile has positions. The stack's first state is the identity.
@@ -40,33 +40,33 @@ class Worker {
     }
   }
 
-  GPUSCAN_OUTLINED void fetch(const Tile& tile) {
-    if (call.offsets >= 0) segments.move_to(tile, frame);
-    planes.fetch(tile, [&](Role role) {
+  GPUSCAN_OUTLINED void load(const Tile& tile) {
+    if (problem.offsets >= 0) segments.move_to(tile, frame);
+    buffers.load(tile, [&](Role role) {
       return role < Role::offsets || role == Role::static_mask || (role == Role::initial && kernel.is_segmented);
     });
   }
 
   // Returns where the totals of the tile's lines are.
-  int total(const Tile& tile, int lefts) {
+  int total(const Tile& tile, int left_totals) {
     kernel.lift(frame, tile);
-    return kernel.sweep_up(frame, tile, lefts);
+    return kernel.sweep_up(frame, tile, left_totals);
   }
 
-  GPUSCAN_OUTLINED void scan(const Tile& tile, int totals, int lefts, Stack& stack) {
+  GPUSCAN_OUTLINED void scan(const Tile& tile, int totals, int left_totals, Stack& stack) {
     if (tile.positions == 1 && !kernel.is_exclusive && !kernel.reduces) {
       stack.push(totals, 1);
       return finish(tile, stack.prefix());
     }
     states.copy(kernel.areas.other(totals), stack.prefix(), tile.lines());
     stack.push(totals, tile.positions);
-    const int prefixes = kernel.sweep_down(frame, tile, lefts, kernel.areas.other(totals));
+    const int prefixes = kernel.sweep_down(frame, tile, left_totals, kernel.areas.other(totals));
     const int row_size = tile.positions * tile.columns;
     if (kernel.is_exclusive) return finish(tile, prefixes);
 
     // The prefix through an element is the one in front of the next, unless it is a row's last.
     if (tile.rows == 1) states.copy(prefixes + row_size, stack.prefix(), tile.columns);
-    else if (tile.positions == call.length)
+    else if (tile.positions == problem.length)
       states.spread(prefixes + row_size, row_size, stack.prefix(), tile.rows, tile.columns);
     if (kernel.reduces) finish_segments(tile, prefixes + tile.columns, kernel.areas.other(prefixes));
     else finish(tile, prefixes + tile.columns);
@@ -76,37 +76,37 @@ class Worker {
   States states;
 
   static size_t bytes(const Kernel& kernel) {
-    return Planes::bytes(kernel) + Segments::bytes(kernel) + Arena::room_for(kernel.tile_size * sizeof(int)) +
+    return TileBuffers::bytes(kernel) + Segments::bytes(kernel) + Arena::room_for(kernel.tile_size * sizeof(int)) +
            States::bytes(kernel);
   }
 
-  Worker(const Call& call, const Tiling& tiling, Arena arena)
-      : call(call),
+  Worker(const Problem& problem, const Tiling& tiling, Arena arena)
+      : problem(problem),
         tiling(tiling),
-        planes(call, tiling.whole, arena),
-        segments(call, arena),
+        buffers(problem, tiling.whole, arena),
+        segments(problem, arena),
         places(arena.take<int>(kernel.tile_size)),
         states(kernel, frame, arena) {}
 
   // For the start of the tile's lines.
   GPUSCAN_OUTLINED Stack new_stack(const Tile& tile) {
-    if (call.scans && !kernel.is_elementwise) states.fill_with_identity(kernel.areas.stack, tile.lines());
+    if (problem.scans && !kernel.is_elementwise) states.fill_with_identity(kernel.areas.stack, tile.lines());
     if (kernel.start) {
       const Tile lines{tile.first, 0, tile.rows, tile.columns, 1};
-      planes.fetch(lines, [](Role role) { return role == Role::initial; });
+      buffers.load(lines, [](Role role) { return role == Role::initial; });
       kernel.start(frame, lines, kernel.areas.stack);
     }
-    return {states, kernel.areas.stack, tile.lines(), call.scans};
+    return {states, kernel.areas.stack, tile.lines(), problem.scans};
   }
 
   // Scans or totals so many tiles of one bundle, and returns the next.
   GPUSCAN_OUTLINED Tile take(Tile tile, Index count, Stack& stack) {
     for (Tile next; count > 0; --count, tile = next) {
       next = tiling.after(tile);
-      planes.look_ahead_to(next, next);
-      fetch(tile);
+      buffers.look_ahead_to(next, next);
+      load(tile);
       if (kernel.is_elementwise) finish(tile, 0);
-      else if (call.scans) scan(tile, total(tile, kernel.areas.kept), kernel.areas.kept, stack);
+      else if (problem.scans) scan(tile, total(tile, kernel.areas.kept), kernel.areas.kept, stack);
       else stack.push(total(tile, kernel.areas.kept), tile.positions);
     }
     return tile;
@@ -126,13 +126,14 @@ class Worker {
   GPUSCAN_OUTLINED void take_half(bool goes_up, Tile tile, Index count, Stack& stack, Outlook& outlook) {
     for (int n = 0; n < count; ++n, tile = tiling.after(tile)) {
       if (n % 2 == 0) {  // it takes two halves to prefetch a tile
-        planes.look_ahead_to(outlook.read, outlook.written);
+        buffers.look_ahead_to(outlook.read, outlook.written);
         outlook = {tiling.after(outlook.read), tiling.after(outlook.written)};
       }
-      const int totals = kernel.areas.kept + n * kept_by(kernel, tiling.whole), lefts = totals + states.rounded(tile.lines());
-      fetch(tile);
-      if (goes_up) states.copy(totals, total(tile, lefts), tile.lines()), stack.push(totals, tile.positions);
-      else scan(tile, totals, lefts, stack);
+      const int totals = kernel.areas.kept + n * kept_by(kernel, tiling.whole),
+                left_totals = totals + states.rounded(tile.lines());
+      load(tile);
+      if (goes_up) states.copy(totals, total(tile, left_totals), tile.lines()), stack.push(totals, tile.positions);
+      else scan(tile, totals, left_totals, stack);
     }
   }
 

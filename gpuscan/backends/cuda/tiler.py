@@ -1,0 +1,132 @@
+"""Makes whole tilings for one arrangement of a call, and costs them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ...calls.problem import Problem
+from ...config import Config
+from .. import size_classes
+from ..view import View
+from ..work import field_dtypes, has_long_lines
+from . import cards, cost, shapes, sizes
+from .cards import Card
+from .footprint import footprint_of
+from .tiles import WARP, Shape, Size, Tiling
+from .workload import workload_of
+
+_MAX_TILES_OF_ONE_LINE = 2**15  # three levels, so that one kernel serves every large 1-D tensor
+_MAX_SCRATCH_SHARE = 0.048  # of the inputs' bytes; the manual promises 5%
+_MAX_FIELDS_TO_KEEP_TOTALS = 2
+# Streaming loads gain most by keeping inputs out of L2. For more bytes than this they pay only on
+# rows of some length, and where loads must be slid into place, only with little arithmetic.
+_MAX_BYTES_ALWAYS_STREAMED, _MIN_STREAMED_ROW, _MAX_INSTRUCTIONS_IF_SLID = 160e6, 16, 6
+
+
+class Candidate(NamedTuple):
+    excess_scratch: float  # beyond the allowed share. Candidates are ranked by this, and then time
+    microseconds: float
+    tiling: Tiling
+    tiler: Tiler
+
+
+def best_first(candidates: Iterable[Candidate]) -> list[Candidate]:
+    return sorted(candidates, key=lambda candidate: candidate[:2])
+
+
+class Tiler:
+    def __init__(
+        self, problem: Problem, view: View, card: Card, *, tuned: Config, long_lines: bool = False
+    ) -> None:
+        """`tuned` has what `gpuscan tune` found, which the call's own `Config` overrides."""
+        self.problem, self.view, self.card, self.tuned = problem, view, card, tuned
+        self.size_class = size_classes.of_problem(problem)
+        fields = field_dtypes(problem.formula, long_lines or has_long_lines(view))
+        self.needs = footprint_of(view, fields, problem.request.reduce)
+        self.load = workload_of(problem, view)
+
+    def _strategy(self, levels: int) -> str:
+        by_card = "lookback"
+        if self.size_class in ("large", "huge"):
+            by_card = cards.data_sheet(self.card.arch, self.card.name).strategy
+        strategy = self.problem.request.strategy or self.tuned.strategy or by_card
+        has_totals_to_scan = levels > 0 and self.problem.formula.fields
+        return "lookback" if strategy.endswith("_pass") and not has_totals_to_scan else strategy
+
+    def _has_streaming_loads(self, packed: int) -> bool:
+        load = self.load
+        if load.scans or self.needs.node_bytes or self.size_class == "small" or not load.last_input:
+            return False
+        copy = load.last_input.copy_if_packed if packed else load.last_input.copy
+        is_little = load.elements * load.input_bytes <= _MAX_BYTES_ALWAYS_STREAMED
+        if copy == "slid":  # it is short of instructions and registers as it is
+            return is_little and load.arithmetic.per_element(False) <= _MAX_INSTRUCTIONS_IF_SLID
+        has_rows = packed or self.view.accesses[self.view.last_input].layout != "along_columns"
+        has_long_rows = bool(has_rows) and load.extent.positions >= _MIN_STREAMED_ROW
+        return copy in ("vector", "flat") and (has_long_rows or is_little)
+
+    def tiling(self, shape: Shape, warps: int, tiles_per_line: int, is_exact: bool) -> Tiling:
+        """If it `is_exact`, it is specialised for these very sizes, and serves fewer others."""
+        load, threads, arithmetic = self.load, WARP * warps, self.load.arithmetic
+        levels = shape.levels(threads, tiles_per_line)
+        packed = shapes.packed_columns(load, shape, threads) if is_exact else 0
+        sweeps_twice = load.scans and shape.chunk(threads) < shape.positions
+        combine_is_expensive = arithmetic.combine_has_exponentials and not arithmetic.is_derivative
+        has_few_fields = len(self.problem.formula.fields) <= _MAX_FIELDS_TO_KEEP_TOTALS
+        tiling = Tiling(
+            strategy=self._strategy(levels),
+            shape=shape,
+            packed=packed,
+            warps=warps,
+            team=shape.team(threads),
+            levels=levels,
+            blocks_per_sm=0,
+            state_words=self.needs.state_words,
+            long_strides=self.view.longest_stride >= 2**31,
+            batched=self.view.batches > 1,
+            early_exit_step=shapes.early_exit_step(load, shape) if is_exact else 0,
+            keeps_totals=sweeps_twice and combine_is_expensive and has_few_fields,
+            streaming_loads=self._has_streaming_loads(packed),
+        )
+        return tiling._replace(
+            blocks_per_sm=self.needs.blocks_per_sm(self.card, tiling, arithmetic)
+        )
+
+    def candidate(self, shape: Shape, warps: int) -> Candidate:
+        load, is_small = self.load, self.size_class == "small"
+        tiles_per_line, is_one_line = shape.counts(load.extent).positions, load.extent.lines == 1
+        if is_one_line:  # one kernel for every length of its size class
+            most = size_classes.MAX_SMALL // shape.positions if is_small else _MAX_TILES_OF_ONE_LINE
+            tiles_per_line = max(tiles_per_line, most)
+        tiling = self.tiling(shape, warps, tiles_per_line, is_exact=not (is_small or is_one_line))
+        scratch_share = cost.scratch_bytes(load, tiling) / (load.elements * load.input_bytes)
+        return Candidate(
+            excess_scratch=max(scratch_share - _MAX_SCRATCH_SHARE, 0),
+            microseconds=cost.microseconds(load, tiling, self.card),
+            tiling=tiling,
+            tiler=self,
+        )
+
+    def _those_that_fit(self, options: Iterable[Shape], warps: int) -> list[Candidate]:
+        room = self.card.shared_bytes
+        fitting = [shape for shape in options if self.needs.max_shared_bytes(shape, warps) <= room]
+        return best_first([self.candidate(shape, warps) for shape in fitting])
+
+    def of_default_size(self) -> list[Candidate]:
+        """Best first. A size that the call asks for, or a tuned one, replaces the default."""
+        size = sizes.default(self.problem, self.view, self.load, needs=self.needs, card=self.card)
+        size = Size(self.tuned.block_size or size.block_size, self.tuned.warps or size.warps)
+        size = sizes.fitted(self.problem, self.needs, self.card, size)
+        options = shapes.of_size(self.load, size, is_small=self.size_class == "small")
+        return self._those_that_fit(options, size.warps)
+
+    def resized(self, tiling: Tiling, more_elements: float, more_warps: float) -> list[Candidate]:
+        """Best first, with the tile's elements and warps multiplied by these factors."""
+        warps = int(tiling.warps * more_warps)
+        per_thread = tiling.size.block_size * more_elements / (WARP * max(warps, 1))
+        most = min(sizes.max_per_thread(self.load, self.needs), sizes.MAX_PER_THREAD)
+        if not (4 <= warps <= 16 and sizes.MIN_PER_THREAD <= per_thread <= most):
+            return []
+        options = shapes.scaled(self.load, tiling.shape, more_elements, WARP * warps)
+        return self._those_that_fit(options, warps)

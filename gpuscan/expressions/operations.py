@@ -1,0 +1,205 @@
+"""Every operation that a node can have, with all that is known of it.
+
+To add one, add a row. Tracing, type promotion, differentiation, the C++ printer and the cost model
+all read this table. A function that can be written with these belongs in `operators/functions.py`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
+
+from . import complex, partials
+from .nodes import Node, Nodes, apply, number
+from .partials import Partial
+
+# How the result's dtype follows from the arguments'. `operators/promotion.py` has the rules.
+Promotion = Literal[
+    "common",  # torch's promotion of all the arguments
+    "floating",  # the same, but integers become floats
+    "integer",  # the same, but floats are refused
+    "signed",  # the same, but bools are refused
+    "comparison",  # the same, and the result is a bool
+    # Each of these is the rule of one operation.
+    "cast", "cast_like", "widened", "computed", "guarded", "probe", "saturated", "select", "power",
+    "complex", "with_gradient_of",
+]  # fmt: skip
+
+
+class Operation(NamedTuple):
+    # A format string. {0}, {1}, ... are the arguments, {type} is the result's type, and {detail} is
+    # the type that the node names. None if it is rewritten before it gets to a kernel.
+    cxx: str | None = None
+    # From the result and the arguments to a `Partial` for each argument.
+    derivative: Callable[..., Sequence[Partial]] | None = None
+    promotion: Promotion = "common"
+    instructions: tuple[int, int] = (1, 1)  # on a GPU: for any other dtype, and for float64
+    torch_name: str | None = None  # if users can call it
+
+    # What it becomes for other kinds of argument, in terms of other operations.
+    on_complex: Callable[..., Nodes] | None = None  # on (real, imaginary) pairs
+    on_reals: Callable[..., Node] | None = None
+    on_integers: Callable[..., Node] | None = None
+    cxx_on_bools: str | None = None
+    value: Callable[..., Node] | None = None  # if it exists only to steer derivatives
+
+    on_floats: Callable[..., float] | None = None  # in Python, to learn whether a result is NaN
+    is_piecewise_constant: bool = False  # so its derivative is 0
+    is_modular: bool = False  # on integers, it gives the same low bits whether they wrap or not
+    is_never_zero: bool = False  # except by underflow
+
+
+def _same(x: Node, *others: Node) -> Node:
+    return x
+
+
+def _zero(x: Node) -> Node:
+    return number(0, x.dtype)
+
+
+def _divide(a: float, b: float) -> float:
+    return a / b if b else a * math.copysign(math.inf, b)
+
+
+def _logaddexp(a: float, b: float) -> float:
+    return max(a, b) + math.log1p(math.exp(0 if a == b else -abs(a - b)))
+
+
+def _infix(name: str, sign: str, derivative: Any = None, **fields: Any) -> dict[str, Operation]:
+    fields.setdefault("torch_name", name)
+    return {name: Operation(f"{{0}} {sign} {{1}}", derivative, **fields)}
+
+
+def _call(name: str, derivative: Any = None, **fields: Any) -> dict[str, Operation]:
+    """torch's function of this name, which `include/functions.h` has too."""
+    fields.setdefault("torch_name", name)
+    return {name: Operation(f"math::{name}({{all}})", derivative, **fields)}
+
+
+def _float_call(name: str, derivative: Any, cost: int = 0, **fields: Any) -> dict[str, Operation]:
+    """It promotes integers. If it has a `cost` in instructions, float64 takes three times that."""
+    defaults = {"promotion": "floating", "on_floats": getattr(math, name, None)}
+    defaults |= {"instructions": (cost, 3 * cost)} if cost else {}
+    return _call(name, derivative, **defaults | fields)
+
+
+def _rounding(name: str, on_floats: Any) -> dict[str, Operation]:
+    return _call(name, is_piecewise_constant=True, on_integers=_same, on_floats=on_floats)
+
+
+def _bitwise(name: str, cxx: str, on_bools: str | None) -> dict[str, Operation]:
+    fields: dict[str, Any] = {"torch_name": f"bitwise_{name}", "cxx_on_bools": on_bools}
+    return {name: Operation(cxx, promotion="integer", is_modular=True, **fields)}
+
+
+# fmt: off
+OPERATIONS: dict[str, Operation] = {
+    # Leaves. `operators/formula.py` says what each stands for.
+    "number": Operation(is_modular=True),
+    "a": Operation(is_modular=True),
+    "b": Operation(is_modular=True),
+    "x": Operation(is_modular=True, instructions=(12, 12)),  # that is for a look-up in a table
+    "initial": Operation(),
+    "scalar": Operation(),
+    "index": Operation("at.index"),
+    "is_lowest": Operation("at.is_lowest"),
+    "is_highest": Operation("at.is_highest"),
+    "text": Operation(),  # a user's C++ expression
+
+    # Arithmetic.
+    **_infix("add", "+", lambda y, a, b: (1, 1), on_complex=complex.by_parts("add"),
+             is_modular=True),
+    **_infix("sub", "-", lambda y, a, b: (1, -1), on_complex=complex.by_parts("sub"),
+             is_modular=True, promotion="signed"),
+    **_infix("mul", "*", lambda y, a, b: (b, a), on_complex=complex.multiply, is_modular=True),
+    **_infix("div", "/", lambda y, a, b: (1 / b, -(y / b)), on_complex=complex.divide,
+             promotion="floating", instructions=(8, 24), on_floats=_divide),
+    "neg": Operation("-{0}", lambda y, x: (-1,), "signed", torch_name="neg",
+                     on_complex=complex.by_parts("neg"), is_modular=True),
+    **_call("abs", lambda y, x: (partials.sign(x),), on_complex=complex.magnitude),
+    **_call("pow", partials.of_pow, on_complex=complex.power, promotion="power",
+            instructions=(60, 180), on_floats=math.pow),
+    **_call("maximum", partials.of_maximum, on_floats=max),
+    **_call("minimum", lambda y, a, b: partials.of_maximum(y, b, a), on_floats=min),
+    **_call("remainder", lambda y, a, b: (1, -apply("floor_divide", a, b))),
+    **_call("fmod", lambda y, a, b: (1, -apply("trunc", a / b)), on_floats=math.fmod),
+    **_call("floor_divide", is_piecewise_constant=True),
+    **_rounding("floor", math.floor),
+    **_rounding("ceil", math.ceil),
+    **_rounding("trunc", math.trunc),
+    **_rounding("round", None),
+
+    # The maths library.
+    **_float_call("sqrt", lambda y, x: (0.5 / y,), 8, on_complex=complex.sqrt),
+    **_float_call("exp", lambda y, x: (y,), 8, on_complex=complex.exp),
+    **_float_call("expm1", lambda y, x: (apply("exp", x),), 20, on_complex=complex.expm1),
+    **_float_call("log", lambda y, x: (1 / x,), 20, on_complex=complex.log,
+                  on_floats=lambda x: math.log(x) if x else -math.inf),
+    **_float_call("log1p", lambda y, x: (1 / (x + 1),), 20, on_complex=complex.log1p),
+    **_float_call("logaddexp", partials.of_logaddexp, 20, on_floats=_logaddexp),
+    **_float_call("sigmoid", lambda y, x: (y * (1 - y),), 16, on_complex=complex.sigmoid),
+    **_float_call("tanh", lambda y, x: (1 - y * y,), 20, on_complex=complex.tanh),
+    **_float_call("sin", lambda y, x: (apply("cos", x),), 20, on_complex=complex.sin),
+    **_float_call("cos", lambda y, x: (-apply("sin", x),), 20, on_complex=complex.cos),
+    **_float_call("erf", partials.of_erf, 20),
+    **_float_call("atan2", partials.of_atan2),
+    **_float_call("hypot", partials.of_hypot),
+    **_float_call("copysign", partials.of_copysign),
+
+    # Quicker forms, from `include/exponentials.h`, for the ranges that log-sums use.
+    **_call("quick_exp", lambda y, x: (y,), torch_name=None, instructions=(1, 40),
+            on_floats=math.exp, is_never_zero=True),
+    **_call("quick_log1p", lambda y, x: (apply("quick_reciprocal", x + 1),), torch_name=None,
+            instructions=(1, 50)),
+    **_call("quick_reciprocal", lambda y, x: (-(y * y),), torch_name=None, is_never_zero=True),
+
+    # Comparisons and logic. With & and | on bools, nvcc would move them out of predicate registers.
+    **_infix("lt", "<", promotion="comparison"),
+    **_infix("le", "<=", promotion="comparison"),
+    **_infix("eq", "==", promotion="comparison", on_complex=complex.equal),
+    **_infix("ne", "!=", promotion="comparison", on_complex=complex.not_equal),
+    **_call("isfinite", on_complex=complex.isfinite),
+    **_bitwise("and", "{0} & {1}", "{0} && {1}"),
+    **_bitwise("or", "{0} | {1}", "{0} || {1}"),
+    **_bitwise("xor", "{0} ^ {1}", None),
+    **_bitwise("not", "~{0}", "!{0}"),
+    **_call("shift_left", promotion="integer", torch_name="bitwise_left_shift"),
+    **_call("shift_right", promotion="integer", torch_name="bitwise_right_shift"),
+    "select": Operation("{0} ? {1} : {2}", partials.of_select, "select", instructions=(1, 2)),
+
+    # Complex numbers, which are split into real nodes as soon as their dtypes are known.
+    "complex": Operation(promotion="complex", torch_name="complex"),
+    "real": Operation(torch_name="real", on_complex=lambda z: z[:1], on_reals=_same),
+    "imag": Operation(torch_name="imag", on_complex=lambda z: z[1:], on_reals=_zero),
+    "conj": Operation(torch_name="conj", on_complex=lambda z: (z[0], -z[1]), on_reals=_same),
+    # Adding 0 turns -0.0, whose angle is 0 in torch, into 0.0.
+    "angle": Operation(promotion="floating", torch_name="angle", on_complex=complex.angle,
+                       on_reals=lambda x: apply("atan2", _zero(x), x + 0)),
+
+    # Conversions.
+    "cast": Operation("cast<{type}>({0})", lambda y, x: (1,), "cast"),
+    "rounded": Operation("widen(cast<{detail}>({0}))", lambda y, x: (1,)),  # to 16 bits and back
+    "saturated": Operation("math::saturated<{detail}>({0})", promotion="saturated"),
+    "cast_like": Operation(promotion="cast_like"),  # to the dtype of the second argument
+    "widened": Operation(promotion="widened"),  # an integer to int64, as in torch's sums
+    "computed": Operation(promotion="computed"),  # a 16-bit float to float32
+
+    # For derivatives. A sum from which a zero may be dropped, whatever its sign:
+    **_infix("add_gradients", "+", lambda y, a, b: (1, 1), torch_name=None),
+    # A product in which 0 times an infinity or a NaN is 0:
+    **_call("mul_zero_wins", lambda y, a, b: (b, a), torch_name=None, instructions=(5, 15),
+            on_integers=lambda a, b: a * b, on_floats=lambda a, b: a * b if a and b else 0.0),
+    "stop_gradient": Operation(value=_same, is_piecewise_constant=True,
+                               on_complex=complex.by_parts("stop_gradient")),
+    # The value of the first argument, with the derivative of the second:
+    "with_gradient_of": Operation(None, lambda y, a, b: (None, 1), "with_gradient_of", value=_same,
+                                  on_complex=complex.by_parts("with_gradient_of")),
+    # expm1(x - stop_gradient(x)), which is 0 even where x is infinite:
+    "excess": Operation(None, lambda y, x: (y + 1,), value=_zero),
+
+    # For products that may overflow. `operators/built_in.py` explains them.
+    "probe": Operation(promotion="probe"),
+    "guarded": Operation(promotion="guarded"),
+}
+# fmt: on

@@ -1,0 +1,77 @@
+// A call's sizes and strides. Unlike a GPU kernel's View, it has any number of operands and axes.
+#pragma once
+#include "../interface.h"
+
+namespace gpuscan::cpu {
+
+// Several axes that count as one, fastest first.
+struct Axes {
+  int first, rank = 0;  // those of size 1 at the end are left out
+  Index size = 1;
+  const Index* sizes;
+
+  Axes(const Index* all_sizes, int first, int count) : first(first), sizes(all_sizes + first) {
+    for (int axis = 0; axis < count; ++axis) size *= sizes[axis], rank = sizes[axis] != 1 ? axis + 1 : rank;
+    rank = size > 0 ? max(rank, 1) : 1;
+  }
+
+  GPUSCAN_INLINE Index offset(Index index, const Index* strides) const {
+    Index found = 0;
+    for (int axis = 0; axis + 1 < rank; index /= sizes[axis++]) found += index % sizes[axis] * strides[first + axis];
+    return found + index * strides[first + rank - 1];
+  }
+};
+
+struct Problem {
+  enum { kRow, kColumn };  // the first two axes
+  const Kernel& kernel;
+  const Index results, segments;
+  const Index* const sizes;
+  Argument* const operands;
+  const Index rows = sizes[kRow], columns = sizes[kColumn];
+  const Axes batch{sizes, 2, kernel.batch_rank}, positions{sizes, 2 + kernel.batch_rank, kernel.length_rank};
+  const Index length = positions.size;
+  // What tiles must cover: a scan may have one result more than it has elements.
+  const Index covered = max(kernel.reduces ? length : results, 1);
+  const int offsets = operand_in(Role::offsets);
+  const bool scans = !kernel.reduces || offsets >= 0;
+
+  GPUSCAN_INLINE const Index* strides(int operand) const {
+    return sizes + (1 + operand) * (positions.first + kernel.length_rank);
+  }
+
+  GPUSCAN_INLINE Index length_of(int operand) const {
+    return kernel.operands[operand].role == Role::outputs ? results : length;
+  }
+
+  // `step` counts in the direction of the scan.
+  GPUSCAN_INLINE char* address(int operand, LineIndex line, Index step) const {
+    const OperandKind& kind = kernel.operands[operand];
+    const Index* stride = strides(operand);
+    const Index position = (kernel.reverses ? length_of(operand) - 1 - step : step) + kind.shift;
+    const Index offset = batch.offset(line.batch, stride) + line.row * stride[kRow] + line.column * stride[kColumn] +
+                         positions.offset(position, stride);
+    return static_cast<char*>(operands[operand].data) + offset * kind.size;
+  }
+
+  int operand_in(Role role) const {
+    for (int n = 0; n < kernel.operand_count; ++n)
+      if (kernel.operands[n].role == role) return n;
+    return -1;
+  }
+};
+
+// Hands out whole cache lines of a thread's memory.
+struct Arena {
+  char* next;
+
+  static size_t room_for(size_t bytes) { return covering(bytes, kCacheLine) * kCacheLine; }
+
+  template <class T> T* take(size_t count) {
+    T* const taken = reinterpret_cast<T*>(next);
+    next += room_for(count * sizeof(T));
+    return taken;
+  }
+};
+
+}  // namespace gpuscan::cpu

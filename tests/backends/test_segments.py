@@ -1,0 +1,69 @@
+import itertools
+
+import pytest
+import torch
+
+import gpuscan
+from tests import oracle
+from tests.oracle import assert_same
+
+LENGTH = 20_000
+LAYOUTS = {
+    "giant": [0, LENGTH],
+    "tiny": list(range(LENGTH + 1)),
+    "on tile edges": [0, 2047, 2048, 2049, 4096, 4096, 16384, LENGTH],
+    "empty": [0] * 5000 + [7] * 9000 + [8, 100] + [2048] * 3000 + [LENGTH] * 5000,
+    "short": list(range(0, LENGTH + 1, 100)),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_each_segment_stands_alone(backend, layout):
+    x, bounds = torch.randint(-9, 9, (LENGTH,)), LAYOUTS[layout]
+    parts = [x[begin:end] for begin, end in itertools.pairwise(bounds)]
+    x, offsets = x.to(backend), torch.tensor(bounds, device=backend)
+    assert_same(gpuscan.sum(x, offsets=offsets), [part.sum().item() for part in parts])
+    forward = torch.cat([5 + part.cumsum(0) for part in parts])
+    assert_same(gpuscan.cumsum(x, offsets=offsets, initial=5), forward)
+    backward = torch.cat([part.flip(0).cumsum(0).flip(0) - part for part in parts])
+    assert_same(gpuscan.cumsum(x, offsets=offsets, reverse=True, exclusive=True), backward)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_resets_and_offsets_give_the_same_bits(backend, layout):
+    x, offsets = torch.randn(LENGTH, 3, device=backend), torch.tensor(LAYOUTS[layout])
+    resets = torch.isin(torch.arange(LENGTH), offsets)[:, None]
+    expected = oracle.cumsum(x, 0, resets=resets, initial=0.1)
+    assert_same(gpuscan.cumsum(x, 0, resets=resets.to(backend), initial=0.1), expected)
+    assert_same(gpuscan.cumsum(x, 0, offsets=offsets.to(backend), initial=0.1), expected)
+
+
+def test_segments_of_nothing(backend):
+    x, offsets = torch.ones(2, 0, device=backend), torch.zeros(4, dtype=torch.int64, device=backend)
+    assert_same(gpuscan.amax(x, 1, offsets=offsets), [[-torch.inf] * 3] * 2)
+    assert gpuscan.sum(x, 1, offsets=offsets[:1]).shape == (2, 0)
+
+
+BAD = [[0, 7, 3, 10], [0, 5, 11], [0, 5, 9], [1, 10], [0, -(2**62), 2**62, 10], [0, 10**9, 10]]
+
+
+@pytest.mark.parametrize("bounds", BAD, ids=str)
+@pytest.mark.parametrize("function", [gpuscan.cumsum, gpuscan.sum])
+def test_bad_offsets_raise_on_the_cpu(function, bounds):
+    with pytest.raises(ValueError, match="offsets must"):
+        function(torch.ones(10), offsets=torch.tensor(bounds))
+
+
+@pytest.mark.parametrize("function", [gpuscan.cumsum, gpuscan.sum])
+def test_bad_offsets_poison_every_result_on_the_gpu(gpu, function):
+    for bounds in BAD:
+        x, offsets = torch.ones(10, device=gpu), torch.tensor(bounds, device=gpu)
+        assert function(x, offsets=offsets).isnan().all()
+        assert (function(x.long(), offsets=offsets) == -(2**63)).all()
+
+
+def test_bad_offsets_among_a_crowd_of_empty_segments(gpu):
+    x, offsets = torch.ones(10, device=gpu), torch.tensor([0] + [4] * 50_000 + [10], device=gpu)
+    assert_same(gpuscan.sum(x, offsets=offsets), [4] + [0] * 49_999 + [6])
+    offsets[30_000] = 3
+    assert gpuscan.sum(x, offsets=offsets).isnan().all()

@@ -1,0 +1,1 @@
+"""Refits the GPU planner. `__main__.py` has the commands."""

@@ -1,0 +1,112 @@
+"""Fits the coefficients by least squares on the logarithms of the times."""
+
+from __future__ import annotations
+
+import json
+import math
+import statistics
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gpuscan.backends.cuda import cost
+from gpuscan.backends.cuda.cards import Card
+from gpuscan.backends.cuda.cost import Coefficients
+from gpuscan.backends.cuda.tiles import Tiling
+from gpuscan.backends.cuda.workload import Workload, workload_of
+
+from .data import Group, Planner
+
+# The model mainly has to rank one call's tiles, so an error that they all share counts for less.
+_WEIGHT_OF_A_SHARED_ERROR = 0.3
+_CONTENDER_SLOWDOWN = 1.25  # a tile that is slower than this, against the best, counts for less too
+_HUBER_ERROR = 0.03  # larger errors count linearly
+_PRIOR_WEIGHT = 0.02  # holds a coefficient that the data says little about near its old value
+_ITERATIONS, _STEP = 25, 1e-4
+
+
+class Timed(NamedTuple):
+    load: Workload
+    tiling: Tiling
+    card: Card
+    microseconds: float
+
+
+def _timed(group: Group) -> list[Timed]:
+    planner = Planner(group.call, group.backend)
+    plans = [(planner.plan(tile), time) for tile, time in group.times.items()]
+    return [
+        Timed(workload_of(p.problem, p.view), p.kernel.variant.settings, group.backend.card, time)
+        for p, time in plans
+        if p
+    ]
+
+
+def _errors(rows: list[Timed], fit: Coefficients) -> list[float]:
+    return [math.log(cost.microseconds(*row[:3], fit) / row.microseconds) for row in rows]
+
+
+def _residuals(calls: list[list[Timed]], logs: Tensor) -> Tensor:
+    fit, residuals = Coefficients(*logs.exp().tolist()), []
+    for rows in calls:
+        best, errors = min(row.microseconds for row in rows), _errors(rows, fit)
+        weights = [min(_CONTENDER_SLOWDOWN * best / row.microseconds, 1) ** 2 for row in rows]
+        shared = sum(w * error for w, error in zip(weights, errors)) / sum(weights)
+        residuals += [w * (error - shared) for w, error in zip(weights, errors)]
+        residuals.append(_WEIGHT_OF_A_SHARED_ERROR * shared)
+    return torch.tensor(residuals, dtype=torch.float64)
+
+
+def fitted(calls: list[list[Timed]], start: Coefficients) -> Coefficients:
+    """By Levenberg-Marquardt on the coefficients' logarithms, which keeps them positive."""
+    prior = logs = torch.tensor(start, dtype=torch.float64).log()
+    identity, damping = torch.eye(len(start), dtype=torch.float64), 0.1
+
+    def loss(logs: Tensor) -> float:
+        residuals = _residuals(calls, logs)
+        huber = torch.nn.functional.huber_loss(residuals, 0 * residuals, "sum", _HUBER_ERROR)
+        return float(huber + (_PRIOR_WEIGHT * (logs - prior)).square().sum() / 2)
+
+    for _ in range(_ITERATIONS):
+        residuals, current = _residuals(calls, logs), loss(logs)
+        nudged = torch.stack([_residuals(calls, logs + _STEP * unit) for unit in identity], 1)
+        jacobian = (nudged - residuals[:, None]) / _STEP
+        weighted = jacobian.T * (_HUBER_ERROR / residuals.abs()).clamp(max=1)
+        gradient = weighted @ residuals + _PRIOR_WEIGHT**2 * (logs - prior)
+        curvature = weighted @ jacobian + _PRIOR_WEIGHT**2 * identity
+        while damping < 1e3:
+            trial = logs - torch.linalg.solve(curvature + damping * identity, gradient)
+            if loss(trial) < current:
+                logs, damping = trial, damping / 4
+                break
+            damping *= 4
+    return Coefficients(*[float(f"{value:.3g}") for value in logs.exp().tolist()])
+
+
+def refit(groups: list[Group]) -> None:
+    calls = [rows for rows in map(_timed, groups) if rows]
+    fit = fitted(calls, cost.FITTED)
+    errors = [abs(error) for rows in calls for error in _errors(rows, fit)]
+    provenance = {
+        "cards": sorted({str(group.backend.card.name) for group in groups}),
+        "timings": len(errors),
+        "median_error": round(statistics.median(errors), 3),
+    }
+    text = json.dumps(provenance | {"coefficients": fit._asdict()}, indent=2)
+    cost.COEFFICIENTS_FILE.write_text(text + "\n")
+    print(f"wrote {cost.COEFFICIENTS_FILE}: {provenance}")
+
+
+def report(groups: list[Group]) -> str:
+    errors = [abs(error) for group in groups for error in _errors(_timed(group), cost.FITTED)]
+    chosen = [(Planner(group.call, group.backend).chosen(), group.times) for group in groups]
+    slowdowns = [times[tile] / min(times.values()) for tile, times in chosen if tile in times]
+    return (
+        f"{len(errors)} timings of {len(groups)} calls. The model's median error is "
+        f"{statistics.median(errors):.1%}.\n"
+        f"The chosen tile was timed for {len(slowdowns)} calls. Beside the quickest tile timed, it "
+        f"takes {statistics.geometric_mean(slowdowns):.3f} times as long on average, "
+        f"{statistics.quantiles(slowdowns, n=10)[-1]:.3f} at the 90th percentile, and "
+        f"{max(slowdowns):.2f} at worst."
+    )
