@@ -114,8 +114,12 @@ def primal_of(tensor: torch.Tensor) -> torch.Tensor:
     return cast(torch.Tensor, forward_ad.unpack_dual(tensor, level=0).primal)
 
 
+# It is -1 outside forward mode. As a partial of a C function, it is quick to call from C++.
+forward_mode_level: Callable[[], int] = functools.partial(vars(forward_ad).get, "_current_level", 0)
+
+
 def is_in_forward_mode() -> bool:
-    return getattr(forward_ad, "_current_level", 0) >= 0
+    return getattr(forward_ad, "_current_level", 0) >= 0  # in a form that Dynamo traces
 
 
 def watchers_in_cxx() -> tuple[int, ...]:

@@ -52,7 +52,7 @@ def sum(
     """
     inputs, operator = ((input,), "sum") if weights is None else ((weights, input), "weighted_sum")
     return call(
-        operator, inputs, reduce=True, dim=dim, axis=axis, keepdim=keepdim, keepdims=keepdims,
+        operator, inputs, dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims,
         dtype=dtype, out=out, mask=mask, offsets=offsets, accumulate=accumulate, config=config,
     )[0]
 
@@ -70,7 +70,7 @@ def prod(
     [2.0, 12.0]
     """
     return call(
-        "prod", (input,), reduce=True, dim=dim, axis=axis, keepdim=keepdim, keepdims=keepdims,
+        "prod", (input,), dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims,
         dtype=dtype, out=out, mask=mask, offsets=offsets, accumulate=accumulate, config=config,
     )[0]
 
@@ -94,7 +94,7 @@ def mean(
     operator = "mean" if weights is None else "weighted_mean"
     inputs = (input,) if weights is None else (weights, input)
     return call(
-        operator, inputs, reduce=True, dim=dim, axis=axis, keepdim=keepdim, keepdims=keepdims,
+        operator, inputs, dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims,
         dtype=dtype, out=out, mask=mask, offsets=offsets, accumulate=accumulate, config=config,
         scalars=None if empty is None else (empty,),
     )[0]
@@ -115,7 +115,7 @@ def var(
     4.0
     """
     return call(
-        "var", (input,), reduce=True, dim=dim, axis=axis, keepdim=keepdim, keepdims=keepdims,
+        "var", (input,), dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims,
         mask=mask, offsets=offsets, accumulate=accumulate, config=config,
         scalars=(_checked(correction),),
     )[0]
@@ -133,7 +133,7 @@ def var_mean(
     (tensor(1.), tensor(2.))
     """
     variance, mean = call(
-        "var_mean", (input,), reduce=True, dim=dim, axis=axis, keepdim=keepdim, keepdims=keepdims,
+        "var_mean", (input,), dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims,
         mask=mask, offsets=offsets, accumulate=accumulate, config=config,
         scalars=(_checked(correction),),
     )
@@ -170,7 +170,7 @@ def amax(
         _check_empty(empty, input, dtype)
     operator = "amax" if empty is None else "amax_or_empty"
     return call(
-        operator, (input,), reduce=True, dim=dim, axis=axis, keepdim=keepdim, keepdims=keepdims,
+        operator, (input,), dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims,
         dtype=dtype, out=out, mask=mask, offsets=offsets, accumulate=accumulate, config=config,
         scalars=None if empty is None else (empty,),
     )[0]
@@ -195,7 +195,7 @@ def amin(
         _check_empty(empty, input, dtype)
     operator = "amin" if empty is None else "amin_or_empty"
     return call(
-        operator, (input,), reduce=True, dim=dim, axis=axis, keepdim=keepdim, keepdims=keepdims,
+        operator, (input,), dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims,
         dtype=dtype, out=out, mask=mask, offsets=offsets, accumulate=accumulate, config=config,
         scalars=None if empty is None else (empty,),
     )[0]
@@ -214,7 +214,7 @@ def argmax(
     1
     """
     return call(
-        "argmax", (input,), reduce=True, dim=dim, axis=axis, keepdim=keepdim, keepdims=keepdims,
+        "argmax", (input,), dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims,
         dtype=dtype, out=out, mask=mask, offsets=offsets, accumulate=accumulate, config=config,
     )[0]
 
@@ -232,7 +232,7 @@ def argmin(
     2
     """
     return call(
-        "argmin", (input,), reduce=True, dim=dim, axis=axis, keepdim=keepdim, keepdims=keepdims,
+        "argmin", (input,), dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims,
         dtype=dtype, out=out, mask=mask, offsets=offsets, accumulate=accumulate, config=config,
     )[0]
 
@@ -250,7 +250,7 @@ def logsumexp(
     tensor(0.6932)
     """
     return call(
-        "logsumexp", (input,), reduce=True, dim=dim, axis=axis, keepdim=keepdim, keepdims=keepdims,
+        "logsumexp", (input,), dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims,
         dtype=dtype, out=out, mask=mask, offsets=offsets, accumulate=accumulate, config=config,
     )[0]
 
@@ -272,7 +272,7 @@ def reduce(
     """
     operator, is_tuple = arguments.operator_form(op, input, reduce=True)
     results = call(
-        operator, input, reduce=True, dim=dim, axis=axis, keepdim=keepdim, keepdims=keepdims,
+        operator, input, dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims,
         mask=mask, offsets=offsets, accumulate=accumulate, config=config,
     )
     return results if is_tuple else results[0]
@@ -287,4 +287,4 @@ def masked_sum(input: Tensor, mask: Tensor | StaticMask, dim: Dims = 0) -> Tenso
     >>> gpuscan.masked_sum(x, ~x.isnan()).item()
     5.0
     """
-    return call("sum", (input,), reduce=True, dim=dim, mask=mask, profile_as="masked_sum")[0]
+    return call("sum", (input,), dim, reduce=True, mask=mask, profile_as="masked_sum")[0]

@@ -60,7 +60,7 @@ def cumsum(
     [0.0, 1.0, 0.0, 3.0]
     """
     results = call(
-        "sum", (input,), dim=dim, axis=axis, dtype=dtype, out=out, mask=mask, resets=resets,
+        "sum", (input,), dim, axis, dtype=dtype, out=out, mask=mask, resets=resets,
         offsets=offsets, initial=initial, include_initial=include_initial, exclusive=exclusive,
         reverse=reverse, accumulate=accumulate, config=config, carry=carry,
         return_carry=return_carry,
@@ -83,7 +83,7 @@ def cumprod(
     [24.0, 12.0, 4.0]
     """
     results = call(
-        "prod", (input,), dim=dim, axis=axis, dtype=dtype, out=out, mask=mask, resets=resets,
+        "prod", (input,), dim, axis, dtype=dtype, out=out, mask=mask, resets=resets,
         offsets=offsets, initial=initial, include_initial=include_initial, exclusive=exclusive,
         reverse=reverse, accumulate=accumulate, config=config, carry=carry,
         return_carry=return_carry,
@@ -106,7 +106,7 @@ def logcumsumexp(
     tensor([0.0000, 0.6932])
     """
     results = call(
-        "logsumexp", (input,), dim=dim, axis=axis, dtype=dtype, out=out, mask=mask, resets=resets,
+        "logsumexp", (input,), dim, axis, dtype=dtype, out=out, mask=mask, resets=resets,
         offsets=offsets, initial=initial, include_initial=include_initial, exclusive=exclusive,
         reverse=reverse, accumulate=accumulate, config=config, carry=carry,
         return_carry=return_carry,
@@ -132,7 +132,7 @@ def cummax(
     ([1.0, 3.0, 3.0], [0, 1, 1])
     """
     results = call(
-        "cummax", (input,), dim=dim, axis=axis, out=out, mask=mask, resets=resets,
+        "cummax", (input,), dim, axis, out=out, mask=mask, resets=resets,
         offsets=offsets, initial=initial, include_initial=include_initial, exclusive=exclusive,
         reverse=reverse, accumulate=accumulate, config=config, carry=carry,
         return_carry=return_carry,
@@ -159,7 +159,7 @@ def cummin(
     ([3.0, 1.0, 1.0], [0, 1, 1])
     """
     results = call(
-        "cummin", (input,), dim=dim, axis=axis, out=out, mask=mask, resets=resets,
+        "cummin", (input,), dim, axis, out=out, mask=mask, resets=resets,
         offsets=offsets, initial=initial, include_initial=include_initial, exclusive=exclusive,
         reverse=reverse, accumulate=accumulate, config=config, carry=carry,
         return_carry=return_carry,
@@ -185,7 +185,7 @@ def linear_recurrence(
     [4.0, 2.0, 2.0]
     """
     results = call(
-        "recurrence", (a, b), dim=dim, axis=axis, out=out, mask=mask, resets=resets,
+        "recurrence", (a, b), dim, axis, out=out, mask=mask, resets=resets,
         offsets=offsets, initial=initial, include_initial=include_initial, exclusive=exclusive,
         reverse=reverse, accumulate=accumulate, config=config, carry=carry,
         return_carry=return_carry,
@@ -212,7 +212,7 @@ def scan(
     """
     operator, is_tuple = arguments.operator_form(op, input, reduce=False)
     results = call(
-        operator, input, dim=dim, axis=axis, mask=mask, resets=resets,
+        operator, input, dim, axis, mask=mask, resets=resets,
         offsets=offsets, initial=initial, include_initial=include_initial, exclusive=exclusive,
         reverse=reverse, accumulate=accumulate, config=config, carry=carry,
         return_carry=return_carry,

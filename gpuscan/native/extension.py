@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .. import _torch
 from ..backends.launch import Scratch, raise_launch_error
 from ..backends.runner import Allocation
 from ..backends.structs import Struct
@@ -72,6 +73,7 @@ library = Extension(
     shared={
         "table": CACHES.native,
         "value_types": (str, torch.dtype, StaticMask, Config, type),
+        "forward_mode_level": _torch.forward_mode_level,
         "is_inference": torch.Tensor.is_inference,
         "raise_launch_error": raise_launch_error,
     },

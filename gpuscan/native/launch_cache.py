@@ -77,7 +77,7 @@ def _reasons_to_decline(
     launch: Launch, last_input: Tensor, may_autocast: bool
 ) -> tuple[Callable[[], Any], ...]:
     """Functions that return true when torch's state no longer suits the launch."""
-    reasons, gpu = [_torch.is_in_forward_mode], launch.gpu
+    reasons, gpu = list[Callable[[], Any]](), launch.gpu
     if not WATCHERS_IN_CXX:
         reasons += WATCHERS
     if may_autocast:

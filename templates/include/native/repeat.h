@@ -175,6 +175,12 @@ class Repetition {
   }
 };
 
+// Forward mode leaves no mark on a tensor, so only Python can tell whether a call has tangents.
+inline bool is_in_forward_mode() {
+  const Owned level = call(shared(Shared::forward_mode_level));
+  return level ? integer(level) >= 0 : (PyErr_Clear(), true);
+}
+
 // Held, since another thread may empty the table.
 inline PyObject* look_up(Owned key) {
   if (!key) PyErr_Clear();
@@ -184,7 +190,7 @@ inline PyObject* look_up(Owned key) {
 // repeat(caller, operands, out, options) -> results, or None
 inline PyObject* repeat(PyObject*, PyObject* const* given, intptr_t) {
   Signature signature;
-  if (is_watched() || !signature.read(given)) return none();
+  if (is_watched() || is_in_forward_mode() || !signature.read(given)) return none();
   PyObject* exact = look_up(signature.exact_key());
   const Owned cached = exact ? exact : look_up(signature.pattern_key());
   return cached ? Repetition(signature, cached).run(!exact) : none();

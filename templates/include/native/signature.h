@@ -20,10 +20,11 @@ struct Item {
 };
 
 struct Signature {
-  static constexpr int kMaxWords = 96, kMaxMeasures = 2 * kMaxItems * kMaxDims;
-  // All but sizes, strides, addresses and the values of numbers.
-  Index words[kMaxWords + kMaxMeasures];
-  int word_count = 0;
+  static constexpr int kMaxTagBytes = 512, kMaxSequence = 96;
+  // A key is a tag for each argument, and then the tensors' sizes and strides. It is hashed at every
+  // call, so it is kept short: most tags are one byte.
+  char key_bytes[kMaxTagBytes + 1 + 2 * kMaxItems * kMaxDims * sizeof(Index)];
+  int tag_bytes = 0;
   Item items[kMaxItems];
   int item_count = 0, operand_count = 0;
   Index wants_gradient = 0;  // a bit for each item
@@ -41,15 +42,12 @@ struct Signature {
     return push(kInteger, wants_gradient);
   }
 
-  PyObject* exact_key() {
-    memcpy(words + word_count, values, value_count * sizeof(Index));
-    return key(0);
-  }
+  PyObject* exact_key() { return key(kExact, values); }
 
   // The same for all sizes and strides that Python would arrange alike, and that are within a
   // factor of two of each other: it holds which are 0, 1 or equal, and which dims could merge.
   PyObject* pattern_key() {
-    Index* word = words + word_count;
+    Index pattern[2 * kMaxItems * kMaxDims], *word = pattern;
     for (const Item* item = items; item < items + item_count; ++item) {
       for (int dim = 0; dim < item->rank; ++dim) {
         const Index size = item->sizes[dim], stride = size > 1 ? item->strides[dim] : 0;
@@ -60,23 +58,26 @@ struct Signature {
         *word++ = continues << 2 | (stride > INT32_MAX ? 3 : min(stride, 2));
       }
     }
-    return key(1);
+    return key(kPattern, pattern);
   }
 
  private:
-  enum Tag { kNone, kTrue, kFalse, kInteger, kFloat, kTensor, kSequence, kValue };
+  enum Tag { kNone, kTrue, kFalse, kInteger, kFloat, kTensor, kSequence, kValue, kExact, kPattern };
 
-  bool push(Tag tag, Index detail = 0) {
-    return word_count < kMaxWords && (words[word_count++] = detail << 3 | tag, true);
+  bool push(Tag tag) { return tag_bytes < kMaxTagBytes && (key_bytes[tag_bytes++] = tag, true); }
+
+  bool push(Tag tag, Index detail) {
+    if (tag_bytes + 1 + sizeof detail > kMaxTagBytes) return false;
+    key_bytes[tag_bytes++] = tag;
+    memcpy(key_bytes + tag_bytes, &detail, sizeof detail);
+    tag_bytes += sizeof detail;
+    return true;
   }
 
-  // One more byte tells the two kinds of key apart.
-  PyObject* key(int extra_bytes) const {
-    char bytes[sizeof words + 1];
-    const int size = (word_count + value_count) * sizeof(Index);
-    memcpy(bytes, words, size);
-    bytes[size] = 0;
-    return PyBytes_FromStringAndSize(bytes, size + extra_bytes);
+  PyObject* key(Tag kind, const Index* measures) {
+    key_bytes[tag_bytes] = kind;
+    memcpy(key_bytes + tag_bytes + 1, measures, value_count * sizeof(Index));
+    return PyBytes_FromStringAndSize(key_bytes, tag_bytes + 1 + value_count * sizeof(Index));
   }
 
   Index first_with_size(Index size) const {
@@ -91,8 +92,9 @@ struct Signature {
     if (type == &PyBool_Type || type == &PyLong_Type || type == &PyFloat_Type) return add_number(object, is_operand);
     if (const auto flags = PyType_GetFlags(type); flags & (kTupleFlag | kListFlag)) {
       const bool is_tuple = flags & kTupleFlag;
-      const int count = min(is_tuple ? PyTuple_Size(object) : PyList_Size(object), kMaxWords);
-      bool is_known = push(kSequence, count);  // fails in the end, if a list holds itself
+      const int count = min(is_tuple ? PyTuple_Size(object) : PyList_Size(object), kMaxSequence + 1);
+      // A list that holds itself fills the key in the end.
+      bool is_known = count <= kMaxSequence && push(kSequence, count);
       for (int n = 0; is_known && n < count; ++n)
         is_known = add(is_tuple ? PyTuple_GetItem(object, n) : PyList_GetItem(object, n), is_operand);
       return is_known;
