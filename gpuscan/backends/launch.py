@@ -58,12 +58,16 @@ class Launch(Runner):
         self.buffers_struct = structs.buffers(count)
         self.are_scalars = [operand.is_scalar for operand in view.operands]
         self.no_memory = [0, 0] * sum(not operand.is_in_memory for operand in view.operands)
-        specs = problem.formula.specs_of(roles_of(operands))
+        roles = roles_of(operands)
+        specs = problem.formula.specs_of(roles)
+        # What to do before each launch to the operands that the kernel cannot read as they are.
         self.preparations = [
             (n, prepare)
             for n, (tensor, spec) in enumerate(zip(flatten(operands), specs))
             if (prepare := trailing_dims.preparation(tensor, spec, self.device))
         ]
+        if operands.offsets is not None and not operands.offsets.is_contiguous():
+            self.preparations.append((roles.index("offsets"), Tensor.contiguous))
         self.is_repeatable = not (self.preparations or self.checks_offsets)
 
     def allocate(self, *allocation: Any) -> Tensor:
@@ -76,8 +80,6 @@ class Launch(Runner):
         raise NotImplementedError("this backend's kernels take no scratch memory")
 
     def fill(self, operands: Operands, outputs: Results, eager: bool) -> None:
-        if operands.offsets is not None:
-            operands = operands._replace(offsets=operands.offsets.contiguous())
         tensors = [*flatten(operands), *outputs]
         for n, prepare in self.preparations:
             tensors[n] = prepare(tensors[n])

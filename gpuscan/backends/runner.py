@@ -21,11 +21,11 @@ Allocation = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]  # shape, stri
 
 
 def _check_offsets(offsets: Tensor, length: int) -> None:
-    first, last = int(offsets[0]), int(offsets[-1])
+    first, last = offsets[0].item(), offsets[-1].item()
     if first != 0 or last != length:
         raise ValueError(f"offsets must run from 0 to {length}, not from {first} to {last}")
     falls = (offsets[1:] < offsets[:-1]).nonzero()
-    if len(falls):
+    if falls.numel():
         raise ValueError(f"offsets must not decrease, and do after offsets[{int(falls[0])}]")
 
 

@@ -114,8 +114,7 @@ def add(
     if not (identified := extension.identify(*key)):
         return
     (exact_key, pattern_key, items), tensors = identified, [*flatten(operands), *out]
-    were_offsets_copied = operands.offsets is not None and not operands.offsets.is_contiguous()
-    if were_offsets_copied or not _are_the_operands(items, tensors):
+    if not _are_the_operands(items, tensors):
         return
     if attach_gradient and not all(isinstance(item, Tensor) for item in items):
         attach_gradient = _taking_numbers(attach_gradient, tensors)

@@ -38,6 +38,13 @@ def test_resets_and_offsets_give_the_same_bits(backend, layout):
     assert_same(gpuscan.cumsum(x, 0, offsets=offsets.to(backend), initial=0.1), expected)
 
 
+def test_offsets_may_be_strided(backend):
+    x = torch.arange(10, device=backend)
+    offsets = torch.tensor([[0, 9], [4, 9], [10, 9]], device=backend)[:, 0]
+    for _ in range(3):  # the native path must not take over a launch on a copy of them
+        assert_same(gpuscan.sum(x, offsets=offsets), [6, 39])
+
+
 def test_segments_of_nothing(backend):
     x, offsets = torch.ones(2, 0, device=backend), torch.zeros(4, dtype=torch.int64, device=backend)
     assert_same(gpuscan.amax(x, 1, offsets=offsets), [[-torch.inf] * 3] * 2)
