@@ -9,7 +9,7 @@ from .layouts import VECTOR_BYTES
 from .tiles import WARP, Shape, Size
 from .workload import Workload
 
-MAX_PACKED_COLUMNS = 128
+_MAX_PACKED_COLUMNS = 128
 _MAX_ROWS_WHEN_LINES_SPAN_TILES = 4
 _TOLERATED_PADDING = 1.1  # if tiles cover more than this many times the tensor, threads exit early
 _MIN_EARLY_EXIT_STEP = 8
@@ -90,7 +90,7 @@ def packed_columns(load: Workload, shape: Shape, threads: int) -> int:
     columns = load.extent.columns
     is_contiguous = load.can_pack and shape.rows == 1 and columns <= shape.columns < threads
     helps = 1 < columns < max(shape.columns, VECTOR_BYTES / load.itemsize)
-    return columns if is_contiguous and helps and columns <= MAX_PACKED_COLUMNS else 0
+    return columns if is_contiguous and helps and columns <= _MAX_PACKED_COLUMNS else 0
 
 
 def early_exit_step(load: Workload, shape: Shape) -> int:

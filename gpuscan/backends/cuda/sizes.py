@@ -8,7 +8,6 @@ from .. import size_classes
 from ..view import View
 from .cards import KB, Card
 from .footprint import Footprint
-from .shapes import MAX_PACKED_COLUMNS
 from .tiles import WARP, Shape, Size
 from .workload import Workload
 
@@ -19,7 +18,9 @@ _MIN_BLOCK_SIZE = 32
 _WARPS = 4  # for each usual tile's worth of bytes
 _SMALL_CALL_TILE, _MIN_TILE, _USUAL_TILE = 8 * KB, 16 * KB, 32 * KB
 _MIN_RESIDENT_TILES = 3
-_LONG_ROW = 2**18
+_LONG_ROW = 2**18  # positions
+_SHORT_SEGMENT = 24  # positions, on average
+_WIDE_STATE_FIELDS, _WIDE_STATE_TILE = 4, 16 * KB
 _TILE_SLACK = 1.5  # a block size is a power of two, and may exceed the tile's bytes by this factor
 # Narrower elements count as this many bytes. Misaligned results are stored one by one, which suits
 # shorter chunks.
@@ -56,36 +57,30 @@ def max_per_thread(load: Workload, needs: Footprint) -> int:
     return min(load.arithmetic.max_chunk(load.scans), max(in_registers, MIN_PER_THREAD))
 
 
-RULES = set(range(1, 10))
+def _corrected(problem: Problem, load: Workload, needs: Footprint, size: Size) -> Size:
+    """For effects that the cost model does not see, so that its search would not find these sizes.
 
-
-def _adapted(problem: Problem, load: Workload, needs: Footprint, size: Size) -> Size:
+    Each gain is the largest in `tools/cost_model/timings.jsonl`, from an H100.
+    """
     block_size, warps = size
-    is_total = problem.request.reduce and not needs.node_bytes
     _, positions, columns = load.extent
-    if len(problem.formula.fields) in (3, 4) and not is_total and load.is_aligned:
-        if 1 in RULES and load.extent.rows == columns == 1 and needs.element_bytes <= 12:
-            return Size(2 * block_size, 2 * warps)
-        if 2 in RULES and columns > 1 and positions > WARP and needs.element_bytes <= 8:
-            return Size(2 * block_size, warps)
-    if 3 in RULES and columns == 1 and positions <= 8 and (needs.node_bytes or load.reads_directly):
-        return Size(block_size // 2, 2 * warps)
-    if 4 in RULES and columns == 1 and positions <= 24 * load.segments:
+    is_plain_reduction = problem.request.reduce and not needs.node_bytes
+    # A thread joins its segments one after another, so short ones need more threads: 25%.
+    if columns == 1 and positions <= _SHORT_SEGMENT * load.segments:
         return Size(block_size, 2 * warps)
     if load.is_flat:
         return size
-    if 5 in RULES and is_total and columns == 1 and len(problem.formula.fields) >= 4:
-        return Size(min(block_size, 4096 * (2 if needs.element_bytes <= 2 else 1)), warps)
-    if load.is_aligned:
-        is_doubled = 6 in RULES and is_total and 4 <= needs.element_bytes <= 8
-        return Size(block_size * (2 if is_doubled else 1), warps)
-    spans_columns = load.can_pack and WARP < columns <= MAX_PACKED_COLUMNS
-    if 7 in RULES and ((spans_columns and positions > 4096) or needs.element_bytes > 6):
-        block_size *= 2
-    line_elements = positions * min(columns, MAX_PACKED_COLUMNS)
-    if 8 in RULES and not is_total and load.itemsize >= 4 and 3 * line_elements <= block_size:
-        return Size(block_size // 2, 2 * warps)
-    return Size(block_size, warps * (2 if 9 in RULES and columns > WARP else 1))
+    # A wide state, such as a variance's, is quicker in shorter chunks: 12%.
+    if is_plain_reduction and columns == 1 and len(problem.formula.fields) >= _WIDE_STATE_FIELDS:
+        is_narrow = needs.element_bytes <= 2
+        return Size(min(block_size, _WIDE_STATE_TILE // (2 if is_narrow else 4)), warps)
+    # Half as many tiles have half as many totals to publish and to join: 7%.
+    if is_plain_reduction and load.is_aligned and 4 <= needs.element_bytes <= 8:
+        return Size(2 * block_size, warps)
+    # Misaligned columns take many more loads, and more warps hide their latency: 12%.
+    if not load.is_aligned and columns > WARP:
+        return Size(block_size, 2 * warps)
+    return size
 
 
 def default(problem: Problem, view: View, load: Workload, *, needs: Footprint, card: Card) -> Size:
@@ -96,7 +91,7 @@ def default(problem: Problem, view: View, load: Workload, *, needs: Footprint, c
     elements = int(_TILE_SLACK * room / max(needs.element_bytes + needs.node_bytes, least))
     block_size = 1 << max(elements, _MIN_BLOCK_SIZE).bit_length() - 1
     size = Size(block_size, _WARPS * max(room // _USUAL_TILE, 1))
-    block_size, warps = size if size_class == "small" else _adapted(problem, load, needs, size)
+    block_size, warps = size if size_class == "small" else _corrected(problem, load, needs, size)
 
     most = max_per_thread(load, needs)
     while most < MAX_PER_THREAD and block_size > WARP * warps * most:

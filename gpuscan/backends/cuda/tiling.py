@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 
 from ...calls.problem import Problem
 from ...config import Config
@@ -10,28 +11,17 @@ from ..view import View
 from . import arrangements, cost, sizes, winners
 from .cards import Card
 from .layouts import with_best_accesses
-from .tiler import Candidate, Tiler, best_first
+from .tiler import Tiler, best_first
 from .tiles import Shape, Size, Tiling
 
-_NEAR_A_COPY = 1.08
-_WORTH_A_CHANGE = 0.96
-_RESIZED_ARRANGEMENTS = 2
-_LARGER = ((2, 1), (2, 2))
-RESIZINGS: tuple[tuple[float, float], ...] = (*_LARGER, (1, 0.5), (0.5, 0.5), (0.5, 1), (1, 2))
+_NEAR_A_COPY = 1.08  # times a copy's time. Below that, a search is not worth the host's time
+_WORTH_A_CHANGE = 0.98  # of the default's time. Similar calls then tend to share one kernel
+_RESIZED_ARRANGEMENTS = 2  # the quickest ones
+# The factors by which the search multiplies a tile's elements, and its warps.
+RESIZINGS = ((2.0, 1.0), (2.0, 2.0), (1.0, 2.0), (1.0, 0.5), (0.5, 1.0), (0.5, 0.5))
 
 _GENERAL_FOR_ROWS, _GENERAL_FOR_COLUMNS = (Shape(4, 512, 1), 4), (Shape(1, 128, 32), 8)  # and warps
 _MAX_TILES_PER_LINE = 2**30
-
-
-def _resized(candidate: Candidate) -> list[Candidate]:
-    load, tiling = candidate.tiler.load, candidate.tiling
-    is_neat = load.is_aligned and not tiling.early_exit_step
-    if load.extent.columns == 1 or (is_neat and not load.scans and not load.segments):
-        return []
-    found = [
-        c for f in (_LARGER if is_neat else RESIZINGS) for c in candidate.tiler.resized(tiling, *f)
-    ]
-    return [c for c in found if c.tiling.warps <= 8 or not is_neat]
 
 
 def choose(problem: Problem, view: View, card: Card) -> tuple[View, Tiling]:
@@ -47,9 +37,13 @@ def choose(problem: Problem, view: View, card: Card) -> tuple[View, Tiling]:
     for other in arrangements.alternatives(problem, tiler.view).values():
         with contextlib.suppress(ValueError):  # the block_size asked for does not fit this way
             found += Tiler(problem, other, card, tuned=tuned).of_default_size()[:1]
-    if not (asked.block_size or asked.warps or tuned.block_size or tuned.warps):
-        for candidate in best_first(found)[:_RESIZED_ARRANGEMENTS]:
-            found += _resized(candidate)
+    is_size_given = asked.block_size or asked.warps or tuned.block_size or tuned.warps
+    # A single line keeps its default size, so that one kernel serves all lengths of a size class.
+    if not is_size_given and tiler.load.extent.lines > 1:
+        for start, factors in itertools.product(
+            best_first(found)[:_RESIZED_ARRANGEMENTS], RESIZINGS
+        ):
+            found += start.tiler.resized(start.tiling, *factors)
     favoured = default._replace(microseconds=_WORTH_A_CHANGE * default.microseconds)
     best = best_first([favoured, *found])[0]
     return best.tiler.view, best.tiling
