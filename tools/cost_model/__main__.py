@@ -1,11 +1,12 @@
 """Measures tiles on a GPU, and fits the cost model in `gpuscan/backends/cuda/cost.py` to them.
 
-  python -m tools.cost_model measure             time the calls in timings.jsonl again
-  python -m tools.cost_model measure --add LIST  add the calls of a GPUSCAN_RECORD list
+  python -m tools.cost_model measure             time the calls in timings.jsonl on this GPU
+  python -m tools.cost_model measure --add LIST  time the calls of a GPUSCAN_RECORD list instead
   python -m tools.cost_model fit                 rewrite coefficients.json; needs no GPU
   python -m tools.cost_model report              the model's error, and what its choices lose
 
-Measure again after changing a kernel or `footprint.py`.
+A new time replaces that of the same call on the same card. Measure again after changing
+a kernel or `footprint.py`.
 """
 
 from __future__ import annotations
@@ -29,11 +30,13 @@ def main() -> None:
     args = parser.parse_args()
 
     groups = data.read(args.data) if args.data.exists() else []
-    if args.command == "measure" and args.add:
-        calls = [records.decode(line) for _, line in warm_list.read(args.add) if "call" in line]
-        data.write(args.data, groups + measure.measure(calls))
-    elif args.command == "measure":
-        data.write(args.data, measure.measure([group.call for group in groups]))
+    if args.command == "measure":
+        calls = [group.call for group in groups]
+        if args.add:
+            calls = [records.decode(line) for _, line in warm_list.read(args.add) if "call" in line]
+        data.write(args.data, groups + measure.measure(data.distinct(calls)))
+    elif not groups:
+        parser.error(f"{args.data} has no timings; run `measure --add LIST` first")
     elif args.command == "fit":
         fit.refit(groups)
     else:

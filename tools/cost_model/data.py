@@ -1,4 +1,4 @@
-"""`timings.jsonl`: a line for each call, in the form of a warm-up list, with its tiles' times."""
+"""`timings.jsonl`: a line for each call and card, as in a warm-up list, with the tiles' times."""
 
 from __future__ import annotations
 
@@ -82,11 +82,21 @@ def read(path: Path) -> list[Group]:
     return groups
 
 
+def _key(call: Call) -> str:
+    return json.dumps(records.encode(*call))
+
+
+def distinct(calls: list[Call]) -> list[Call]:
+    return list({_key(call): call for call in calls}.values())
+
+
 def write(path: Path, groups: list[Group]) -> None:
+    """Of several groups for one call and card, it keeps the last."""
+    latest = {(_key(group.call), group.backend.card.name): group for group in groups}
     lines = [
         records.encode(*call)
         | backend.to_record()
         | {"times": [[*tile, round(time, 2)] for tile, time in times.items()]}
-        for call, backend, times in groups
+        for call, backend, times in latest.values()
     ]
     path.write_text("".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines))

@@ -23,7 +23,7 @@ from .data import DEFAULT, GENERAL, Call, Group, Planner, Tile
 
 _RIVALS = 6
 _GENERAL_EVERY = 4  # calls; the general kernels are there to price fallbacks
-_OVERSIZED = (4, 1)  # a small call may fall back on a large call's kernel
+_OVERSIZED = (8, 2)  # a small call may fall back on a large call's kernel
 _KEPT_SHARE, _RESET_SHARE = 0.9, 0.01  # of a mask, and of resets
 
 
