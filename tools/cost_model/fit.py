@@ -1,4 +1,4 @@
-"""Fits the coefficients by least squares on the logarithms of the times."""
+"""Fits the coefficients to the logarithms of the times, and to each call's quickest tile."""
 
 from __future__ import annotations
 
@@ -21,8 +21,10 @@ from .data import Group, Planner
 # The model mainly has to rank one call's tiles, so an error that they all share counts for less.
 _WEIGHT_OF_A_SHARED_ERROR = 0.3
 _CONTENDER_SLOWDOWN = 1.25  # a tile that is slower than this, against the best, counts for less too
+# A wrong choice counts as much as this many wrong times. Estimates within about 1% are a toss-up.
+_TIMES_THAT_REGRET_COUNTS, _CHOICE_TEMPERATURE = 10, 0.01
 _HUBER_ERROR = 0.03  # larger errors count linearly
-_PRIOR_WEIGHT = 0.02  # holds a coefficient that the data says little about near its old value
+_PRIOR_WEIGHT = 0.05  # holds a coefficient that the data says little about near its old value
 _ITERATIONS, _STEP = 25, 1e-4
 
 
@@ -47,6 +49,15 @@ def _errors(rows: list[Timed], fit: Coefficients) -> list[float]:
     return [math.log(cost.microseconds(*row[:3], fit) / row.microseconds) for row in rows]
 
 
+def _regret(slowdowns: list[float], errors: list[float]) -> float:
+    """What choosing by the model would lose. A softmax of the estimates makes the choice smooth."""
+    estimates = [slowdown + error for slowdown, error in zip(slowdowns, errors)]
+    chances = [
+        math.exp((min(estimates) - estimate) / _CHOICE_TEMPERATURE) for estimate in estimates
+    ]
+    return sum(chance * slowdown for chance, slowdown in zip(chances, slowdowns)) / sum(chances)
+
+
 def _residuals(calls: list[list[Timed]], logs: Tensor) -> Tensor:
     fit, residuals = Coefficients(*logs.exp().tolist()), []
     for rows in calls:
@@ -55,6 +66,8 @@ def _residuals(calls: list[list[Timed]], logs: Tensor) -> Tensor:
         shared = sum(w * error for w, error in zip(weights, errors)) / sum(weights)
         residuals += [w * (error - shared) for w, error in zip(weights, errors)]
         residuals.append(_WEIGHT_OF_A_SHARED_ERROR * shared)
+        slowdowns = [math.log(row.microseconds / best) for row in rows]
+        residuals += [_regret(slowdowns, errors)] * _TIMES_THAT_REGRET_COUNTS
     return torch.tensor(residuals, dtype=torch.float64)
 
 

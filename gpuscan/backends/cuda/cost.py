@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..view import POSITIONS
-from .cards import Card
+from .cards import KB, Card
 from .layouts import CACHE_LINE_BYTES, VECTOR_BYTES
 from .tiles import WARP, Shape, Tiling
 from .workload import Traffic, Workload
@@ -56,7 +56,6 @@ class Coefficients(NamedTuple):
 
     # The time for which a tile holds its place.
     load_time: float
-    time_per_loaded_kilobyte: float
     direct_load_time: float  # for each of a thread's chunks
     instruction_time: float  # for each of a thread's instructions
     issue_time_share: float  # of what its instructions would take with a multiprocessor to itself
@@ -66,6 +65,7 @@ class Coefficients(NamedTuple):
 
     # The time in which the GPU fills and drains.
     launch_time: float
+    fill_time_per_kilobyte: float  # of a tile, since one multiprocessor loads the first one alone
     lifetimes_to_drain: float
     drain_time_per_level: float
 
@@ -172,8 +172,7 @@ class _Estimate:
     def lifetime(self, instructions_per_element: float, issue_time: float) -> float:
         """Of one tile. `issue_time` is the whole GPU's, for all the call's instructions."""
         fit, per_thread = self.fit, self.block_size / self.threads
-        element_bytes = sum(traffic.itemsize * traffic.share for traffic in self.load.traffic)
-        time = fit.load_time + fit.time_per_loaded_kilobyte * self.block_size * element_bytes / 1024
+        time = fit.load_time
         time += fit.instruction_time * instructions_per_element / self.worked * per_thread
         time += fit.issue_time_share * issue_time * min(self.card.multiprocessors / self.tiles, 1)
         if self.load.reads_directly:
@@ -188,14 +187,15 @@ class _Estimate:
         issue_rate = multiprocessors * fit.instructions_per_microsecond
         issue_time = self.load.elements * instructions / issue_rate
         lifetime = self.lifetime(instructions, issue_time)
-        waves = self.tiles / (multiprocessors * self.tiling.blocks_per_sm)
+        waves = max(self.tiles / (multiprocessors * self.tiling.blocks_per_sm), 1)
 
         limits = self.memory_time(), issue_time, waves * lifetime
         busy: float = sum(limit**fit.overlap for limit in limits) ** (1 / fit.overlap)
         doublings = (self.lines_span_tiles + self.looks_back) * math.log2(self.shape.rows)
         busy *= 1 + fit.slowdown_per_doubling_of_rows * doublings
         draining = fit.lifetimes_to_drain * lifetime + fit.drain_time_per_level * self.levels
-        return fit.launch_time + busy + draining
+        filling = fit.fill_time_per_kilobyte * self.block_size * self.load.input_bytes / KB
+        return fit.launch_time + filling + busy + draining
 
 
 def _bytes_per_microsecond(card: Card, fit: Coefficients) -> float:

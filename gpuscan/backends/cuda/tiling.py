@@ -15,7 +15,7 @@ from .tiler import Tiler, best_first
 from .tiles import Shape, Size, Tiling
 
 _NEAR_A_COPY = 1.08  # times a copy's time. Below that, a search is not worth the host's time
-_WORTH_A_CHANGE = 0.98  # of the default's time. Similar calls then tend to share one kernel
+_WORTH_A_CHANGE = 0.96  # of the default's time. Similar calls then tend to share one kernel
 _RESIZED_ARRANGEMENTS = 2  # the quickest ones
 # The factors by which the search multiplies a tile's elements, and its warps.
 RESIZINGS = ((2.0, 1.0), (2.0, 2.0), (1.0, 2.0), (1.0, 0.5), (0.5, 1.0), (0.5, 0.5))
