@@ -115,7 +115,7 @@ def primal_of(tensor: torch.Tensor) -> torch.Tensor:
 
 
 # It is -1 outside forward mode. As a partial of a C function, it is quick to call from C++.
-forward_mode_level: Callable[[], int] = functools.partial(vars(forward_ad).get, "_current_level", 0)
+forward_mode_level: Callable[[], Any] = functools.partial(vars(forward_ad).get, "_current_level", 0)
 
 
 def is_in_forward_mode() -> bool:

@@ -34,8 +34,11 @@ class Timed(NamedTuple):
     card: Card
     microseconds: float
 
+    def estimate(self, fit: Coefficients) -> float:
+        return cost.microseconds(self.load, self.tiling, self.card, fit)
 
-def _timed(group: Group) -> list[Timed]:
+
+def timed(group: Group) -> list[Timed]:
     planner = Planner(group.call, group.backend)
     plans = [(planner.plan(tile), time) for tile, time in group.times.items()]
     return [
@@ -45,8 +48,8 @@ def _timed(group: Group) -> list[Timed]:
     ]
 
 
-def _errors(rows: list[Timed], fit: Coefficients) -> list[float]:
-    return [math.log(cost.microseconds(*row[:3], fit) / row.microseconds) for row in rows]
+def log_errors(rows: list[Timed], fit: Coefficients) -> list[float]:
+    return [math.log(row.estimate(fit) / row.microseconds) for row in rows]
 
 
 def _regret(slowdowns: list[float], errors: list[float]) -> float:
@@ -61,7 +64,7 @@ def _regret(slowdowns: list[float], errors: list[float]) -> float:
 def _residuals(calls: list[list[Timed]], logs: Tensor) -> Tensor:
     fit, residuals = Coefficients(*logs.exp().tolist()), []
     for rows in calls:
-        best, errors = min(row.microseconds for row in rows), _errors(rows, fit)
+        best, errors = min(row.microseconds for row in rows), log_errors(rows, fit)
         weights = [min(_CONTENDER_SLOWDOWN * best / row.microseconds, 1) ** 2 for row in rows]
         shared = sum(w * error for w, error in zip(weights, errors)) / sum(weights)
         residuals += [w * (error - shared) for w, error in zip(weights, errors)]
@@ -98,9 +101,9 @@ def fitted(calls: list[list[Timed]], start: Coefficients) -> Coefficients:
 
 
 def refit(groups: list[Group]) -> None:
-    calls = [rows for rows in map(_timed, groups) if rows]
+    calls = [rows for rows in map(timed, groups) if rows]
     fit = fitted(calls, cost.FITTED)
-    errors = [abs(error) for rows in calls for error in _errors(rows, fit)]
+    errors = [abs(error) for rows in calls for error in log_errors(rows, fit)]
     provenance = {
         "cards": sorted({str(group.backend.card.name) for group in groups}),
         "timings": len(errors),
@@ -111,10 +114,15 @@ def refit(groups: list[Group]) -> None:
     print(f"wrote {cost.COEFFICIENTS_FILE}: {provenance}")
 
 
-def report(groups: list[Group]) -> str:
-    errors = [abs(error) for group in groups for error in _errors(_timed(group), cost.FITTED)]
+def slowdowns_of_chosen_tiles(groups: list[Group]) -> list[float]:
+    """Beside each call's quickest tile. A call is left out if its chosen tile was not timed."""
     chosen = [(Planner(group.call, group.backend).chosen(), group.times) for group in groups]
-    slowdowns = [times[tile] / min(times.values()) for tile, times in chosen if tile in times]
+    return [times[tile] / min(times.values()) for tile, times in chosen if tile in times]
+
+
+def report(groups: list[Group]) -> str:
+    errors = [abs(error) for group in groups for error in log_errors(timed(group), cost.FITTED)]
+    slowdowns = slowdowns_of_chosen_tiles(groups)
     return (
         f"{len(errors)} timings of {len(groups)} calls. The model's median error is "
         f"{statistics.median(errors):.1%}.\n"

@@ -19,7 +19,7 @@ _WARPS = 4  # for each usual tile's worth of bytes
 _SMALL_CALL_TILE, _MIN_TILE, _USUAL_TILE = 8 * KB, 16 * KB, 32 * KB
 _MIN_RESIDENT_TILES = 3
 _LONG_ROW = 2**18  # positions
-_SHORT_SEGMENT = 24  # positions, on average
+_SHORT_SEGMENT, _TINY_LINE = 24, 8  # positions; the first is an average
 _WIDE_STATE_FIELDS, _WIDE_STATE_TILE = 4, 16 * KB
 _TILE_SLACK = 1.5  # a block size is a power of two, and may exceed the tile's bytes by this factor
 # Narrower elements count as this many bytes. Misaligned results are stored one by one, which suits
@@ -60,24 +60,26 @@ def max_per_thread(load: Workload, needs: Footprint) -> int:
 def _corrected(problem: Problem, load: Workload, needs: Footprint, size: Size) -> Size:
     """For effects that the cost model does not see, so that its search would not find these sizes.
 
-    Each gain is the largest in `tools/cost_model/timings.jsonl`, from an H100.
+    Each figure is the most that a call in `tools/cost_model/timings.jsonl` loses without the rule.
     """
     block_size, warps = size
     _, positions, columns = load.extent
     is_plain_reduction = problem.request.reduce and not needs.node_bytes
-    # A thread joins its segments one after another, so short ones need more threads: 25%.
+    # A thread joins its segments one after another, so short ones need more threads: 26%.
+    if load.segments and positions <= _TINY_LINE:
+        return Size(block_size // 2, 2 * warps)
     if columns == 1 and positions <= _SHORT_SEGMENT * load.segments:
         return Size(block_size, 2 * warps)
     if load.is_flat:
         return size
-    # A wide state, such as a variance's, is quicker in shorter chunks: 12%.
+    # A wide state, such as a variance's, is quicker in shorter chunks: 29%.
     if is_plain_reduction and columns == 1 and len(problem.formula.fields) >= _WIDE_STATE_FIELDS:
         is_narrow = needs.element_bytes <= 2
         return Size(min(block_size, _WIDE_STATE_TILE // (2 if is_narrow else 4)), warps)
     # Half as many tiles have half as many totals to publish and to join: 7%.
     if is_plain_reduction and load.is_aligned and 4 <= needs.element_bytes <= 8:
         return Size(2 * block_size, warps)
-    # Misaligned columns take many more loads, and more warps hide their latency: 12%.
+    # Misaligned columns take many more loads, and more warps hide their latency: 22%.
     if not load.is_aligned and columns > WARP:
         return Size(block_size, 2 * warps)
     return size

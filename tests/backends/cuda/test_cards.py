@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import math
 import types
 
 import pytest
@@ -15,6 +14,7 @@ from gpuscan.backends.cuda.backend import CudaBackend
 from gpuscan.cli import doctor
 from gpuscan.warmup import ahead, catalog
 from tests.planning import H100, cuda, kernel, planned
+from tools.cost_model.data import DEFAULT, Planner
 
 
 @pytest.mark.parametrize("name", cards.DATA_SHEETS)
@@ -65,7 +65,9 @@ def test_the_limits_of_sm_107():
 )
 def test_faster_memory_gets_larger_tiles(gpu, large, huge):
     def block_size(*shape):
-        return math.prod(kernel("cumsum", torch.float32, shape, gpu).variant.settings.shape)
+        """Before the search, which may resize it."""
+        planner = Planner((*catalog.call("cumsum", torch.float32, shape), ()), gpu)
+        return planner.tilers[DEFAULT].of_default_size()[0].tiling.size.block_size
 
     assert (block_size(2**24), block_size(2**28), block_size(2**20, 256)) == (large, huge, large)
 
