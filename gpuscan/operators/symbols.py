@@ -115,20 +115,20 @@ class Symbol:
     def __float__(self) -> NoReturn:
         raise Untraceable(
             "a value is not known until the kernel runs, so it cannot become a Python number or "
-            "an index; use torch's functions in index of math's, and torch.where to choose"
+            "an index; use torch's functions in place of math's, and torch.where to choose"
         )
 
     __int__ = __complex__ = __index__ = __float__
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise Untraceable("nothing may be changed in index; build the result with torch.stack")
+        raise Untraceable("nothing may be changed in place; build the result with torch.stack")
 
 
 def function_named(name: str) -> Callable[..., Any]:
     if name not in FUNCTIONS:
         raise Untraceable(
             f"{name} is not supported in an Operator; write it with the functions that are, which "
-            "help(gpuscan.Operator) lists, and change nothing in index"
+            "help(gpuscan.Operator) lists, and change nothing in place"
         )
     return FUNCTIONS[name]
 
