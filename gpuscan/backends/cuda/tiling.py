@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 
 from ...calls.problem import Problem
 from ...config import Config
@@ -40,10 +39,9 @@ def choose(problem: Problem, view: View, card: Card) -> tuple[View, Tiling]:
     is_size_given = asked.block_size or asked.warps or tuned.block_size or tuned.warps
     # A single line keeps its default size, so that one kernel serves all lengths of a size class.
     if not is_size_given and tiler.load.extent.lines > 1:
-        for start, factors in itertools.product(
-            best_first(found)[:_RESIZED_ARRANGEMENTS], RESIZINGS
-        ):
-            found += start.tiler.resized(start.tiling, *factors)
+        for start in best_first(found)[:_RESIZED_ARRANGEMENTS]:
+            for factors in RESIZINGS:
+                found += start.tiler.resized(start.tiling, *factors)
     favoured = default._replace(microseconds=_WORTH_A_CHANGE * default.microseconds)
     best = best_first([favoured, *found])[0]
     return best.tiler.view, best.tiling
