@@ -8,6 +8,8 @@ import pytest
 import torch
 
 import gpuscan
+from gpuscan.backends import devices
+from gpuscan.jit import cache
 from gpuscan.jit.own.function import Function
 from tests import oracle
 from tests.marks import quick_and_slow
@@ -44,6 +46,18 @@ def test_gpu_mode_entries(device):
     x = torch.randn(50_000, device=device)
     oracle.assert_same(prefixsum((x, torch.empty_like(x))), oracle.cumsum(x))
     oracle.assert_same(vectorsum((x, x.new_empty(1))), x.double().sum().float())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["scans", "templates"])
+def test_the_benchmark_stores_one_build_under_many_names(kind, tmp_path, monkeypatch):
+    """It uses gpuscan's internals, so a refactoring can break it where no GPU would show that."""
+    monkeypatch.setenv("GPUSCAN_CACHE_DIR", str(tmp_path))
+    monkeypatch.setitem(devices.BY_DEVICE_TYPE, "cuda", lambda device: devices.named("sm_90"))
+    script = runpy.run_path(f"{EXAMPLES}/benchmark/many_kernels.py")
+    assert script["Kernels"](kind, torch.empty(8, 512, device="meta")).store() > 0
+    kernels = [entry for entry in cache.entries() if entry.runtime and not entry.is_damaged]
+    assert len(kernels) == script["KERNELS"]
 
 
 @pytest.mark.slow

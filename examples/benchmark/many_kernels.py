@@ -35,6 +35,7 @@ class Kernels:
 
     def __init__(self, kind: str, x: torch.Tensor) -> None:
         self.kind, self.x, self.modules = kind, x, []
+        self.backend = devices.backend_for(torch.device("cuda", 0))
         self.options = gpuscan.jit.Options(link_flags=["-lcudart_static"] * (kind == "static"))
 
     def _operator(self, n: int) -> gpuscan.Operator:
@@ -44,11 +45,11 @@ class Kernels:
         if self.kind != "scans":
             return specialise(TEMPLATE, self.options, {"n": n})
         request = Request(self._operator(n).text, (1,))
-        return builds_for(devices.backend_for(self.x.device), request, Operands((self.x,)))[0][0]
+        return builds_for(self.backend, request, Operands((self.x,)))[0][0]
 
     def store(self) -> int:
         """Returns the bytes of one."""
-        target = devices.backend_for(self.x.device).target
+        target = self.backend.target
         loader.store(self._source(0), target)
         first = cache.paths(self._source(0).entry_name(target), target)[0]
         contents = cache.read(first)
