@@ -50,8 +50,8 @@ def test_gpu_mode_entries(device):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["scans", "templates"])
-def test_the_benchmark_stores_one_build_under_many_names(kind, tmp_path, monkeypatch):
-    """It uses gpuscan's internals, so a refactoring can break it where no GPU would show that."""
+def test_the_benchmark_stores_one_build_under_many_names(kind, nvcc, tmp_path, monkeypatch):
+    """This step calls gpuscan's internals, and CI has no GPU to run the benchmark itself."""
     monkeypatch.setenv("GPUSCAN_CACHE_DIR", str(tmp_path))
     monkeypatch.setitem(devices.BY_DEVICE_TYPE, "cuda", lambda device: devices.named("sm_90"))
     script = runpy.run_path(f"{EXAMPLES}/benchmark/many_kernels.py")

@@ -72,7 +72,8 @@ def _corrected(problem: Problem, load: Workload, needs: Footprint, size: Size) -
         return Size(block_size, 2 * warps)
     if load.is_flat:
         return size
-    # A recurrence down long columns waits long in its look-back, so it wants fewer tiles: 18%.
+    # Down long columns, a state of three or four fields (`linear_recurrence` has three) makes the
+    # look-back slow, and larger tiles need fewer look-backs: 18%.
     is_like_a_recurrence = len(problem.formula.fields) in (3, 4) and needs.element_bytes <= 8
     has_long_columns = columns > 1 and positions > WARP and load.is_aligned
     if not is_plain_reduction and is_like_a_recurrence and has_long_columns:
