@@ -11,9 +11,10 @@ __version__ = "0.2.0"
 if TYPE_CHECKING:
     from . import distributed, jit, nn
     from .config import Config
+    from .custom_operator import Operator
     from .distributions import cdf, softmax
     from .masks import StaticMask
-    from .operators import Operator
+    from .operators.primitives import position, quick_exp, quick_log1p, with_gradient_of
     from .patching import patch
     from .reductions import (
         amax,
@@ -35,9 +36,10 @@ if TYPE_CHECKING:
 _SUBMODULES = ("distributed", "jit", "nn")
 _NAMES_BY_MODULE = {
     "config": "Config",
+    "custom_operator": "Operator",
     "distributions": "cdf softmax",
     "masks": "StaticMask",
-    "operators": "Operator",
+    "operators.primitives": "position quick_exp quick_log1p with_gradient_of",
     "patching": "patch",
     "reductions": "amax amin argmax argmin logsumexp masked_sum mean prod reduce sum var var_mean",
     "scans": "cummax cummin cumprod cumsum linear_recurrence logcumsumexp scan",
@@ -67,7 +69,10 @@ __all__ = [
     "mean",
     "nn",
     "patch",
+    "position",
     "prod",
+    "quick_exp",
+    "quick_log1p",
     "reduce",
     "scan",
     "softmax",
@@ -76,6 +81,7 @@ __all__ = [
     "var_mean",
     "wait_for_builds",
     "warm",
+    "with_gradient_of",
 ]
 
 

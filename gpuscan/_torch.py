@@ -15,6 +15,7 @@ from typing import Any, TypeVar, cast
 
 import torch
 from torch.autograd import forward_ad
+from torch.utils import _pytree as pytree  # noqa: F401 (torch's trees of containers have no other name)
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

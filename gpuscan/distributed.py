@@ -17,7 +17,8 @@ from torch import Tensor
 from . import profiling
 from .auxiliary import scalars
 from .calls.request import Operands, Request, Results
-from .operators import Operator, texts, traits_of
+from .custom_operator import Operator, operator_form
+from .operators import texts, traits_of
 from .routing import agreement, arguments, sharded
 from .routing.dispatch import run
 
@@ -123,9 +124,7 @@ def linear_recurrence(
     return _call("recurrence", (a, b), dim, group=group, options=options)[0]
 
 
-def scan(
-    shard: Tensor | Results, op: Operator, dim: int = -1, group: Group = None, **options: Any
-) -> Any:
+def scan(shard: Any, op: Operator, dim: int = -1, group: Group = None, **options: Any) -> Any:
     """This rank's shard of `y[i] = combine(x[0], ..., x[i])`, over the whole sequence.
 
     It takes the options of `cumsum`, except `dtype`. On rank 0:
@@ -134,9 +133,14 @@ def scan(
     >>> gpuscan.distributed.scan(torch.tensor([0.5, 0.5]), either).tolist()
     [0.5, 0.75]
     """
-    operator, is_tuple = arguments.operator_form(op, shard, reduce=False)
-    results = _call(operator, shard, dim, group=group, options=options)
-    return results if is_tuple else results[0]
+    operator, shard, structure = operator_form(op, shard, reduce=False)
+    if texts.uses_position(operator):
+        raise ValueError(
+            "position() would count within each shard; pass this rank's positions as an input"
+        )
+    if "initial" in options:
+        options["initial"] = op.state.flatten(options["initial"], "initial")
+    return structure.unflatten(_call(operator, shard, dim, group=group, options=options))
 
 
 def sum(shard: Tensor, dim: int = -1, group: Group = None, **options: Any) -> Tensor:

@@ -47,6 +47,14 @@ def integer_range(dtype: torch.dtype) -> tuple[int, int]:
     return (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
 
 
+def invalid_value(dtype: torch.dtype) -> float:
+    """What a kernel writes where it would raise if it could: NaN, or an integer's top bit alone."""
+    if is_inexact(dtype):
+        return math.nan
+    lowest, highest = integer_range(dtype)
+    return lowest or highest // 2 + 1
+
+
 def real(dtype: torch.dtype) -> torch.dtype:
     """Of a complex number's parts; any other dtype is its own."""
     return _PARTS.get(dtype, dtype)

@@ -58,6 +58,8 @@ def _check_dtypes(function: _Function, input: Tensor, result: torch.dtype) -> No
         raise TypeError("torch has no such kernel")
     if input.is_complex() and not result.is_complex:
         raise TypeError("torch warns that it drops the imaginary parts")
+    if result.is_complex and function.operator == "logsumexp":
+        raise TypeError("torch's imaginary parts may differ from gpuscan's by multiples of 2 pi")
     converts_to_16_bits = result != input.dtype and result != widened(result)
     if function.casts_last_on_cpu and input.is_cpu and converts_to_16_bits:
         raise TypeError("torch rounds the result to 16 bits, and not each element")

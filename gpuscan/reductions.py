@@ -23,9 +23,9 @@ import torch
 from torch import Tensor
 
 from .config import Config
+from .custom_operator import Operator, operator_form
 from .docstrings import with_options
 from .masks import StaticMask
-from .operators import Operator
 from .routing import arguments, numbers
 from .routing.arguments import Dims, Mask
 from .routing.entry import call
@@ -257,25 +257,25 @@ def logsumexp(
 
 @_with_options
 def reduce(
-    input: Tensor | tuple[Tensor, ...], op: Operator, dim: Dims = None, keepdim: bool = False, *,
+    input: Any, op: Operator, dim: Dims = None, keepdim: bool = False, *,
     mask: Mask = None, offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
     config: Config | None = None,
     axis: Dims = None, keepdims: bool | None = None,
 ) -> Any:
     """`combine(x[0], ..., x[n-1])` for your own `Operator`, on a tensor or a tuple of them.
 
-    Returns what its `finish` returns, or else the total: a tensor or a tuple.
+    Returns what its `finish` returns, or else the total, nested as the identity is.
 
     >>> norm = gpuscan.Operator(torch.add, 0, lift=torch.square, finish=torch.sqrt)
     >>> gpuscan.reduce(torch.tensor([3.0, 4.0]), norm).item()
     5.0
     """
-    operator, is_tuple = arguments.operator_form(op, input, reduce=True)
+    operator, input, structure = operator_form(op, input, reduce=True)
     results = call(
         operator, input, dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims,
         mask=mask, offsets=offsets, accumulate=accumulate, config=config,
     )
-    return results if is_tuple else results[0]
+    return structure.unflatten(results)
 
 
 def masked_sum(input: Tensor, mask: Tensor | StaticMask, dim: Dims = 0) -> Tensor:

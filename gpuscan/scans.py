@@ -25,9 +25,8 @@ import torch
 from torch import Tensor
 
 from .config import Config
+from .custom_operator import Operator, operator_form
 from .docstrings import with_options
-from .operators import Operator
-from .routing import arguments
 from .routing.arguments import Initial, Mask
 from .routing.entry import call
 
@@ -101,6 +100,8 @@ def logcumsumexp(
     carry: Carry = None, return_carry: bool = False,
 ) -> Any:
     """`y[i] = log(exp(x[0]) + ... + exp(x[i]))` without overflow, like `torch.logcumsumexp`.
+
+    A complex result's imaginary part lies between -pi and pi; torch's may differ by whole turns.
 
     >>> gpuscan.logcumsumexp(torch.tensor([1000.0, 1000.0])) - 1000
     tensor([0.0000, 0.6932])
@@ -195,22 +196,25 @@ def linear_recurrence(
 
 @_with_options
 def scan(
-    input: Tensor | tuple[Tensor, ...], op: Operator, dim: int = -1, *,
-    exclusive: bool = False, reverse: bool = False, initial: Initial | tuple[Initial, ...] = None,
+    input: Any, op: Operator, dim: int = -1, *,
+    exclusive: bool = False, reverse: bool = False, initial: Any = None,
     include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
     config: Config | None = None, axis: int | None = None,
-    carry: Carry = None, return_carry: bool = False,
+    carry: Any = None, return_carry: bool = False,
 ) -> Any:
     """`y[i] = combine(x[0], ..., x[i])` for your own `Operator`, on a tensor or a tuple of them.
 
-    Returns what its `finish` returns, or else the states: a tensor or a tuple.
+    Returns what its `finish` returns, or else the states. Those, `initial` and carries are nested
+    as the operator's identity is; without a `lift`, so is `input`.
 
     >>> either = gpuscan.Operator(lambda p, q: p + q - p * q, identity=0)
     >>> gpuscan.scan(torch.tensor([0.5, 0.5, 0.5]), either).tolist()
     [0.5, 0.75, 0.875]
     """
-    operator, is_tuple = arguments.operator_form(op, input, reduce=False)
+    operator, input, structure = operator_form(op, input, reduce=False)
+    if not op.state.is_flat:
+        initial, carry = op.state.flatten(initial, "initial"), op.state.flatten(carry, "carry")
     results = call(
         operator, input, dim, axis, mask=mask, resets=resets,
         offsets=offsets, initial=initial, include_initial=include_initial, exclusive=exclusive,
@@ -218,7 +222,5 @@ def scan(
         return_carry=return_carry,
     )
     if not return_carry:
-        return results if is_tuple else results[0]
-    shown, carries = results[:-1] if is_tuple else results[0], results[-1]
-    is_tuple_state = isinstance(op.identity, (tuple, list))
-    return (shown, carries) if is_tuple_state else _with_carry(shown, carries)
+        return structure.unflatten(results)
+    return structure.unflatten(results[:-1]), op.state.unflatten(results[-1])

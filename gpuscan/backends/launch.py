@@ -59,16 +59,19 @@ class Launch(Runner):
         self.are_scalars = [operand.is_scalar for operand in view.operands]
         self.no_memory = [0, 0] * sum(not operand.is_in_memory for operand in view.operands)
         roles = roles_of(operands)
-        specs = problem.formula.specs_of(roles)
+        given = list(zip(flatten(operands), problem.formula.specs_of(roles)))
         # What to do before each launch to the operands that the kernel cannot read as they are.
         self.preparations = [
             (n, prepare)
-            for n, (tensor, spec) in enumerate(zip(flatten(operands), specs))
+            for n, (tensor, spec) in enumerate(given)
             if (prepare := trailing_dims.preparation(tensor, spec, self.device))
         ]
         if operands.offsets is not None and not operands.offsets.is_contiguous():
             self.preparations.append((roles.index("offsets"), Tensor.contiguous))
-        self.is_repeatable = not (self.preparations or self.checks_offsets)
+        # The native path copies nothing, but it can decline a tensor that is not aligned.
+        self.alignments = [trailing_dims.alignment(*pair) for pair in given]
+        always_copies = not all(trailing_dims.is_packed(*given[n]) for n, _ in self.preparations)
+        self.is_repeatable = not (always_copies or self.checks_offsets)
 
     def allocate(self, *allocation: Any) -> Tensor:
         return self.empty(*allocation)

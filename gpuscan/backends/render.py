@@ -89,7 +89,7 @@ def blamed_on_operator(error: BuildError, formula: Formula) -> BuildError:
     """If the formula holds a user's C++, that is what failed to compile, so the error quotes it."""
     if not (formula.has_cxx() and error.log):
         return error
-    texts = [node for node in nodes.topological_order(formula.combine) if node.op == "text"]
+    texts = [node for node in nodes.topological_order(nodes_in(formula)) if node.op == "text"]
     combine = list(dict.fromkeys(node.detail for node in texts if node.args))
     identity = [node.detail for node in formula.identity]
     types = ", ".join(map(printer.cxx_type, formula.fields))

@@ -41,9 +41,19 @@ def as_elements(tensor: Tensor, spec: TensorSpec) -> Tensor:
     return torch.empty_strided(tensor.shape[:cut], strides, dtype=tensor.dtype, device="meta")
 
 
-def _packed(strides: tuple[int, ...], spec: TensorSpec, tensor: Tensor) -> Tensor:
+def alignment(tensor: Tensor, spec: TensorSpec) -> int:
+    """A kernel takes its address to be a multiple of this, because of its trailing dims."""
     size = tensor.itemsize * math.prod(spec.shape)
-    if tensor.stride() == strides and tensor.data_ptr() % min(size & -size, _MAX_ALIGNMENT) == 0:
+    return min(size & -size, _MAX_ALIGNMENT) if spec.shape else 1
+
+
+def is_packed(tensor: Tensor, spec: TensorSpec) -> bool:
+    """Whether it has trailing dims, and needs no copy as long as its address is aligned."""
+    return bool(spec.shape) and tensor.stride() == _packed_strides(tensor, spec)
+
+
+def _packed(strides: tuple[int, ...], spec: TensorSpec, tensor: Tensor) -> Tensor:
+    if tensor.stride() == strides and tensor.data_ptr() % alignment(tensor, spec) == 0:
         return tensor
     distinct = _distinct(tensor.detach(), spec)
     return distinct.new_empty_strided(distinct.shape, strides).copy_(distinct)

@@ -86,10 +86,10 @@ def describe(request: Request, operands: Operands) -> Problem:
     given_shape = leading_shape([input.shape for input in operands.inputs], formula.inputs)
     dims = resolved_dims(request.dims, len(given_shape))
     check_line_operands(request, operands, given_shape, dims)
-    if request.include_initial and formula.results_read("x"):
+    if request.include_initial and (formula.results_read("x") or formula.results_read("index")):
         raise ValueError(
-            "include_initial makes a result with no element, and finish reads the inputs; "
-            "use exclusive=True, or a finish that takes only the state"
+            "include_initial makes a result with no element, and finish reads the inputs or the "
+            "position; use exclusive=True, or a finish that takes only the state"
         )
     shape = given_shape or (1,)
 

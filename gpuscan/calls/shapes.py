@@ -12,8 +12,8 @@ def leading(what: str, shape: Sequence[int], trailing: tuple[int, ...]) -> tuple
     cut = len(shape) - len(trailing)
     if cut < 0 or [*shape[cut:]] != [*trailing]:  # torch 2.11 cannot compile it with tuples
         raise ValueError(
-            f"{what} has shape {tuple(shape)}, which must end in {trailing} as its part of the "
-            "Operator's identity does; expand it, or move those dims to the end"
+            f"{what} has shape {tuple(shape)}, which must end in {trailing} as the Operator's "
+            "identity or shapes= says; expand it, or move those dims to the end"
         )
     return tuple(shape[:cut])
 

@@ -43,6 +43,14 @@ def log1p(z: Nodes) -> Nodes:
     ), imag
 
 
+def logaddexp(a: Nodes, b: Nodes) -> Nodes:
+    """Its imaginary part lies between -pi and pi."""
+    peak = apply("stop_gradient", apply("maximum", a[0], b[0]))
+    shift = select(apply("isfinite", peak), peak, 0)
+    real, imag = log(by_parts("add")(*[exp((z[0] - shift, z[1])) for z in (a, b)]))
+    return real + shift, imag
+
+
 def sqrt(z: Nodes) -> Nodes:
     size, half_angle = apply("sqrt", apply("hypot", *z)), apply("atan2", z[1], z[0]) * 0.5
     return size * apply("cos", half_angle), size * apply("sin", half_angle)

@@ -123,6 +123,7 @@ def cast(node: Node, dtype: str) -> Node:
 
 _EXACT_ON_FLOATS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 _EXACT_ON_FLOATS |= {op: getattr(operator, op) for op in ("neg", "abs")}
+_EXACT_AT_ZERO = {"exp": 1.0, "expm1": 0.0}
 
 
 def _of_numbers(op: str, values: list[Any], source: str, dtype: str) -> Any:
@@ -132,6 +133,8 @@ def _of_numbers(op: str, values: list[Any], source: str, dtype: str) -> Any:
         return abs(values[0]) < float("inf")
     if op == "cast" and (dtype in (*FLOATS, "bool") or values[0] in range(128)):
         return values[0] if source in FLOATS or abs(values[0]) <= 2**53 else None
+    if op in _EXACT_AT_ZERO and repr(values[0]) == "0.0":
+        return _EXACT_AT_ZERO[op]
     if dtype in FLOATS and op in _EXACT_ON_FLOATS:
         return _EXACT_ON_FLOATS[op](*values)
     return not values[0] if (op, dtype) == ("not", "bool") else None

@@ -7,6 +7,7 @@ all read this table. A function that can be written with these belongs in `opera
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -22,8 +23,8 @@ Promotion = Literal[
     "signed",  # the same, but bools are refused
     "comparison",  # the same, and the result is a bool
     # Each of these is the rule of one operation.
-    "cast", "cast_like", "widened", "computed", "guarded", "probe", "saturated", "select", "power",
-    "complex", "with_gradient_of",
+    "cast", "cast_like", "widened", "select", "power", "complex", "with_gradient_of", "as_index",
+    "largest", "invalid",
 ]  # fmt: skip
 
 
@@ -44,7 +45,7 @@ class Operation(NamedTuple):
     cxx_on_bools: str | None = None
     value: Callable[..., Node] | None = None  # if it exists only to steer derivatives
 
-    on_floats: Callable[..., float] | None = None  # in Python, to learn whether a result is NaN
+    on_floats: Callable[..., float] | None = None  # in Python, roughly, on floats and bools
     is_piecewise_constant: bool = False  # so its derivative is 0
     is_modular: bool = False  # on integers, it gives the same low bits whether they wrap or not
     is_never_zero: bool = False  # except by underflow
@@ -67,6 +68,7 @@ def _logaddexp(a: float, b: float) -> float:
 
 
 def _infix(name: str, sign: str, derivative: Any = None, **fields: Any) -> dict[str, Operation]:
+    fields.setdefault("on_floats", getattr(operator, name, None))
     fields.setdefault("torch_name", name)
     return {name: Operation(f"{{0}} {sign} {{1}}", derivative, **fields)}
 
@@ -90,6 +92,7 @@ def _rounding(name: str, on_floats: Any) -> dict[str, Operation]:
 
 def _bitwise(name: str, cxx: str, on_bools: str | None) -> dict[str, Operation]:
     fields: dict[str, Any] = {"torch_name": f"bitwise_{name}", "cxx_on_bools": on_bools}
+    fields["on_floats"] = getattr(operator, f"__{name}__") if name != "not" else lambda x: x ^ True
     return {name: Operation(cxx, promotion="integer", is_modular=True, **fields)}
 
 
@@ -116,19 +119,19 @@ OPERATIONS: dict[str, Operation] = {
     **_infix("div", "/", lambda y, a, b: (1 / b, -(y / b)), on_complex=complex.divide,
              promotion="floating", instructions=(8, 24), on_floats=_divide),
     "neg": Operation("-{0}", lambda y, x: (-1,), "signed", torch_name="neg",
-                     on_complex=complex.by_parts("neg"), is_modular=True),
-    **_call("abs", lambda y, x: (partials.sign(x),), on_complex=complex.magnitude),
+                     on_complex=complex.by_parts("neg"), is_modular=True, on_floats=operator.neg),
+    **_call("abs", lambda y, x: (partials.sign(x),), on_complex=complex.magnitude, on_floats=abs),
     **_call("pow", partials.of_pow, on_complex=complex.power, promotion="power",
             instructions=(60, 180), on_floats=math.pow),
     **_call("maximum", partials.of_maximum, on_floats=max),
     **_call("minimum", lambda y, a, b: partials.of_maximum(y, b, a), on_floats=min),
-    **_call("remainder", lambda y, a, b: (1, -apply("floor_divide", a, b))),
+    **_call("remainder", lambda y, a, b: (1, -apply("floor_divide", a, b)), on_floats=operator.mod),
     **_call("fmod", lambda y, a, b: (1, -apply("trunc", a / b)), on_floats=math.fmod),
-    **_call("floor_divide", is_piecewise_constant=True),
+    **_call("floor_divide", is_piecewise_constant=True, on_floats=operator.floordiv),
     **_rounding("floor", math.floor),
     **_rounding("ceil", math.ceil),
     **_rounding("trunc", math.trunc),
-    **_rounding("round", None),
+    **_rounding("round", round),
 
     # The maths library.
     **_float_call("sqrt", lambda y, x: (0.5 / y,), 8, on_complex=complex.sqrt),
@@ -137,8 +140,10 @@ OPERATIONS: dict[str, Operation] = {
     **_float_call("log", lambda y, x: (1 / x,), 20, on_complex=complex.log,
                   on_floats=lambda x: math.log(x) if x else -math.inf),
     **_float_call("log1p", lambda y, x: (1 / (x + 1),), 20, on_complex=complex.log1p),
-    **_float_call("logaddexp", partials.of_logaddexp, 20, on_floats=_logaddexp),
-    **_float_call("sigmoid", lambda y, x: (y * (1 - y),), 16, on_complex=complex.sigmoid),
+    **_float_call("logaddexp", partials.of_logaddexp, 20, on_floats=_logaddexp,
+                  on_complex=complex.logaddexp),
+    **_float_call("sigmoid", lambda y, x: (y * (1 - y),), 16, on_complex=complex.sigmoid,
+                  on_floats=lambda x: 1 / (1 + math.exp(-x))),
     **_float_call("tanh", lambda y, x: (1 - y * y,), 20, on_complex=complex.tanh),
     **_float_call("sin", lambda y, x: (apply("cos", x),), 20, on_complex=complex.sin),
     **_float_call("cos", lambda y, x: (-apply("sin", x),), 20, on_complex=complex.cos),
@@ -147,11 +152,11 @@ OPERATIONS: dict[str, Operation] = {
     **_float_call("hypot", partials.of_hypot),
     **_float_call("copysign", partials.of_copysign),
 
-    # Quicker forms, from `include/exponentials.h`, for the ranges that log-sums use.
-    **_call("quick_exp", lambda y, x: (y,), torch_name=None, instructions=(1, 40),
-            on_floats=math.exp, is_never_zero=True),
-    **_call("quick_log1p", lambda y, x: (apply("quick_reciprocal", x + 1),), torch_name=None,
-            instructions=(1, 50)),
+    # Quicker forms, from `include/exponentials.h`. `operators/primitives.py` gives their ranges.
+    **_float_call("quick_exp", lambda y, x: (y,), torch_name=None, instructions=(1, 40),
+                  on_floats=math.exp, is_never_zero=True),
+    **_float_call("quick_log1p", lambda y, x: (apply("quick_reciprocal", x + 1),), torch_name=None,
+                  instructions=(1, 50), on_floats=math.log1p),
     **_call("quick_reciprocal", lambda y, x: (-(y * y),), torch_name=None, is_never_zero=True),
 
     # Comparisons and logic. With & and | on bools, nvcc would move them out of predicate registers.
@@ -159,14 +164,15 @@ OPERATIONS: dict[str, Operation] = {
     **_infix("le", "<=", promotion="comparison"),
     **_infix("eq", "==", promotion="comparison", on_complex=complex.equal),
     **_infix("ne", "!=", promotion="comparison", on_complex=complex.not_equal),
-    **_call("isfinite", on_complex=complex.isfinite),
+    **_call("isfinite", on_complex=complex.isfinite, on_floats=math.isfinite),
     **_bitwise("and", "{0} & {1}", "{0} && {1}"),
     **_bitwise("or", "{0} | {1}", "{0} || {1}"),
     **_bitwise("xor", "{0} ^ {1}", None),
     **_bitwise("not", "~{0}", "!{0}"),
     **_call("shift_left", promotion="integer", torch_name="bitwise_left_shift"),
     **_call("shift_right", promotion="integer", torch_name="bitwise_right_shift"),
-    "select": Operation("{0} ? {1} : {2}", partials.of_select, "select", instructions=(1, 2)),
+    "select": Operation("{0} ? {1} : {2}", partials.of_select, "select", instructions=(1, 2),
+                        on_floats=lambda condition, yes, no: yes if condition else no),
 
     # Complex numbers, which are split into real nodes as soon as their dtypes are known.
     "complex": Operation(promotion="complex", torch_name="complex"),
@@ -180,10 +186,15 @@ OPERATIONS: dict[str, Operation] = {
     # Conversions.
     "cast": Operation("cast<{type}>({0})", lambda y, x: (1,), "cast"),
     "rounded": Operation("widen(cast<{detail}>({0}))", lambda y, x: (1,)),  # to 16 bits and back
-    "saturated": Operation("math::saturated<{detail}>({0})", promotion="saturated"),
-    "cast_like": Operation(promotion="cast_like"),  # to the dtype of the second argument
-    "widened": Operation(promotion="widened"),  # an integer to int64, as in torch's sums
-    "computed": Operation(promotion="computed"),  # a 16-bit float to float32
+    "saturated": Operation("math::saturated<{detail}>({0})"),  # a cast that does not wrap
+    # To the dtype of the second argument:
+    "cast_like": Operation(promotion="cast_like", on_floats=lambda x, model: type(model)(x)),
+    "widened": Operation(promotion="widened", on_floats=float),  # an integer to int64, as in sums
+    "as_index": Operation(promotion="as_index"),  # an integer to int32 or int64; refuses others
+
+    # Constants of their argument's dtype.
+    "largest": Operation(promotion="largest"),  # that is finite
+    "invalid": Operation(promotion="invalid"),  # NaN, or an integer that is hardly ever meant
 
     # For derivatives. A sum from which a zero may be dropped, whatever its sign:
     **_infix("add_gradients", "+", lambda y, a, b: (1, 1), torch_name=None),
@@ -195,11 +206,5 @@ OPERATIONS: dict[str, Operation] = {
     # The value of the first argument, with the derivative of the second:
     "with_gradient_of": Operation(None, lambda y, a, b: (None, 1), "with_gradient_of", value=_same,
                                   on_complex=complex.by_parts("with_gradient_of")),
-    # expm1(x - stop_gradient(x)), which is 0 even where x is infinite:
-    "excess": Operation(None, lambda y, x: (y + 1,), value=_zero),
-
-    # For products that may overflow. `operators/built_in.py` explains them.
-    "probe": Operation(promotion="probe"),
-    "guarded": Operation(promotion="guarded"),
 }
 # fmt: on

@@ -37,6 +37,7 @@ class Derivative:
     def __init__(self, derived: Derived, forward: Request) -> None:
         self.derived, self.is_copy = derived, derived.is_copy()
         self.reads_scalars = derived.formula.results_read("scalar")
+        self.reads_position = derived.formula.results_read("index")
         self._requests: dict[int, Request] = {}
         self.request = Request(
             derived.formula.to_text(),

@@ -22,14 +22,14 @@ def gradients(
     else:
         ids = segments.segment_ids(back.offsets, back.shape[back.dim])
         tensors[Key("segment")] = segments.along(ids, back.dim, len(back.shape))
-    if call.rescans:
-        return _by_scans(back, derivative)
+    if call.rescans or derivative.reads_position:
+        return _along_one_dim(back, derivative)
     # Where it reads no element, it works out one gradient for all of them.
     found = back.run(derivative, tensors, None if back.offsets is None else back.shape)
     return {s: gradient.expand(back.shape + call.trailing[s]) for s, gradient in found.items()}
 
 
-def _by_scans(back: Backward, derivative: Derivative) -> Tensors:
+def _along_one_dim(back: Backward, derivative: Derivative) -> Tensors:
     """Several reduced dims are flattened into one, and the gradient is unflattened again."""
     call, tensors, shape, dims = back.call, back.tensors, back.shape, back.dims
     together = tuple(range(dims[-1] + 1 - len(dims), dims[-1] + 1))

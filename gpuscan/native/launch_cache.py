@@ -49,13 +49,13 @@ def _launch_params(launch: Launch, operands: Operands) -> bytes:
         scratch_bytes_for=_address(launch.scratch_bytes_for),
         scratch_bytes=launch.scratch_bytes,
         gpu=launch.gpu % 2**64,
-        result_rank=len(launch.allocations[0][0]),
         lowest_integer=lowest % 2**64,
         highest_integer=highest,
         as_float32=_bits([tensor.dtype == torch.float32 for tensor in tensors]),
         as_float64=_bits([tensor.dtype == torch.float64 for tensor in tensors]),
         by_value=_bits([scalar and t.is_cpu for scalar, t in zip(launch.are_scalars, tensors)]),
         may_be_overwritten=_bits([scans and role != "offsets" for role in roles_of(operands)]),
+        alignments=launch.alignments + [1] * (extension.MAX_ITEMS - len(launch.alignments)),
         fallback_calls=ctypes.addressof(fallback.native_calls) if fallback else 0,
         max_fallback_calls=fallback.max_native_calls if fallback else 0,
     )
@@ -94,7 +94,9 @@ def _reasons_to_decline(
 def _are_the_operands(items: Sequence[Any], tensors: Sequence[Tensor]) -> bool:
     """Whether the user's arguments went to the kernel as they were, or as plain numbers."""
     return len(items) == len(tensors) and all(
-        item is tensor if isinstance(item, Tensor) else tensor.dtype in _NUMBER_DTYPES
+        item is tensor
+        if isinstance(item, Tensor)
+        else tensor.dtype in _NUMBER_DTYPES and tensor.ndim == 0
         for item, tensor in zip(items, tensors)
     )
 
@@ -130,7 +132,8 @@ def add(
         attach_gradient=attach_gradient,
         owner=launch,
     )
-    if resizing.can_resize(launch, out):
+    if resizing.can_resize(launch, tensors, out):
         products = resizing.for_any_sizes(launch, tensors)
-        if len(products) + 2 * sum(tensor.ndim for tensor in tensors) <= extension.MAX_VALUES:
-            CACHES.native[pattern_key] = cached._replace(products=resizing.packed(products))
+        given = 2 * sum(tensor.ndim for tensor in tensors)
+        if given + len(products.results + products.geometry) <= extension.MAX_VALUES:
+            CACHES.native[pattern_key] = cached._replace(products=products.packed())

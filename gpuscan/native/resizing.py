@@ -21,21 +21,31 @@ from ..operators.formula import TABLES
 
 
 class Product(NamedTuple):
-    """`constant + prod(values[n] for n in factors)`, where no factors give 0 and not 1.
+    """`constant + prod(values[n] for n in factors) / divisor`, where no factors give 0 and not 1.
 
-    `values` has each tensor's sizes and strides, and then the results of the earlier products.
+    `values` has each tensor's sizes and strides, and then the results of the earlier products. If
+    the division leaves a remainder, the native path declines the call.
     """
 
     constant: int
     factors: tuple[int, ...] = ()
+    divisor: int = 1
 
 
-def packed(products: Sequence[Product]) -> bytes:
-    words = [word for constant, factors in products for word in (constant, len(factors), *factors)]
-    return array.array("q", words).tobytes()
+class Products(NamedTuple):
+    # Places in `values`, and what must stand there: the sizes and strides of the trailing dims.
+    required: list[tuple[int, int]]
+    results: list[Product]  # each result's sizes, and then its strides
+    geometry: list[Product]
+
+    def packed(self) -> bytes:
+        words = [len(self.required), *itertools.chain(*self.required), len(self.results)]
+        for constant, factors, divisor in self.results + self.geometry:
+            words += [constant, divisor, len(factors), *factors]
+        return array.array("q", words).tobytes()
 
 
-def can_resize(launch: Launch, outputs: Sequence[Tensor]) -> bool:
+def can_resize(launch: Launch, tensors: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
     """Only small calls can. For a large one the tile matters, and the time to plan it does not."""
     problem, view, kernel = launch.plan
     largest = math.prod(1 << (size - 1).bit_length() for size in problem.shape)
@@ -48,18 +58,26 @@ def can_resize(launch: Launch, outputs: Sequence[Tensor]) -> bool:
     return (
         largest <= size_classes.MAX_SMALL
         and view.is_all_in_memory
-        and not any(spec.shape or spec.indexing in (*TABLES, "last") for spec in specs)
+        and not any(spec.indexing in TABLES for spec in specs)
+        # A pattern says which strides need 64 bits, but not whether they do in whole elements.
+        and not (
+            any(spec.shape for spec in specs)
+            and any(s >= 2**31 for t in tensors for s in t.stride())
+        )
         and not kernel.backend.assumes_sizes(kernel.variant)
         and not (outputs and has_own_length)
         and all(output.is_contiguous() for output in outputs)
     )
 
 
-def for_any_sizes(launch: Launch, tensors: Sequence[Tensor]) -> list[Product]:
-    """The results' sizes, their strides, and the Geometry. `tensors` are the operands and `out`."""
+def for_any_sizes(launch: Launch, tensors: Sequence[Tensor]) -> Products:
+    """`tensors` are the operands and `out`."""
     problem, view, _ = launch.plan
     request, rank = problem.request, len(problem.result_shape)
-    *starts, results_at = itertools.accumulate([2 * tensor.ndim for tensor in tensors], initial=0)
+    specs = problem.formula.specs_of([operand.role for operand in view.operands])
+    # `values` has the given tensors, and then the results, which take the place of a missing `out`.
+    ranks = [tensor.ndim for tensor in tensors] + [len(shape) for shape in problem.result_shapes]
+    starts = list(itertools.accumulate([2 * rank for rank in ranks], initial=0))
 
     def size_index(dim: int) -> int:
         """Where `values` has the size of this dim: in an input that does not broadcast along it."""
@@ -77,8 +95,8 @@ def for_any_sizes(launch: Launch, tensors: Sequence[Tensor]) -> list[Product]:
     def stride(n: int, axis: Axis) -> Product:
         if axis.strides[n] == 0:
             return Product(0)
-        first = starts[n] + tensors[n].ndim if n < len(tensors) else results_at + rank
-        return Product(0, (first + view.own_dims[n][axis.dims[0]],))
+        place = starts[n] + ranks[n] + view.own_dims[n][axis.dims[0]]
+        return Product(0, (place,), divisor=view.operands[n].entries)
 
     segments, length = Product(0), Product(1)
     for start, operand in zip(starts, view.operands):
@@ -87,12 +105,26 @@ def for_any_sizes(launch: Launch, tensors: Sequence[Tensor]) -> list[Product]:
     if not request.reduce:
         length = size(problem.dims)
         length = length._replace(constant=length.constant + request.include_initial)
-    result_sizes = [
-        length if dim in problem.dims else size([dim])
-        for dim in range(len(problem.shape))
-        if rank == len(problem.shape) or (rank and dim not in problem.dims)
+    results: list[Product] = []
+    for spec, start in zip(problem.formula.outputs, starts[len(tensors) :]):
+        is_carry = spec.indexing == "last"
+        sizes = [
+            size([dim]) if dim not in problem.dims else Product(1) if is_carry else length
+            for dim in range(len(problem.shape))
+            if is_carry or rank == len(problem.shape) or (rank and dim not in problem.dims)
+        ]
+        sizes += map(Product, spec.shape)
+        inner = [tuple(range(start + dim + 1, start + len(sizes))) for dim in range(len(sizes))]
+        results += sizes + [Product(0 if factors else 1, factors) for factors in inner]
+    required = [
+        pair
+        for tensor, spec, start in zip(tensors, specs, starts)
+        for dim in range(tensor.ndim - len(spec.shape), tensor.ndim)
+        for pair in (
+            (start + dim, tensor.size(dim)),
+            (start + tensor.ndim + dim, tensor.stride(dim)),
+        )
     ]
-    inner = [tuple(range(results_at + dim + 1, results_at + rank)) for dim in range(rank)]
     geometry = launch.geometry_struct.in_order(
         results=length,
         segments=segments,
@@ -100,4 +132,4 @@ def for_any_sizes(launch: Launch, tensors: Sequence[Tensor]) -> list[Product]:
         sizes=[size(axis.dims) for axis in view.axes],
         strides=[stride(n, axis) for n in range(len(view.operands)) for axis in view.axes],
     )
-    return [*result_sizes, *[Product(0 if factors else 1, factors) for factors in inner], *geometry]
+    return Products(required, results, geometry)

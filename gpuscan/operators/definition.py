@@ -54,6 +54,8 @@ class Traits:
     always_loses: Literal["low", "high"] | None = None  # the end of a dtype's range that never wins
     takes_dtype_of_out: bool = False
     autocasts: tuple[tuple[str, Kind], ...] = ()  # the devices and kinds that autocast to float32
+    # Its arithmetic on positions stays within a line's length, so short lines can use int32.
+    has_narrow_positions: bool = True
     may_round: bool = False  # see Formula
 
     # Ways to split the work.

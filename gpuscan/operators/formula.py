@@ -97,7 +97,7 @@ class Formula(NamedTuple):
         return spec.leaves("x", number if place is None else place, segment)
 
     def has_cxx(self) -> bool:
-        return any(node.op == "text" for node in topological_order(self.combine))
+        return any(node.op == "text" for node in topological_order(storage.nodes_in(self)))
 
     def substituted(self, replacements: Mapping[Node, Node]) -> Formula:
         return self.rewritten(lambda node, args: replacements.get(node))

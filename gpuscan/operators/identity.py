@@ -33,6 +33,8 @@ def _constant_folded(node: Node, args: list[Node]) -> Node | None:
         return operation.value(*args)
     if node.op == "rounded":  # it is NaN if and only if its argument is
         return args[0]
+    if operation.is_modular:  # floats were folded as the node was made, and integers may wrap
+        return None
     if operation.on_floats is None or None in values or any(map(math.isnan, values)):
         return None
     try:

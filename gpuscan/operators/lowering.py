@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from .. import dtypes
 from ..expressions.nodes import FALSE, INDEX, Node, Nodes, cast, leaf, make, number
+from . import limits
 from .definition import Array, Arrays, Definition, Traits
 from .formula import Formula, TensorSpec, computed_in
 from .promotion import COMPLEX, FLOAT, Typing, Value, common_dtype, kind_of, real
 from .symbols import Symbol
-from .tracing import check_components
 
 
 class Dtypes(NamedTuple):
@@ -51,11 +51,11 @@ def _identity_component(value: object, field: str, may_wrap: bool) -> Node:
 class _Lowering:
     """Finds the dtype of each part of the state, and turns traced graphs into real nodes."""
 
-    def __init__(self, definition: Definition, given: Dtypes) -> None:
-        self.given = given
+    def __init__(self, definition: Definition, traits: Traits, given: Dtypes) -> None:
+        self.traits, self.given = traits, given
         self.inputs = tuple(map(TensorSpec, given.inputs, definition.inputs))
         self.initials = tuple(map(TensorSpec, given.initials, definition.initials))
-        self.typing = Typing(given.accumulate, self._leaf, given.cast or given.inputs[-1])
+        self.typing = Typing(given.accumulate, self._leaf)
         # A part that is only a Python float, as in `lift=lambda x: (x, 1.0)`, gets these dtypes.
         inputs = [given.common] if given.common else given.inputs
         self._floats = [real(input) for input in inputs]
@@ -79,9 +79,11 @@ class _Lowering:
 
     def _leaf(self, node: Node) -> Value:
         """A traced leaf names a part and an entry. Its typed leaves name fields or components."""
-        if node.op in ("index", "scalar"):
-            dtype = INDEX if node.op == "index" else "float64"
-            return Value(dtype, (leaf(node.op, dtype, *node.detail),))
+        if node.op == "scalar":
+            return Value("float64", (leaf("scalar", "float64", *node.detail),))
+        if node.op == "index":
+            dtype = INDEX if self.traits.has_narrow_positions else "int64"
+            return Value(dtype, (cast(leaf("index", INDEX), dtype),))
         n, entry = node.detail
         if node.op in ("a", "b"):
             first = sum(self.sizes[m] * self._width_of(m) for m in range(n))
@@ -92,11 +94,20 @@ class _Lowering:
         width = 1 + spec.torch_dtype.is_complex
         value = Value(spec.dtype, spec.leaves(node.op, n)[entry * width :][:width])
         if node.op == "initial":
-            common = self.given.common or value.dtype
-            is_promoted = kind_of(value.dtype) < FLOAT <= kind_of(common)
-            return self.typing.converted(value, common) if is_promoted else value
+            return self._initial(value)
         value = self.typing.rounded(value, self.given.cast) if self.given.cast else value
         return self.typing.converted(value, self.given.common or value.dtype)
+
+    def _initial(self, value: Value) -> Value:
+        """A built-in converts an integer `initial` to its own dtype."""
+        common = self.given.common
+        if common is None or kind_of(value.dtype) >= FLOAT:
+            return value
+        if kind_of(common) >= FLOAT:
+            return self.typing.converted(value, common)
+        if self.traits.always_loses:  # it must not wrap round, and then win a comparison
+            return Value(common, (make("saturated", value.components, common, common),))
+        return value
 
     def components(self, array: Array, dtype: str) -> Nodes:
         values = [
@@ -146,14 +157,14 @@ def _carry(definition: Definition) -> Arrays:
     return tuple([Symbol.of_leaves("a", *pair).array() for pair in enumerate(definition.initials)])
 
 
-def part_dtypes(definition: Definition, given: Dtypes) -> list[str]:
-    return _Lowering(definition, given).parts
+def part_dtypes(definition: Definition, traits: Traits, given: Dtypes) -> list[str]:
+    return _Lowering(definition, traits, given).parts
 
 
 def lowered(definition: Definition, traits: Traits, given: Dtypes, *, may_wrap: bool) -> Formula:
-    lowering = _Lowering(definition, given)
+    lowering = _Lowering(definition, traits, given)
     parts = [given.common] if given.common else lowering.parts
-    check_components(len(lowering.fields()))
+    limits.check_state(len(lowering.fields()))
     _check_accumulate(given.accumulate, parts)
     for initial, part in zip(given.initials, parts):
         _check_initial(initial, part)

@@ -65,7 +65,6 @@ class Typing(NamedTuple):
 
     accumulate: str | None  # arithmetic of its kind, integer or floating, runs in this dtype
     leaf: Callable[[Node], Value]
-    element: str = ""  # the dtype that "saturated" keeps within
 
     def is_accumulated(self, dtype: str) -> bool:
         if self.accumulate is None or dtype in ("bool", INDEX):
@@ -177,34 +176,40 @@ def _widened(typing: Typing, node: Node, x: Value) -> Value:
     return x if kind_of(x.dtype) >= FLOAT else typing.converted(x, "int64")
 
 
-def _guarded(typing: Typing, node: Node, guarded: Value, plain: Value) -> Value:
-    if kind_of(plain.dtype) < FLOAT:
-        return plain
-    return typing.arithmetic("with_gradient_of", [guarded, plain])
+def _as_index(typing: Typing, node: Node, x: Value) -> Value:
+    if kind_of(x.dtype) != INTEGER:
+        remedy = "torch.where" if x.dtype == "bool" else ".long()"
+        raise TypeError(
+            f"the Operator indexes by a value of {x.dtype}; use an integer, or {remedy}"
+        )
+    dtype = "int32" if x.dtype in ("int8", "uint8", "int16", "uint16", "int32") else "int64"
+    return Value(dtype, (cast(x.components[0], dtype),))
 
 
-def _probe(typing: Typing, node: Node, x: Value) -> Value:
-    if kind_of(x.dtype) < FLOAT:
-        return Value("float32", (number(0, "float32"),))
-    probe = functools.reduce(Node.__mul__, [component * 0 for component in x.components])
-    return Value(real(x.dtype), (nodes.apply("stop_gradient", probe),))
+def _constant_like(typing: Typing, value: float, model: Value) -> Value:
+    components = (number(value, computed_in(model.dtype)),) * len(model.components)
+    return typing.converted(Value(model.dtype, components), model.dtype)
 
 
-def _saturated(typing: Typing, node: Node, x: Value) -> Value:
-    dtype = typing.element
-    if max(kind_of(x.dtype), kind_of(dtype)) >= FLOAT:
-        return x
-    return Value(dtype, (make(node.op, x.components, dtype, dtype),))
+def _largest(typing: Typing, node: Node, x: Value) -> Value:
+    dtype = dtypes.BY_NAME[x.dtype]
+    is_float = kind_of(x.dtype) >= FLOAT
+    return _constant_like(
+        typing, torch.finfo(dtype).max if is_float else dtypes.integer_range(dtype)[1], x
+    )
+
+
+def _invalid(typing: Typing, node: Node, x: Value) -> Value:
+    return _constant_like(typing, dtypes.invalid_value(dtypes.BY_NAME[x.dtype]), x)
 
 
 # The promotions that do not begin by giving all arguments one dtype.
 _CONVERSIONS: dict[str, Callable[..., Value]] = {
     "cast": lambda typing, node, x: typing.rounded(x, node.detail),
     "cast_like": lambda typing, node, x, model: typing.converted(x, model.dtype),
-    "computed": lambda typing, node, x: typing.converted(x, computed_in(x.dtype)),
     "widened": _widened,
     "select": _select,
-    "guarded": _guarded,
-    "probe": _probe,
-    "saturated": _saturated,
+    "as_index": _as_index,
+    "largest": _largest,
+    "invalid": _invalid,
 }

@@ -10,6 +10,7 @@ from typing import Any
 from ..expressions.nodes import (
     FALSE,
     Node,
+    Nodes,
     cast,
     leaf,
     make,
@@ -124,18 +125,42 @@ def with_outputs(formula: Formula, numbers: Sequence[int]) -> Formula:
     )
 
 
+def _start_from_inputs(formula: Formula, first: int) -> Nodes:
+    """`formula.start`, with its initial values read from the inputs, from this one on."""
+    moved: dict[Node, Node] = {}
+    for n, spec in enumerate(formula.initials):
+        moved |= zip(spec.leaves("initial", n), spec.leaves("x", first + n))
+    return substituted(formula.start, moved)
+
+
 def of_initial_values(formula: Formula) -> Formula:
     """From the initial values, as its inputs, to the results that stand for them."""
-    specs = list(enumerate(formula.initials))
-    components = [zip(spec.leaves("initial", n), spec.leaves("x", n)) for n, spec in specs]
-    start = substituted(
-        formula.start, {old: new for component in components for old, new in component}
-    )
+    start = _start_from_inputs(formula, 0)
     results = [
         substituted(result, dict(zip(formula.state("a"), start))) for result in formula.results
     ]
     name, inputs = f"{formula.name}_front", formula.initials
     return Formula(name, inputs, outputs=formula.outputs, results=tuple(results))
+
+
+def _as_carry(formula: Formula, state: Nodes) -> tuple[Nodes, ...]:
+    """The formula must return a carry, which is its last results."""
+    known = dict(zip(formula.state("a"), state))
+    return tuple([substituted(part, known) for part in formula.results[-len(formula.initials) :]])
+
+
+def lifting_to_carries(formula: Formula) -> Formula:
+    """From each element to its state and then the identity, both in the form of a carry."""
+    results = _as_carry(formula, formula.lift) + _as_carry(formula, formula.identity)
+    return Formula("lift", formula.inputs, outputs=formula.initials * 2, results=results)
+
+
+def combining_carries(formula: Formula) -> Formula:
+    """Its inputs are two carries, and its outputs the carry that `combine` makes of them."""
+    specs = formula.initials
+    a, b = (_start_from_inputs(formula, first) for first in (0, len(specs)))
+    total = substituted(formula.combine, dict(zip(formula.state("a") + formula.state("b"), a + b)))
+    return Formula("combine", specs * 2, outputs=specs, results=_as_carry(formula, total))
 
 
 def giving_states(formula: Formula) -> Formula:

@@ -48,8 +48,7 @@ def _poisoned(component: Node, spec: TensorSpec, is_bad: Node) -> Node:
     component = cast(component, computed_in(spec.dtype))
     if component.dtype in FLOATS:
         return component * select(is_bad, number(math.nan, component.dtype), 1)
-    lowest, highest = dtypes.integer_range(spec.torch_dtype)
-    return select(is_bad, lowest or highest // 2 + 1, component)
+    return select(is_bad, dtypes.invalid_value(spec.torch_dtype), component)
 
 
 def segmented(

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 
 from .. import dtypes
-from .built_in import LOGSUMEXP, MEAN, POSITION, SUM, BuiltIn
+from .built_in import MEAN, SUM, BuiltIn
 from .definition import Traits
-from .functions import stop_gradient, where, with_gradient_of
-from .symbols import elementwise
+from .log_sums import LOGSUMEXP
+from .primitives import position, with_gradient_of
 
 _WEIGHTED_SUM = SUM._replace(
     traits=dataclasses.replace(
@@ -33,7 +33,7 @@ _WEIGHTED_MEAN = MEAN._replace(
     ),
     lift=lambda weight, x: (weight * x, weight),
     start=lambda x: (x, 1),
-    finish=lambda state, empty: where(state[1] == 0, empty.to(state[0]), state[0] / state[1]),
+    finish=lambda state, empty: torch.where(state[1] == 0, empty.to(state[0]), state[0] / state[1]),
     inputs=2,
 )
 
@@ -53,27 +53,29 @@ def _merge_moments(a: Any, b: Any) -> Any:
     count, gap = a[0] + b[0], (b[1] - a[1]) - (a[2] - b[2])
     share = 1 / (count + _TINY_COUNT)
     from_b = (a[0] == 0) | ((b[0] > 0) & (abs(b[1]) < abs(a[1])))
-    mean = where(from_b, b[2], a[2]) + gap * stop_gradient(where(from_b, -a[0], b[0]) * share)
-    squares = a[3] + b[3] + (gap * stop_gradient(a[0] * b[0] * share) * gap.conj()).real
-    return stop_gradient(count), stop_gradient(where(from_b, b[1], a[1])), mean, squares
+    mean = (
+        torch.where(from_b, b[2], a[2]) + gap * (torch.where(from_b, -a[0], b[0]) * share).detach()
+    )
+    squares = a[3] + b[3] + (gap * (a[0] * b[0] * share).detach() * gap.conj()).real
+    return count.detach(), torch.where(from_b, b[1], a[1]).detach(), mean, squares
 
 
 def _without_element(total: Any, element: Any) -> Any:
     count = total[0] - 1
     gap = (element[1] - total[1]) + (element[2] - total[2])
-    return count, total[1], total[2] - gap * stop_gradient(where(count > 0, 1 / count, 0)), total[3]
+    return count, total[1], total[2] - gap * torch.where(count > 0, 1 / count, 0).detach(), total[3]
 
 
 def _variance(state: Any, correction: Any) -> Any:
-    freedom = stop_gradient((state[0] - correction.to(state[0])).clamp(min=0))
-    return where((state[0] > 0) & state[1].isfinite(), state[3] / freedom, math.nan)
+    freedom = (state[0] - correction.to(state[0])).clamp(min=0).detach()
+    return torch.where((state[0] > 0) & state[1].isfinite(), state[3] / freedom, math.nan)
 
 
 _VAR = BuiltIn(
     Traits("var", integers="refuse", takes_complex=True),
     _merge_moments,
     identity=(0, 0, 0, 0),
-    lift=lambda x: (1.0, stop_gradient(x), with_gradient_of(0.0, x), 0.0),
+    lift=lambda x: (1.0, x.detach(), with_gradient_of(0.0, x), 0.0),
     finish=_variance,
     scalars=1,
     others=_without_element,
@@ -83,8 +85,8 @@ _VAR = BuiltIn(
 def _mean(state: Any) -> Any:
     """Differences from an infinite element are NaN, and then the plain sum gives the mean."""
     count, pivot, offset, _, total = state
-    mean = stop_gradient(pivot) + offset
-    return where((count > 0) & mean.isfinite(), mean, total / stop_gradient(count))
+    mean = pivot.detach() + offset
+    return torch.where((count > 0) & mean.isfinite(), mean, total / count.detach())
 
 
 _VAR_MEAN = BuiltIn(
@@ -100,8 +102,9 @@ _VAR_MEAN = BuiltIn(
 # A softmax is exp(x - peak) * scale, and 16 bits would not do for those.
 _PEAK_AND_SCALE = LOGSUMEXP._replace(
     traits=Traits("softmax_total", integers="refuse"),
-    lift=lambda x: LOGSUMEXP.lift(elementwise("computed", x)),
-    finish=lambda state: (stop_gradient(state[0]), 1 / (1 + state[1])),
+    lift=lambda x: LOGSUMEXP.lift(x.to((x + x.float()).dtype)),
+    finish=lambda state: (state[0].detach(), 1 / (1 + state[1])),
+    for_complex=None,
 )
 
 # A cdf adds fixed-point numbers, which is exact. A line's weights are scaled to add up to this.
@@ -112,17 +115,17 @@ _SHRINK, _GROW = 2.0**-64, 2.0**256
 
 def _weigh(weight: Any) -> Any:
     """The state is (total, shrunk total, the last position that has weight)."""
-    wide = where(weight >= 0, weight, math.nan).double()
-    return wide, wide * _SHRINK, where(weight > 0, POSITION, -1)
+    wide = torch.where(weight >= 0, weight, math.nan).double()
+    return wide, wide * _SHRINK, torch.where(weight > 0, position(), -1)
 
 
 def _cdf_scales(state: Any) -> Any:
     """Two factors that turn weights into whole numbers. The second is 0 if there is no cdf."""
     total, shrunk, last = state
     one = with_gradient_of(1.0, total)
-    first = where(total == math.inf, _SHRINK, where(total < 1 / _GROW, _GROW, one))
-    scaled = where(total == math.inf, shrunk, total * first)
-    return first, where(scaled > 0, _FIXED_POINT_SCALE / scaled, 0), last
+    first = torch.where(total == math.inf, _SHRINK, torch.where(total < 1 / _GROW, _GROW, one))
+    scaled = torch.where(total == math.inf, shrunk, total * first)
+    return first, torch.where(scaled > 0, _FIXED_POINT_SCALE / scaled, 0), last
 
 
 def _cdf_value(so_far: Any, first: Any, second: Any, last: Any, dtype: Any) -> Any:
@@ -131,7 +134,7 @@ def _cdf_value(so_far: Any, first: Any, second: Any, last: Any, dtype: Any) -> A
     `dtype` is the result's, or a value that has it.
     """
     share = (so_far.to(dtype) * (1 / _FIXED_POINT_SCALE)).clamp(max=1)
-    return where(second > 0, where(last <= POSITION, 1, share), math.nan)
+    return torch.where(second > 0, torch.where(last <= position(), 1, share), math.nan)
 
 
 _CDF_TOTAL = BuiltIn(
@@ -139,6 +142,7 @@ _CDF_TOTAL = BuiltIn(
     lambda a, b: (a[0] + b[0], a[1] + b[1], a[2].maximum(b[2])),
     identity=(0, 0, -1),
     lift=_weigh,
+    start=lambda x: (x, x, -1),
     finish=_cdf_scales,
 )
 _CDF = BuiltIn(

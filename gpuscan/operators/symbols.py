@@ -14,11 +14,12 @@ import torch
 
 from ..expressions.nodes import Node, leaf, make, number
 from .definition import Array
+from .limits import MAX_OPERATIONS
 
-MAX_OPERATIONS = 5_000
+Function = Callable[..., Any]
 
-# What each of torch's functions does to symbols, by its name. `functions.py` fills this in.
-FUNCTIONS: dict[str, Callable[..., Any]] = {}
+# What each of torch's functions does to symbols, by its name. `functions/` fills this in.
+FUNCTIONS: dict[str, Function] = {}
 PROPERTIES = ("T", "mT", "H", "mH", "real", "imag")
 
 
@@ -30,6 +31,7 @@ class Untraceable(Exception):
 class Trace:
     """What is known of the function that is being traced."""
 
+    has_position: bool = False
     operations: int = 0
     constants: dict[int, torch.Tensor] = field(default_factory=dict)  # made inside it, by id
 
@@ -45,8 +47,8 @@ class Trace:
         if id(tensor) not in self.constants:
             raise Untraceable(
                 "this uses a tensor from outside the function, which the kernel could neither "
-                "follow nor differentiate; pass it as an input (see lift=), or write a constant "
-                "as a Python number or make it inside the function"
+                "follow nor differentiate; pass it as an input (see lift= and shapes=), or write a "
+                "constant as a Python number or make it inside the function"
             )
 
 
@@ -104,7 +106,9 @@ class Symbol:
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return function_named(func.__name__)(*args, **kwargs or {})
+        # Those of torch's functions that are written in Python pass on every default.
+        given = {k: v for k, v in (kwargs or {}).items() if v is not None and k != "_stacklevel"}
+        return function_named(func.__name__)(*args, **given)
 
     def __bool__(self) -> NoReturn:
         raise Untraceable(
@@ -115,7 +119,7 @@ class Symbol:
     def __float__(self) -> NoReturn:
         raise Untraceable(
             "a value is not known until the kernel runs, so it cannot become a Python number or "
-            "an index; use torch's functions in place of math's, and torch.where to choose"
+            "a size; use torch's functions in place of math's, and index a tensor, not a list"
         )
 
     __int__ = __complex__ = __index__ = __float__
@@ -124,7 +128,17 @@ class Symbol:
         raise Untraceable("nothing may be changed in place; build the result with torch.stack")
 
 
-def function_named(name: str) -> Callable[..., Any]:
+def named(*names: str) -> Callable[[Function], Function]:
+    """Makes it what torch's functions of these names do to symbols."""
+
+    def register(function: Function) -> Function:
+        FUNCTIONS.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def function_named(name: str) -> Function:
     if name not in FUNCTIONS:
         raise Untraceable(
             f"{name} is not supported in an Operator; write it with the functions that are, which "
@@ -157,7 +171,7 @@ def symbol(value: Any) -> Any:
     return value if isinstance(value, Symbol) else of_constant(value)
 
 
-def rearranged(move: Callable[..., Any], *values: Any) -> Any:
+def rearranged(move: Function, *values: Any) -> Any:
     """For views and the like. torch applies `move` to tensors of indices, which pick the nodes."""
     entries: list[Node] = []
 

@@ -12,14 +12,15 @@ from .. import _torch
 from ..expressions import storage
 from ..expressions.nodes import topological_order
 from ..expressions.operations import OPERATIONS
-from . import built_in, cxx, formula, identity, lowering, statistics
+from . import built_in, cxx, formula, identity, log_sums, lowering, statistics
 from .definition import Array, Definition, Traits
 from .formula import Formula
 from .lowering import Dtypes
+from .promotion import COMPLEX, FLOAT, kind_of
 
-BUILT_IN = {op.traits.name: op for op in (*built_in.ALL, *statistics.ALL)}
+BUILT_IN = {op.traits.name: op for op in (*built_in.ALL, log_sums.LOGSUMEXP, *statistics.ALL)}
 
-_CUSTOM = Traits("custom", is_custom=True, shards=("scan",))
+_CUSTOM = Traits("custom", is_custom=True, has_narrow_positions=False, shards=("scan",))
 _LONGEST_TEXT = 1 << 24
 
 
@@ -62,11 +63,7 @@ def _parsed(text: str) -> Definition | Formula | cxx.Expressions:
         if not is_graph:
             return cxx.from_text(text)
         if len(text) <= _LONGEST_TEXT:
-            return (
-                formula.from_text(text)
-                if is_formula(text)
-                else built_in.improved(_definition(text))
-            )
+            return formula.from_text(text) if is_formula(text) else _definition(text)
     except (MemoryError, RecursionError, SyntaxError, TypeError, LookupError):  # deep nesting too
         pass
     except ValueError:
@@ -103,8 +100,23 @@ def part_dtype(text: str, part: int, inputs: tuple[str, ...]) -> str:
     """The dtype of a part of an `Operator`'s state, without `accumulate`. It checks nothing."""
     found = _parsed(text)
     is_traced = isinstance(found, Definition) and len(inputs) == len(found.inputs)
-    parts = lowering.part_dtypes(found, Dtypes(inputs)) if is_traced else inputs  # type: ignore[arg-type]
+    parts = lowering.part_dtypes(found, _CUSTOM, Dtypes(inputs)) if is_traced else inputs  # type: ignore[arg-type]
     return parts[min(part, len(parts) - 1)]
+
+
+@_torch.constant_under_compile
+@_torch.cached
+def uses_position(text: str) -> bool:
+    """Whether a user's operator calls `position()`, which counts within one dense tensor."""
+    nodes = topological_order(storage.nodes_in(_parsed(text)))
+    return text not in BUILT_IN and any(node.op == "index" for node in nodes)
+
+
+def _suited(op: built_in.BuiltIn, given: Dtypes, prefers_bare: bool) -> Definition:
+    """The form of a built-in that serves these dtypes."""
+    kind = kind_of(given.common or given.inputs[-1])
+    by_kind = op.for_complex if kind == COMPLEX else op.for_integers if kind < FLOAT else None
+    return built_in.traced((op.bare if prefers_bare else None) or by_kind or op)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -121,7 +133,9 @@ def formula_for(text: str, given: Dtypes, prefers_bare: bool = False) -> Formula
         may_wrap = [found.wraps(part) for part in range(len(found.combine))]
         lowered = lowering.of_cxx(found.combine, found.identity, given, may_wrap=may_wrap)
         return lowered if found.is_finite_at_identity() else identity.guarded(lowered)
-    if prefers_bare and text in BUILT_IN and (bare := BUILT_IN[text].bare):
-        found = built_in.traced(bare)
+    if text in BUILT_IN:
+        found = _suited(BUILT_IN[text], given, prefers_bare)
+    elif log_sums.is_plain_log_sum(found):
+        found = _suited(log_sums.LOGSUMEXP, given, prefers_bare)
     lowered = lowering.lowered(found, traits_of(text), given, may_wrap=wraps(text, 0))
     return lowered if text in BUILT_IN else identity.guarded(lowered)

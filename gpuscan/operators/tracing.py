@@ -7,21 +7,18 @@ import math
 import numbers
 import os
 import traceback
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch.overrides import TorchFunctionMode
 
-from . import functions, symbols  # noqa: F401 (functions fills the symbols' table)
+from . import functions, limits, symbols  # noqa: F401 (functions fills the symbols' table)
 from .definition import Arrays, Definition
-from .symbols import DtypeOf, Symbol, Trace, Untraceable
+from .structure import Structure, leaves_of
+from .symbols import DtypeOf, Function, Symbol, Trace, Untraceable
 
-MAX_COMPONENTS = 32  # in a state, and in one result
-MAX_INPUTS = 32
-_MAX_GUESSED_INPUTS = 8  # where a signature leaves the count open
-
-Function = Callable[..., Any]
+Shapes = tuple[tuple[int, ...], ...]
 _LIBRARIES = (os.path.dirname(os.path.dirname(__file__)), os.path.dirname(torch.__file__))
 
 
@@ -66,74 +63,90 @@ def _explained(name: str, function: Function, error: Exception) -> TypeError:
     return TypeError(f"gpuscan cannot trace the Operator's {name}: {cause}{place}")
 
 
+class Returned(NamedTuple):
+    arrays: Arrays
+    structure: Structure
+
+
 def run(
-    name: str, function: Function, arguments: Sequence[Any], like: Arrays | None = None
-) -> tuple[Arrays, bool]:
-    """What it returns, and whether that is a tuple. With `like`, it must return such a state."""
-    token = symbols.current.set(Trace())
+    name: str,
+    function: Function,
+    arguments: Sequence[Any],
+    *,
+    state: State | None = None,
+    has_position: bool = False,
+) -> Returned:
+    """With `state`, the function must return such a state."""
+    token = symbols.current.set(Trace(has_position))
     try:
         with _Constants():
             returned = function(*arguments)
-        is_tuple = isinstance(returned, (tuple, list))
-        parts = [symbols.symbol(value) for value in (returned if is_tuple else [returned])]
-        if like is not None:
-            parts = _as_state(parts, like)
-        if (
-            not parts
-            or len(parts) > MAX_COMPONENTS
-            or max(len(p.entries) for p in parts) > MAX_COMPONENTS
-        ):
-            raise Untraceable(
-                f"it must return 1 to {MAX_COMPONENTS} tensors of at most as many numbers"
-            )
-        return tuple([part.array() for part in parts]), is_tuple
+        if state:
+            return Returned(state.arrays_of(returned), state.structure)
+        return Returned(_results(returned), Structure(returned))
     except Exception as error:
         raise _explained(name, function, error) from None
     finally:
         symbols.current.reset(token)
 
 
-def _as_state(parts: list[Symbol], like: Arrays) -> list[Symbol]:
-    found, needed = [tuple(part.shape) for part in parts], [part.shape for part in like]
-    if len(found) != len(needed) or any(f not in (n, ()) for f, n in zip(found, needed)):
+def _results(returned: Any) -> Arrays:
+    arrays = tuple([symbols.symbol(value).array() for value in leaves_of(returned)])
+    sizes = [len(array.entries) for array in arrays]
+    if not 0 < len(arrays) <= limits.MAX_RESULTS or max(sizes) > limits.MAX_NUMBERS:
         raise Untraceable(
-            f"it returns parts of shapes {found}, and identity has {needed}; make them agree"
+            f"it must return 1 to {limits.MAX_RESULTS} tensors of at most {limits.MAX_NUMBERS} "
+            "numbers each; work out the rest from them, after the scan"
         )
-    return [p if p.shape == n else p.expand(n) for p, n in zip(parts, needed)]
-
-
-def check_components(components: int) -> None:
-    if components > MAX_COMPONENTS:
-        raise ValueError(
-            f"an Operator's state holds at most {MAX_COMPONENTS} real numbers, not {components}; "
-            "put parts that do not depend on each other along a dim of the input"
-        )
+    return arrays
 
 
 class State:
     """The form that `identity` gives to every state."""
 
     def __init__(self, identity: Any) -> None:
-        self.is_tuple = isinstance(identity, (tuple, list))
-        parts = identity if self.is_tuple else [identity]
+        parts = leaves_of(identity)
         if not parts or not all(isinstance(p, (numbers.Complex, torch.Tensor)) for p in parts):
-            raise TypeError("identity must be a number or a small tensor, or a tuple of them")
+            raise TypeError(
+                "identity must be a number or a small tensor, or tuples and dicts of them"
+            )
+        self.structure = Structure(identity)
         self.shapes = tuple([tuple(getattr(part, "shape", ())) for part in parts])
-        check_components(sum(math.prod(shape) for shape in self.shapes))
+        limits.check_state(sum(math.prod(shape) for shape in self.shapes))
         if any(0 in shape for shape in self.shapes):
             raise ValueError("a part of identity has no elements; leave it out")
         self.identity = tuple([symbols.of_constant(part).array() for part in parts])
 
     def leaves(self, op: str) -> Any:
-        parts = tuple([Symbol.of_leaves(op, *pair) for pair in enumerate(self.shapes)])
-        return parts if self.is_tuple else parts[0]
+        """A new tree each time, since a function may change a dict in place."""
+        return self.structure.unflatten(of_shapes(op, self.shapes))
 
-    def made_by(self, name: str, function: Function, *arguments: Any) -> Arrays:
-        return run(name, function, arguments, self.identity)[0]
+    def arrays(self, op: str) -> Arrays:
+        return tuple([part.array() for part in of_shapes(op, self.shapes)])
+
+    def arrays_of(self, returned: Any) -> Arrays:
+        """From what a function returned. A part that has no dims is copied across its shape."""
+        values = self.structure.flatten(returned, "its result")
+        parts = list(map(symbols.symbol, values if isinstance(values, (tuple, list)) else [values]))
+        found, needed = [tuple(part.shape) for part in parts], list(self.shapes)
+        if len(found) != len(needed) or any(f not in (n, ()) for f, n in zip(found, needed)):
+            raise Untraceable(
+                f"it returns parts of shapes {found}, and identity has {needed}; make them agree"
+            )
+        return tuple([(p if p.shape == n else p.expand(n)).array() for p, n in zip(parts, needed)])
+
+    def made_by(
+        self, name: str, function: Function, *arguments: Any, has_position: bool = False
+    ) -> Arrays:
+        return run(name, function, arguments, state=self, has_position=has_position).arrays
+
+
+def of_shapes(op: str, shapes: Sequence[tuple[int, ...]]) -> list[Symbol]:
+    return [Symbol.of_leaves(op, n, shape) for n, shape in enumerate(shapes)]
 
 
 def scalars(op: str, count: int) -> list[Symbol]:
-    return [Symbol.of_leaves(op, n, ()) for n in range(count)]
+    return of_shapes(op, [()] * count)
 
 
 def _takes(function: Function, count: int) -> bool | None:
@@ -147,48 +160,94 @@ def _takes(function: Function, count: int) -> bool | None:
     return True
 
 
-def _input_counts(lift: Function) -> list[int]:
-    counts = [n for n in range(1, MAX_INPUTS + 1) if _takes(lift, n) is not False]
-    if not counts:
-        raise TypeError(f"lift must take the inputs as 1 to {MAX_INPUTS} positional arguments")
-    return counts[:_MAX_GUESSED_INPUTS]
+def _checked_shapes(shapes: Any) -> Shapes:
+    def is_shape(shape: Any) -> bool:
+        return isinstance(shape, (tuple, list)) and all(type(n) is int and n > 0 for n in shape)
+
+    if not (isinstance(shapes, (tuple, list)) and shapes and all(map(is_shape, shapes))):
+        raise TypeError(
+            "shapes must hold a tuple of positive sizes for each input, such as ((3,),) for one "
+            "vector, or ((), (3, 3)) for a number and a matrix"
+        )
+    sizes = list(map(math.prod, shapes))
+    if max(sizes) > limits.MAX_NUMBERS or sum(sizes) > limits.MAX_INPUT_NUMBERS:
+        raise ValueError(
+            f"an input may hold {limits.MAX_NUMBERS} numbers at each position, and all of them "
+            f"{limits.MAX_INPUT_NUMBERS}; do the wide part of lift in torch, before the scan"
+        )
+    return tuple(map(tuple, shapes))
 
 
-def _arrays(values: Any) -> Arrays:
-    return tuple([value.array() for value in _flattened(values)])
-
-
-def definitions(
-    combine: Function, identity: Any, lift: Function | None, finish: Function | None
-) -> dict[tuple[int, bool], tuple[Definition, bool] | str]:
-    """By the number of inputs and whether the call reduces: a definition and whether its results
-    are a tuple, or why there is none. Raises if there is none at all."""
-    state = State(identity)
-    combined = state.made_by("combine", combine, state.leaves("a"), state.leaves("b"))
-    start = _arrays(state.leaves("initial"))
-
-    def definition(count: int, reduces: bool) -> tuple[Definition, bool]:
-        inputs = scalars("x", count) if lift else _flattened(state.leaves("x"))
-        lifted = state.made_by("lift", lift, *inputs) if lift else _arrays(inputs)
-        results, is_tuple = _arrays(state.leaves("a")), state.is_tuple
-        if finish:
-            takes_inputs = not reduces and _takes(finish, 1 + count)
-            if reduces and _takes(finish, 1) is False:
-                raise TypeError("a reduction passes finish the state alone; let it take just that")
-            results, is_tuple = run(
-                "finish", finish, [state.leaves("a"), *inputs * bool(takes_inputs)]
+def _possible_shapes(state: State, lift: Function | None, shapes: Any) -> list[Shapes]:
+    """The inputs' trailing dims, for each number of inputs that the operator may be given."""
+    shapes = None if shapes is None else _checked_shapes(shapes)
+    if lift is None:
+        if shapes not in (None, state.shapes):
+            raise ValueError(
+                f"without lift the inputs are the state, whose shapes are {state.shapes}; "
+                "leave out shapes, or add a lift"
             )
-        shapes = tuple([tuple(input.shape) for input in inputs])
-        made = Definition(shapes, state.shapes, state.identity, lifted, start, combined, results)
-        return made, is_tuple
+        return [state.shapes]
+    counts = [n for n in range(1, limits.MAX_INPUTS + 1) if _takes(lift, n) is not False]
+    if not counts:
+        raise TypeError(
+            f"lift must take the inputs as 1 to {limits.MAX_INPUTS} positional arguments; "
+            "to pass more, stack them and say so with shapes="
+        )
+    if shapes and len(shapes) not in counts:
+        raise TypeError(f"shapes has {len(shapes)} entries; give one for each of lift's inputs")
+    return [shapes] if shapes else [((),) * count for count in counts]
 
-    found: dict[tuple[int, bool], tuple[Definition, bool] | str] = {}
-    for count in _input_counts(lift) if lift else [len(state.shapes)]:
+
+class Form(NamedTuple):
+    """An operator as traced for one number of inputs, and for scans or for reductions."""
+
+    definition: Definition
+    results: Structure
+
+
+def forms(
+    state: State, combine: Function, *, lift: Function | None, finish: Function | None, shapes: Any
+) -> dict[tuple[int, bool], Form | str]:
+    """By the number of inputs and whether the call reduces: a form, or why there is none.
+
+    Raises if there is none at all.
+    """
+    possible = _possible_shapes(state, lift, shapes)
+    combined = state.made_by("combine", combine, state.leaves("a"), state.leaves("b"))
+
+    def finished(shapes: Shapes, reduces: bool) -> Returned:
+        if finish is None:
+            return Returned(state.arrays("a"), state.structure)
+        if reduces and _takes(finish, 1) is False:
+            raise TypeError("a reduction passes finish the state alone; let it take just that")
+        inputs = of_shapes("x", shapes) if lift else state.leaves("x")
+        inputs = inputs if isinstance(inputs, (tuple, list)) else [inputs]
+        if reduces or not _takes(finish, 1 + len(inputs)):
+            inputs = []
+        return run("finish", finish, [state.leaves("a"), *inputs], has_position=not reduces)
+
+    found: dict[tuple[int, bool], Form | str] = {}
+    for shapes in possible:
+        lifted = None if lift else state.arrays("x")
         for reduces in (False, True):
             try:
-                found[count, reduces] = definition(count, reduces)
+                inputs = of_shapes("x", shapes)
+                lifted = lifted or state.made_by("lift", lift, *inputs, has_position=True)  # type: ignore[arg-type]
+                results = finished(shapes, reduces)
             except TypeError as error:
-                found[count, reduces] = str(error)
+                found[len(shapes), reduces] = str(error)
+                continue
+            definition = Definition(
+                inputs=shapes,
+                initials=state.shapes,
+                identity=state.identity,
+                lift=lifted,
+                start=state.arrays("initial"),
+                combine=combined,
+                results=results.arrays,
+            )
+            found[len(shapes), reduces] = Form(definition, results.structure)
     if all(isinstance(form, str) for form in found.values()):
         raise TypeError(next(iter(found.values())))
     return found

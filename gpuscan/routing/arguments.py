@@ -16,7 +16,7 @@ from ..calls.shapes import check_broadcasts
 from ..config import Config
 from ..context import records_gradients
 from ..masks import StaticMask
-from ..operators import Operator, traits_of
+from ..operators import traits_of
 from . import numbers
 
 Dims = int | Sequence[int] | None
@@ -165,22 +165,3 @@ def _config(value: Any) -> dict[str, Any]:
     if not isinstance(value, Config):
         raise TypeError(f"config must be a gpuscan.Config, not {type(value).__name__}")
     return {"strategy": value.strategy, "block_size": value.block_size, "warps": value.warps}
-
-
-def operator_form(op: Any, input: Any, reduce: bool) -> tuple[str, bool]:
-    """The operator's text for this call, and whether the results are a tuple."""
-    if not isinstance(op, Operator):
-        raise TypeError(
-            f"op must be a gpuscan.Operator such as Operator(torch.add, 0), not {type(op).__name__}"
-        )
-    is_tuple = isinstance(input, (tuple, list))
-    if op.forms is None:
-        return op.text, is_tuple
-    count = len(input) if is_tuple else 1
-    if (count, reduce) not in op.forms:
-        counts = " or ".join([str(n) for n, reduces in op.forms if reduces])
-        raise ValueError(f"the operator takes {counts} inputs, not {count}")
-    form = op.forms[count, reduce]
-    if isinstance(form, str):
-        raise TypeError(form)
-    return form

@@ -177,6 +177,11 @@ def checked_dims(request: Request, packing: Packing) -> tuple[int, ...]:
 def run(request: Request, operands: Operands, run_dense: Run) -> Results:
     packing, values = unpacked(request, operands)
     dims = checked_dims(request, packing)
+    if packing.ragged in dims and texts.uses_position(request.operator):
+        raise ValueError(
+            "position() would count across a jagged tensor's sequences; pass its .values() and "
+            "offsets= if you want that, or else pass each element's position as an input"
+        )
     if packing.ragged in dims and request.reduce:
         return _reduce(request, values, packing, dims, run_dense)
     if packing.ragged in dims:

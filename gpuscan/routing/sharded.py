@@ -25,6 +25,8 @@ def can_shard(request: Request, operands: Operands) -> bool:
         return False
     if texts.is_formula(request.operator):  # it may ask where a line begins
         return False
+    if texts.uses_position(request.operator):
+        return False
     return kind_of(request) in operators.traits_of(request.operator).shards
 
 

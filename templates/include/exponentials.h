@@ -59,7 +59,7 @@ template <class T> struct Exponential {
   }
 };
 
-// For x <= 0. Its error grows with -x, but a term that far below the peak weighs nothing.
+// For x <= 80. Its error grows with |x|, but a term that far below the peak weighs nothing.
 template <class T> GPUSCAN_INLINE T quick_exp(T x) {
   constexpr bool kFloat = kSame<T, float>;
 #ifdef __CUDA_ARCH__
@@ -104,19 +104,20 @@ template <class T> GPUSCAN_INLINE T branchless_reciprocal(T x) {
   return 1 / x;
 }
 
-// For x >= 0, or -1.
+// Below 0 only its absolute error is small. Beyond 2^100 it may give NaN.
 template <class T> GPUSCAN_INLINE T quick_log1p(T x) {
   constexpr bool kFloat = kSame<T, float>;
 #ifdef __CUDA_ARCH__
   if constexpr (kFloat) {
     // log1pf would be a third of the kernel. The hardware's log is good from 1.5 up; below that, a
     // minimax polynomial with a relative error of 3e-8. The compiler would branch between them.
+    // Compared as unsigned bits, x is below 0.5 only if it is not negative.
     const float high = fmaf(fmaf(0.0393423215f, x, -0.114779212f), x, 0.185177192f);
     const float series = fmaf(fmaf(fmaf(high, x, -0.247719824f), x, 0.333166838f), x, -0.499995887f);
     float result;
     asm("{.reg .pred p; lg2.approx.ftz.f32 %0, %1; mul.f32 %0, %0, 0.693147181;"
-        "setp.lt.f32 p, %2, 0.5; selp.f32 %0, %3, %0, p;}"
-        : "=&f"(result) : "f"(1 + x), "f"(fabsf(x)), "f"(fmaf(series * x, x, x)));
+        "setp.lt.u32 p, %2, 0x3f000000; selp.f32 %0, %3, %0, p;}"
+        : "=&f"(result) : "f"(1 + x), "r"(bit_cast<uint32_t>(x)), "f"(fmaf(series * x, x, x)));
     return result;
   }
 #endif
@@ -128,7 +129,9 @@ template <class T> GPUSCAN_INLINE T quick_log1p(T x) {
   const T s = f * branchless_reciprocal(2 + f), square = s * s;
   const T near_one = multiply_add(s, multiply_add(square, polynomial<kFloat ? 4 : 7>(kAtanhSeries, square), -f), f);
   const T result = multiply_add<T>(n, 0x1.62e42fefa39efp-1, near_one);
-  return whole == 0 ? T(-infinity()) : result;
+  constexpr unsigned kHighWordOfLargest = kFloat ? 0x7e000000 : 0x7fc00000;  // whose 2^-n is normal
+  const T outside = whole == 0 ? T(-infinity()) : T(not_a_number());
+  return unsigned(high_word) - 1 < kHighWordOfLargest ? result : outside;
 }
 
 }  // namespace gpuscan::math

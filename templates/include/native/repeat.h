@@ -12,11 +12,11 @@ struct LaunchParams {
   ScratchBytes* scratch_bytes_for;
   Index scratch_bytes;  // at the sizes that Python saw
   Index gpu;            // -1 for the CPU
-  Index result_rank;
   Index lowest_integer, highest_integer;  // of `initial`; Python clamps or refuses any other
   Word as_float32, as_float64;            // numbers that become such; the rest become int64
   Word by_value;                          // numbers, and 0-d tensors on the host
   Word may_be_overwritten;                // by an output that is the very same view
+  Word alignments[kMaxItems];             // of each item's address, in bytes; powers of two
   // Null, unless the kernel is a fallback. Then Python must see a call once this many have been made.
   Index* fallback_calls;
   Index max_fallback_calls;
@@ -39,7 +39,7 @@ class Repetition {
   const LaunchParams params;
   const bool has_out;
   Buffers<2 * kMaxItems> buffers{};
-  const Index* result_sizes = nullptr;  // unless they are those that Python saw
+  const Index* result_sizes = nullptr;  // each result's sizes and strides, unless Python saw these very ones
   const void* geometry;
 
   PyObject* get(CachedLaunch name) const { return field(cached, name); }
@@ -61,6 +61,7 @@ class Repetition {
   bool pack_items() {
     for (int n = 0; n < signature.item_count; ++n) {
       const Item& item = signature.items[n];
+      if (Word(item.data) & (params.alignments[n] - 1)) return false;
       if (item.is_tensor && (params.by_value >> n & 1)) memcpy(&buffers.operands[n].number, item.data, item.itemsize);
       else if (item.is_tensor) buffers.operands[n].data = item.data;
       else if (!pack_number(n)) return false;
@@ -83,19 +84,22 @@ class Repetition {
     return true;
   }
 
-  // Each is a constant, a count, and the places of so many values, whose product is added to it.
-  // They give the results' sizes, then their strides, then the kernel's Geometry.
-  void evaluate_products() {
+  // gpuscan/native/resizing.py describes the words. False if the trailing dims are not as Python saw them.
+  bool evaluate_products() {
     const auto* word = reinterpret_cast<const Index*>(PyBytes_AsString(get(CachedLaunch::products)));
     const Index* end = word + PyBytes_Size(get(CachedLaunch::products)) / sizeof(Index);
+    for (Index required = *word++; required > 0; --required, word += 2)
+      if (signature.values[word[0]] != word[1]) return false;
     Index* next = signature.values + signature.value_count;
-    result_sizes = next, geometry = next + 2 * params.result_rank;
+    result_sizes = next, geometry = next + *word++;
     while (word < end) {
-      const Index constant = *word++, count = *word++;
+      const Index constant = *word++, divisor = *word++, count = *word++;
       Index product = count > 0;
       for (int n = 0; n < count; ++n) product *= signature.values[*word++];
-      *next++ = constant + product;
+      if (divisor > 1 && product % divisor) return false;
+      *next++ = constant + (divisor > 1 ? product / divisor : product);
     }
+    return true;
   }
 
   PyObject* given_outputs() const {
@@ -106,17 +110,16 @@ class Repetition {
   }
 
   PyObject* new_outputs() {
-    auto boxed = [&](const Index* first) {
-      return tuple_of(params.result_rank, [&](int n) { return PyLong_FromLongLong(first[n]); });
-    };
-    const Owned sizes = result_sizes ? boxed(result_sizes) : none();
-    const Owned strides = result_sizes ? boxed(result_sizes + params.result_rank) : none();
-    if (!sizes || !strides) return nullptr;
+    const Index* next = result_sizes;
+    auto next_tuple = [&](int rank) { return tuple_of(rank, [&](int) { return PyLong_FromLongLong(*next++); }); };
     return tuple_of(PyTuple_Size(get(CachedLaunch::results)), [&](int n) -> PyObject* {
       PyObject* seen = PyTuple_GetItem(get(CachedLaunch::results), n);  // shape, strides and dtype
-      Owned tensor = result_sizes
-                         ? call(get(CachedLaunch::allocate), sizes.object, strides.object, PyTuple_GetItem(seen, 2))
-                         : PyObject_CallObject(get(CachedLaunch::allocate), seen);
+      const int rank = next ? PyTuple_Size(PyTuple_GetItem(seen, 0)) : 0;
+      const Owned sizes = next ? next_tuple(rank) : none();
+      const Owned strides = next ? next_tuple(rank) : none();
+      if (!sizes || !strides) return nullptr;
+      Owned tensor = next ? call(get(CachedLaunch::allocate), sizes.object, strides.object, PyTuple_GetItem(seen, 2))
+                          : PyObject_CallObject(get(CachedLaunch::allocate), seen);
       DLTensor found;
       if (!tensor || dlpack->describe(tensor, &found)) return nullptr;
       buffers.operands[signature.operand_count + n].data = found.data + found.byte_offset;
@@ -162,8 +165,8 @@ class Repetition {
 
   PyObject* run(bool resizes) {
     if (is_any_yes(get(CachedLaunch::reasons_to_decline)) || !pack_items() || !may_write_to_out()) return none();
-    if (resizes) evaluate_products();
-    else geometry = PyBytes_AsString(get(CachedLaunch::geometry));
+    if (resizes && !evaluate_products()) return none();
+    if (!resizes) geometry = PyBytes_AsString(get(CachedLaunch::geometry));
     const Index scratch_bytes = resizes ? params.scratch_bytes_for(geometry) : params.scratch_bytes;
     if (scratch_bytes < 0) return none();
     if (params.fallback_calls && *params.fallback_calls >= params.max_fallback_calls) return none();
