@@ -101,4 +101,6 @@ if __name__ == "__main__":
 
     found = run(scanned)
     torch.testing.assert_close(found, run(looped), rtol=1e-3, atol=1e-4)
-    print(f"error {found[0]:.4f}, from 0.25; its gradient in the noise levels: {found[-1].tolist()}")
+    print(
+        f"error {found[0]:.4f}, from 0.25; its gradient in the noise levels: {found[-1].tolist()}"
+    )

@@ -17,7 +17,7 @@ from tests.processes import ROOT, finish, start
 
 EXAMPLES = ROOT / "examples"
 SCRIPTS = "top_p expert_slots cu_seqlens mean_pooling advantages transmittance linear_rnn"
-SCRIPTS += " complex_lru biquad hidden_markov hardcoded_mask warp_sum"
+SCRIPTS += " complex_lru biquad hidden_markov kalman log_sum hardcoded_mask warp_sum"
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,7 @@ SCRIPTS += " complex_lru biquad hidden_markov hardcoded_mask warp_sum"
     ],
 )
 def test_script(name, capsys):
-    runpy.run_path(f"{EXAMPLES}/{name}.py")  # each checks its own results
+    runpy.run_path(f"{EXAMPLES}/{name}.py", run_name="__main__")  # each checks its own results
     assert capsys.readouterr().out
 
 

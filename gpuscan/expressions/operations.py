@@ -51,7 +51,7 @@ class Operation(NamedTuple):
     is_never_zero: bool = False  # except by underflow
 
 
-def _same(x: Node, *others: Node) -> Node:
+def _same(x: Any, *others: Any) -> Any:
     return x
 
 
@@ -176,9 +176,10 @@ OPERATIONS: dict[str, Operation] = {
 
     # Complex numbers, which are split into real nodes as soon as their dtypes are known.
     "complex": Operation(promotion="complex", torch_name="complex"),
-    "real": Operation(torch_name="real", on_complex=lambda z: z[:1], on_reals=_same),
+    "real": Operation(torch_name="real", on_complex=lambda z: z[:1], on_reals=_same, on_floats=_same),
     "imag": Operation(torch_name="imag", on_complex=lambda z: z[1:], on_reals=_zero),
-    "conj": Operation(torch_name="conj", on_complex=lambda z: (z[0], -z[1]), on_reals=_same),
+    "conj": Operation(torch_name="conj", on_complex=lambda z: (z[0], -z[1]), on_reals=_same,
+                      on_floats=_same),
     # Adding 0 turns -0.0, whose angle is 0 in torch, into 0.0.
     "angle": Operation(promotion="floating", torch_name="angle", on_complex=complex.angle,
                        on_reals=lambda x: apply("atan2", _zero(x), x + 0)),

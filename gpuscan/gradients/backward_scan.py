@@ -11,6 +11,7 @@ term is the range's *cotangent*. There are two ways to hold its linear part.
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 from ..expressions.derivatives import add_gradients, is_discontinuous, vjp
@@ -25,8 +26,11 @@ from ..expressions.nodes import (
     number,
     select,
     substituted,
+    topological_order,
 )
 from ..operators import Formula
+
+MAX_FIELDS = 256
 
 
 class BackwardScan(NamedTuple):
@@ -58,12 +62,38 @@ def _zeros(like: Nodes) -> Nodes:
     return tuple([number(0, node.dtype) for node in like])
 
 
+@functools.lru_cache(maxsize=16)
+def _general_vjp(formula: Formula) -> Nodes:
+    return vjp(zip(formula.combine, cotangent_leaves(formula.state("a"))), formula.state("a"))
+
+
 def _vjp_of_combine(formula: Formula, cotangent: Nodes, earlier: Nodes, later: Nodes) -> Nodes:
     """The cotangent of `earlier`, from that of combine(earlier, later)."""
     a, b = formula.state("a"), formula.state("b")
-    placeholders = cotangent_leaves(a)
-    general = vjp(zip(formula.combine, placeholders), a)
-    return substituted(general, dict(zip(a + b + placeholders, earlier + later + cotangent)))
+    known = zip(a + b + cotangent_leaves(a), earlier + later + cotangent)
+    return substituted(_general_vjp(formula), dict(known))
+
+
+def check_fields(count: int) -> None:
+    if count > MAX_FIELDS:
+        raise ValueError(
+            f"this Operator's gradient needs a state of {count} numbers, and {MAX_FIELDS} is the "
+            "most. Its combine compares values, so the state holds a Jacobian. If a comparison "
+            "only picks a scale or a pivot, .detach() what it compares; or else use a smaller "
+            "state, or .detach() the inputs"
+        )
+
+
+def _sparsity(formula: Formula) -> set[tuple[int, int]]:
+    """The rows and columns at which a product of any number of Js may be nonzero."""
+    rows_read: dict[Node, frozenset[int]] = {}
+    for node in topological_order(_general_vjp(formula)):
+        own = frozenset(node.detail if node.op == "cotangent" else ())
+        rows_read[node] = own.union(*[rows_read[arg] for arg in node.args])
+    rows = [rows_read[node] | {column} for column, node in enumerate(_general_vjp(formula))]
+    for middle in range(len(rows)):  # Warshall's transitive closure
+        rows = [found | rows[middle] if middle in found else found for found in rows]
+    return {(row, column) for column, found in enumerate(rows) for row in found}
 
 
 def _with_totals(formula: Formula, step: Step) -> BackwardScan:
@@ -88,14 +118,24 @@ def _with_jacobians(formula: Formula, step: Step) -> BackwardScan:
     floats = [n for n, node in enumerate(like) if node.dtype in FLOATS]
     units = [tuple([number(m == n, node.dtype) for m, node in enumerate(like)]) for n in floats]
     later_cotangent, own_cotangent = _leaves("a", like, 0), _leaves("b", like, 0)
-    later_rows, own_rows = (
-        [_leaves(op, like, size * (1 + row)) for row in range(len(floats))] for op in "ab"
-    )
+    nonzero = _sparsity(formula)
+    if len(nonzero) >= 2 * MAX_FIELDS:  # too many for simplifying to save, and it would take long
+        check_fields(size + len(nonzero))
+
+    def rows_of(op: str) -> list[Nodes]:
+        """Only the entries that may be nonzero are read, so simplifying drops the others."""
+        rows = [_leaves(op, like, size * (1 + row)) for row in range(len(floats))]
+        return [
+            tuple([x if (n, m) in nonzero else number(0, x.dtype) for m, x in enumerate(row)])
+            for n, row in zip(floats, rows)
+        ]
+
+    later_rows, own_rows = rows_of("a"), rows_of("b")
 
     def times_own_jacobian(vector: Nodes) -> Nodes:
         total = list(_zeros(like))
         for n, row in zip(floats, own_rows):
-            for m in floats:
+            for m in floats if vector[n].value != 0 else ():
                 weight = cast(vector[n], row[m].dtype)
                 total[m] = add_gradients(total[m], apply("mul_zero_wins", weight, row[m]))
         return tuple(total)
@@ -115,7 +155,7 @@ def backward_scan(formula: Formula, step: Step, is_reset: Node) -> BackwardScan:
     step = step._replace(own=tuple([select(is_reset, 0, node) for node in step.own]))
     # Totals take fewer fields, and no error builds up in them. But how a tie shares its derivative
     # would depend on the bracketing, whereas a product of Jacobians shares it as a loop does.
-    has_ties = is_discontinuous(_vjp_of_combine(formula, cotangent_leaves(a), a, b), a + b)
+    has_ties = is_discontinuous(_general_vjp(formula), a + b)
     scan = (_with_jacobians if has_ties else _with_totals)(formula, step)
 
     later_resets, own_resets = (leaf(op, "bool", len(scan.lift)) for op in "ab")

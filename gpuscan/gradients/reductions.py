@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from ..auxiliary import scalars, segments
@@ -33,22 +34,22 @@ def _along_one_dim(back: Backward, derivative: Derivative) -> Tensors:
     """Several reduced dims are flattened into one, and the gradient is unflattened again."""
     call, tensors, shape, dims = back.call, back.tensors, back.shape, back.dims
     together = tuple(range(dims[-1] + 1 - len(dims), dims[-1] + 1))
+    sizes = [shape[dim] for dim in dims]
     if len(dims) > 1:
-        for key, tensor in back.of_kind("inputs", "mask", "grad"):
-            if key.kind != "grad":
+        for key, tensor in back.of_kind("inputs", "mask", "result", "grad"):
+            if key.kind in ("inputs", "mask"):
                 tensor = scalars.to_device(tensor, back.device).expand(
                     shape + call.trailing.get(key, ())
                 )
             tensors[key] = tensor.movedim(dims, together).flatten(together[0], together[-1])
-        last_input = tensors[Key("inputs", call.last_input)]
-        back.shape, back.dim = tuple(last_input.shape[: len(shape) + 1 - len(dims)]), together[0]
-    if call.states:
+        others, back.dim = [n for dim, n in enumerate(shape) if dim not in dims], together[0]
+        back.shape = (*others[: back.dim], math.prod(sizes), *others[back.dim :])
+    if call.rescans and call.states:
         forward = replace(derivative.request_along(back.dim), reverse=call.request.reverse)
         tensors |= recomputed_states(call, tensors, forward)
     found = back.run(derivative, tensors, back.shape)
     if len(dims) == 1:
         return found
-    sizes = [shape[dim] for dim in dims]
     return {
         s: gradient.unflatten(back.dim, sizes).movedim(together, dims)
         for s, gradient in found.items()

@@ -15,9 +15,7 @@ from ..expressions.derivatives import vjp
 from ..expressions.nodes import FALSE, FLOATS, Node, Nodes, apply, cast, leaf, select, substituted
 from ..operators import Formula, TensorSpec, rewrites
 from ..operators.formula import Indexing
-from .backward_scan import BackwardScan, Step, backward_scan, cotangent_leaves
-
-MAX_FIELDS = 256
+from .backward_scan import BackwardScan, Step, backward_scan, check_fields, cotangent_leaves
 
 # The order of the derived operator's inputs. The forward call's last input stays the last.
 _ORDER = ("mask", "resets", "initial", "inputs", "field", "result", "grad", "segment")
@@ -206,11 +204,7 @@ class _Derivation:
             results=tuple([gradients[target] for target in targets]),
         )
         formula, keys = rewrites.simplified(formula), list(self.specs)
-        if len(formula.fields) > MAX_FIELDS:
-            raise ValueError(
-                f"this Operator's gradient needs a state of {len(formula.fields)} numbers, and "
-                f"{MAX_FIELDS} is the most; use a smaller state, or .detach() its inputs"
-            )
+        check_fields(len(formula.fields))
         last_input = Key("inputs", len(self.formula.inputs) - 1)
         order = sorted(keys, key=lambda key: (key == last_input, _ORDER.index(key.kind)))
         formula, kept = rewrites.without_unread_inputs(formula, list(map(keys.index, order)))

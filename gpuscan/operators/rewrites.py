@@ -20,7 +20,7 @@ from ..expressions.nodes import (
 )
 from ..expressions.operations import OPERATIONS
 from ..expressions.storage import nodes_in
-from .formula import Formula, computed_in
+from .formula import Formula
 
 
 def _with_fields(formula: Formula, kept: Sequence[int]) -> Formula:
@@ -30,8 +30,8 @@ def _with_fields(formula: Formula, kept: Sequence[int]) -> Formula:
         return tuple([items[n] for n in kept]) if items else ()
 
     renumbered = {
-        formula.state(letter)[old]: leaf(letter, computed_in(formula.fields[old]), new)
-        for letter in "ab"
+        state[old]: leaf(state[old].op, state[old].dtype, new)
+        for state in (formula.state("a"), formula.state("b"))
         for new, old in enumerate(kept)
     }
     by_field = ("fields", "identity", "lift", "start", "combine", "others")

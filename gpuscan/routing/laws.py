@@ -23,7 +23,7 @@ from . import arguments, dispatch
 MAX_NUMBERS = 2**22  # in the states that are tested; it takes about a second
 # Relative to the largest entry of a part. The arithmetic is in float64, so these allow for data
 # that meets a constraint only to its own precision, as unit quaternions do.
-_TOLERANCES = {torch.float64: 1e-8, torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 3e-2}
+_TOLERANCES = {torch.float64: 1e-8, torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 5e-2}
 
 
 def _lines(text: str, inputs: Results, dim: int | None) -> Results:
@@ -84,13 +84,17 @@ class _Tester:
     def combine(self, a: Results, b: Results) -> Results:
         return _run(self.combining, a + b)
 
-    def differ(self, found: Results, expected: Results, *operands: Results) -> Tensor:
+    def differ(
+        self, found: Results, expected: Results, *operands: Results, slack: float = 1
+    ) -> Tensor:
         """For each element. Only entries that are finite in both states are compared."""
         flags = []
         for x, y, *others in zip(*[map(_by_element, s) for s in (found, expected, *operands)]):
             if dtypes.is_inexact(x.dtype):
                 sizes = torch.cat([x, y, *others], 2).abs().nan_to_num(0, 0).amax(2, True)
-                flags.append(((x - y).abs() > self.tolerance * sizes) & x.isfinite() & y.isfinite())
+                flags.append(
+                    ((x - y).abs() > slack * self.tolerance * sizes) & x.isfinite() & y.isfinite()
+                )
             else:
                 flags.append(x != y)
         return torch.cat(flags, 2).any(2)
@@ -117,6 +121,7 @@ class _Tester:
             )
 
     def check_associativity(self, states: Results) -> None:
+        elements = 1  # in each state. Their departures from a constraint add up as random errors do
         while (length := states[0].shape[1]) >= 3:
             pairs = self.combine(
                 *[tuple(p.narrow(1, n, length - 1) for p in states) for n in (0, 1)]
@@ -125,7 +130,7 @@ class _Tester:
             left = self.combine(tuple(p[:, :-1] for p in pairs), c)
             right = self.combine(a, tuple(p[:, 1:] for p in pairs))
             self.refuse_if(
-                self.differ(left, right, a, b, c),
+                self.differ(left, right, a, b, c, slack=math.sqrt(elements)),
                 "combine is not associative, so a scan's results would depend on its bracketing; "
                 "let the state be the map that a range of steps applies, and compose those maps",
                 {
@@ -136,13 +141,13 @@ class _Tester:
                     "combine(a, combine(b, c))": right,
                 },
             )
-            states = tuple(p[:, ::2] for p in pairs)
+            states, elements = tuple(p[:, ::2] for p in pairs), 2 * elements
 
 
 def check(text: str, given: Any, *, dim: int | None, state: Structure) -> None:
     inputs = arguments.tensors(given, "input")
-    if any(input.is_nested or input.layout != torch.strided for input in inputs):
-        raise TypeError("check takes dense tensors; see .values(), or .to_dense()")
+    if any(input.is_nested or input.is_meta or input.layout != torch.strided for input in inputs):
+        raise TypeError("check takes dense tensors that hold data; see .values(), or .to_dense()")
     formula, tolerance = _formula(text, inputs)
     inputs = _lines(text, inputs, dim)
     lifted = _run(rewrites.lifting_to_carries(formula), inputs)

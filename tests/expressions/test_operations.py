@@ -31,6 +31,9 @@ def over_both(names):
 GROUPS = {
     "exact": of_one("neg abs floor ceil trunc round sign square reciprocal relu")
     | of_one("isfinite isnan isinf logical_not")
+    | of_one("nan_to_num")
+    | of_two("fmax fmin")
+    | {"nan_to_num with values": lambda x, y: x.nan_to_num(1, 2, 3)}
     | of_two("add sub mul div maximum minimum remainder fmod copysign lt le eq ne logical_xor")
     | {"floor_divide": lambda x, y: (x // y).detach(), "angle": lambda x, y: (x + 0.0).angle()},
     "transcendental": of_one("sqrt rsqrt exp exp2 expm1 log log2 log1p sigmoid tanh sin cos erf")
@@ -102,8 +105,10 @@ def test_the_angle_of_a_negative_zero(device):
 
 
 def test_integers(device):
-    functions = of_one("neg abs sign square bitwise_not floor isnan sqrt angle")
-    functions |= of_two("add sub mul maximum bitwise_xor bitwise_left_shift bitwise_right_shift")
+    functions = of_one("neg abs sign square bitwise_not floor isnan sqrt angle nan_to_num")
+    functions |= of_two(
+        "add sub mul maximum fmax bitwise_xor bitwise_left_shift bitwise_right_shift"
+    )
     functions |= {
         name: lambda x, y, name=name: getattr(torch, name)(x, torch.where(y == 0, 5, y))
         for name in ("div", "floor_divide", "remainder", "fmod")

@@ -168,12 +168,23 @@ def strided_views(batch, length, width, device):
     return x, torch.randn(width, length, batch, device=device).permute(2, 1, 0)
 
 
+WEIGHTED = gpuscan.Operator(
+    torch.add,
+    torch.zeros(3),
+    lift=lambda vector, weight: vector * weight,
+    finish=lambda total: (total[:2], total.sum()),
+    shapes=((3,), ()),
+)
 RESIZED = {
     "rows": lambda x, y: gpuscan.cumsum(x.contiguous(), 2, include_initial=True, initial=x[..., 0]),
     "columns": lambda x, y: gpuscan.cummax(x, 1, reverse=True, mask=y[:, :, :1] > 0),
     "broadcast": lambda x, y: gpuscan.linear_recurrence(x[0, 0], y, 1, resets=x > 1),
     "two dims": lambda x, y: gpuscan.mean(x, (0, 1), True, empty=0),
     "all dims": lambda x, y: gpuscan.sum(y),
+    "trailing dims": lambda x, y: gpuscan.scan((x[..., None].repeat(1, 1, 1, 3), y), WEIGHTED, 1),
+    "carry": lambda x, y: gpuscan.scan(
+        (x.new_ones(3), y), WEIGHTED, 1, carry=x[:, 0, :, None].repeat(1, 1, 3), return_carry=True
+    ),
     "out": lambda x, y: gpuscan.sum(y, 1, out=x.new_empty(len(x), x.shape[2])),
 }
 
@@ -189,6 +200,27 @@ def test_sizes_never_seen(backend, name, python_calls, monkeypatch):
             only_python.setattr(extension, "repeat", lambda *call: None)
             only_python.setattr(extension, "identify", lambda *call: None)
             torch.testing.assert_close(found, RESIZED[name](*views), rtol=0, atol=0)
+
+
+def test_trailing_dims_are_declined_unless_they_lie_as_before(backend, python_calls):
+    op, memory = gpuscan.Operator(torch.add, torch.zeros(4)), torch.randn(999, device=backend)
+
+    def check(*view):
+        x = memory.as_strided(*view)
+        assert_same(gpuscan.scan(x, op, 0), oracle.cumsum(x, 0))
+
+    learnt(lambda: check((50, 4), (8, 1), 0), python_calls)
+    with python_calls.none():
+        check((60, 4), (12, 1), 4)
+    for view in ((50, 4), (8, 1), 1), ((50, 4), (9, 1), 0), ((50, 4), (16, 3), 0):
+        check(*view), check(*view)
+    with pytest.raises(ValueError, match=r"must end in \(4,\)"):
+        check((50, 3), (8, 1), 0)
+
+
+def test_a_number_as_the_initial_value_of_a_vector(device):
+    op, x = gpuscan.Operator(torch.add, torch.zeros(1)), torch.ones(2, 1, device=device)
+    assert [gpuscan.scan(x, op, 0, initial=n)[1].item() for n in (1.0, 2.0, 3.0)] == [3, 4, 5]
 
 
 def test_segments_never_seen(gpu, python_calls):

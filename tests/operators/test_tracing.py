@@ -143,12 +143,38 @@ def test_trailing_dims_may_lie_anywhere_in_memory(backend):
     assert_close(found[:, -1], h[..., 0])
 
 
-def test_the_widest_state(device):
-    op = Operator(lambda a, b: a + b, torch.zeros(4, 4, dtype=torch.complex64))
-    x = torch.randn(70, 4, 4, dtype=torch.complex64, device=device, requires_grad=True)
-    found, expected = gpuscan.scan(x, op), x.cumsum(0)
+def test_lift_takes_as_many_inputs_as_the_limit(device):
+    op = Operator(torch.add, 0, lift=lambda *row: sum(row))
+    x = torch.arange(3, device=device)
+    assert gpuscan.scan([x] * 9, op).tolist() == [0, 9, 27]
+    assert gpuscan.reduce([x] * 32, pickle.loads(pickle.dumps(op))).item() == 96
+    with pytest.raises(ValueError, match="takes 1 to 32 inputs, not 33"):
+        gpuscan.scan([x] * 33, op)
+
+
+def test_shapes_give_lift_vectors_and_without_them_a_number_is_copied(device):
+    x, functions = torch.ones(3, 4, device=device), {"lift": lambda x: x, "finish": torch.sum}
+    by_vector = Operator(torch.add, torch.zeros(4), shapes=((4,),), **functions)
+    assert gpuscan.scan(x, by_vector, 0).tolist() == [4, 8, 12]
+    by_number = Operator(torch.add, torch.zeros(4), **functions)
+    assert gpuscan.scan(x, by_number, 0).tolist() == [[4] * 4, [8] * 4, [12] * 4]
+
+
+def test_inputs_with_shapes_broadcast_and_have_gradients(backend):
+    """Linear attention, with a projection that every position shares."""
+    op = Operator(
+        torch.add,
+        torch.zeros(2, 3),
+        lift=lambda w, q, k, v: torch.outer(k, w @ v),
+        finish=lambda memory, w, q, k, v: q @ memory,
+        shapes=((3, 3), (2,), (2,), (3,)),
+    )
+    sizes = (3, 3), (2, 70, 2), (70, 2), (2, 70, 3)
+    inputs = [torch.randn(size, device=backend).double().requires_grad_() for size in sizes]
+    w, q, k, v = inputs
+    found, expected = gpuscan.scan(inputs, op, 1), (q @ k.T).tril() @ v @ w.T
     assert_close(found, expected)
-    assert_close(*[torch.autograd.grad(result, x, x) for result in (found, expected)])
+    assert_close(*[torch.autograd.grad(result, inputs, v) for result in (found, expected)])
 
 
 @pytest.mark.slow
@@ -213,6 +239,15 @@ def endless(a, b):
         (lambda a, b: (a, b), r"(?s)parts of shapes.*lambda a, b: \(a, b\)"),
         (lambda a, b: a @ torch.ones(3), "cannot be multiplied"),
         (lambda a, b: a.expand(10**9, 2), "5,000 scalar operations"),
+        (lambda a, b: a + gpuscan.position(), "only lift and a scan's finish"),
+        (lambda a, b: [1, 2][a[0]], "index a tensor, not a list"),
+        (lambda a, b: a[b, b], "too many indices"),
+        (lambda a, b: torch.linalg.inv(a), "a square matrix is needed"),
+        (lambda a, b: torch.linalg.solve(a.diag(), b[:1]), "do not form a linear system"),
+        (lambda a, b: torch.linalg.norm(a.diag(), 2), "2 norm is not supported"),
+        (lambda a, b: torch.linalg.cross(a, b), "vectors of 3"),
+        (lambda a, b: torch.einsum("ij,j->i", a, b), "subscripts"),
+        (lambda a, b: F.one_hot(a), "needs num_classes"),
         (in_place, "torch.stack"),
         (endless, "5,000 scalar operations"),
     ],
@@ -224,7 +259,7 @@ def test_what_cannot_be_traced_shows_its_line(combine, words):
 
 def test_a_state_beyond_the_limit_is_refused_at_once():
     start = time.monotonic()
-    with pytest.raises(ValueError, match="at most 32 real numbers"):
+    with pytest.raises(ValueError, match="at most 64 real numbers"):
         Operator(torch.matmul, torch.zeros(()).expand(10**5, 10**5))
     assert time.monotonic() - start < 5
 
@@ -239,6 +274,12 @@ X, RENDERING = torch.ones(3), OPERATORS["rendering"].operator()
         (lambda: Operator(torch.add, "0"), "identity must be a number or a small tensor"),
         (lambda: Operator(torch.add, 0, finish=3), "finish must be a function"),
         (lambda: gpuscan.scan((X, X), AFFINE), r"must end in \(2, 2\)"),
+        (lambda: Operator(torch.add, 0, lift=sum, shapes=(4,)), r"such as \(\(3,\),\)"),
+        (lambda: Operator(torch.add, 0, lift=sum, shapes=[(65,)]), "may hold 64 numbers"),
+        (lambda: Operator(torch.add, 0, lift=lambda x: x, shapes=[(), ()]), "has 2 entries"),
+        (lambda: Operator(torch.add, 0, shapes=[(4,)]), "without lift the inputs are the state"),
+        (lambda: gpuscan.scan(X, Operator(torch.add, 0, lift=sum, shapes=[(4,)])), "end in .4,"),
+        (lambda: gpuscan.scan(X, Operator(lambda a, b: b[a], torch.arange(3))), "by a value of f"),
         (lambda: gpuscan.scan(X, RENDERING), "takes 2 inputs, not 1"),
         (lambda: gpuscan.reduce((X, X), RENDERING), "the state alone"),
         (lambda: gpuscan.scan((X, X), RENDERING, include_initial=True), "reads the inputs"),

@@ -67,7 +67,7 @@ def _corrected(problem: Problem, load: Workload, needs: Footprint, size: Size) -
     is_plain_reduction = problem.request.reduce and not needs.node_bytes
     # A thread joins its segments one after another, so short ones need more threads: 26%.
     if load.segments and positions <= _TINY_LINE:
-        return Size(block_size // 2, 2 * warps)
+        return Size(max(block_size // 2, _MIN_BLOCK_SIZE), 2 * warps)
     if columns == 1 and positions <= _SHORT_SEGMENT * load.segments:
         return Size(block_size, 2 * warps)
     if load.is_flat:
@@ -129,7 +129,13 @@ def fitted(problem: Problem, needs: Footprint, card: Card, preferred: Size) -> S
     # Config was meant for.
     may_shrink = texts.is_formula(asked.operator) or needs.node_bytes
     while (needed := shared_bytes(block_size, warps)) > card.shared_bytes:
-        if not may_shrink or block_size == _MIN_BLOCK_SIZE:
+        if block_size == _MIN_BLOCK_SIZE:
+            raise ValueError(
+                f"even the smallest tile of {problem.name} needs up to {needed // KB} KB of shared "
+                f"memory, and this GPU has {card.shared_bytes // KB}; use float32, a smaller state "
+                "or fewer inputs and results, or run it on the CPU"
+            )
+        if not may_shrink:
             raise ValueError(
                 f"block_size={block_size} needs up to {needed // KB} KB of shared memory here, and "
                 f"this GPU has {card.shared_bytes // KB}; choose a smaller one"

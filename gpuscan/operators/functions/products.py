@@ -69,17 +69,17 @@ def _einsum(equation: Any, *given: Any) -> Any:
     if not isinstance(equation, str):
         raise Untraceable("einsum takes its equation as a string in an Operator")
     operands = [symbol(x) for x in (given[0] if isinstance(given[0], (tuple, list)) else given)]
-    # torch checks the equation and the shapes. Its tensors take no memory, and stay small.
-    shape = torch.einsum(equation, *[torch.empty(x.shape, device="meta") for x in operands]).shape
+    # torch checks the equation and the ranks, and broadcasting will check the sizes.
+    torch.einsum(equation, *[torch.zeros((1,) * x.ndim, device="cpu") for x in operands])
     terms, result = _labels(equation, [operand.ndim for operand in operands])
     letters = "".join(dict.fromkeys(result + "".join(terms)))
-    total = None
+    total: Any = None
     for n, (operand, own) in enumerate(zip(operands, terms)):
         factor, needed = _aligned(operand, own, letters), result + "".join(terms[n + 1 :])
         total = factor if total is None else total * factor
         if finished := [dim for dim, letter in enumerate(letters) if letter not in needed]:
             total = add_along(total, finished, True)
-    return symbol(total).reshape(shape)
+    return total.reshape(total.shape[: len(result)])
 
 
 @named("outer")
