@@ -74,6 +74,7 @@ shares_storage = _private(
 record_function = _private("_C._profiler._RecordFunctionFast", torch.profiler.record_function)
 assume = _private("_check", _check_now)
 idle_gpu = _private("cuda._sleep", _keep_gpu_busy)
+torch_functions_enabled = _private("_C._EnableTorchFunction", contextlib.nullcontext)
 below_autograd = _private("_C._AutoDispatchBelowAutograd", torch.no_grad)
 one_level_of_autograd = _private(
     "_functorch.utils.enable_single_level_autograd_function", contextlib.nullcontext

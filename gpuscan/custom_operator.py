@@ -81,14 +81,12 @@ class Operator:
                 raise TypeError(f"{name} must be a function, not {type(function).__name__}")
         state = tracing.State(identity)
         forms = tracing.forms(state, combine, lift=lift, finish=finish, shapes=shapes)
+        traced = {key: form for key, form in forms.items() if isinstance(form, tracing.Form)}
         self.state = state.structure
-        self.forms = {
-            key: form
-            if isinstance(form, str)
-            else (texts.of_definition(form.definition), form.results)
-            for key, form in forms.items()
-        }
-        first = next(form.definition for form in forms.values() if not isinstance(form, str))
+        self.forms = {key: problem for key, problem in forms.items() if isinstance(problem, str)}
+        for key, (definition, results) in traced.items():
+            self.forms[key] = texts.of_definition(definition), results
+        first = next(iter(traced.values())).definition
         self.text = texts.of_definition(first)
         self._warn_if_plainly_not_associative(first)
 
@@ -113,10 +111,10 @@ class Operator:
         It joins neighbours along `dim`; by default all the elements form one line. It takes the
         first four million numbers of state, and builds two CPU kernels.
 
-        >>> gpuscan.Operator(torch.maximum, 0).check(torch.tensor([3.0, -1.0, 2.0]))
+        >>> op = gpuscan.Operator(torch.maximum, 0)
+        >>> op.check(torch.tensor([3.0, -1.0, 2.0]))  # doctest: +ELLIPSIS
         Traceback (most recent call last):
-        ValueError: the identity must leave every state unchanged, and combine(identity, a) does \
-not; choose another, or add a part to the state that marks it as empty
+        ValueError: the identity must leave every state unchanged, ...
           identity = 0.0
           a = -1.0
           combine(identity, a) = 0.0
@@ -130,9 +128,8 @@ not; choose another, or add a part to the state that marks it as empty
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
         vars(self).update(stored)
-        if (
-            "state" not in stored
-        ):  # up to gpuscan 0.2, a structure was a bool: whether it is a tuple
+        # Up to gpuscan 0.2 nothing was nested, and a form said only if its results were a tuple.
+        if "state" not in stored:
             self.state, self.has_lift = plain(isinstance(self.identity, (tuple, list))), True
             self.forms = self.forms and {
                 key: form if isinstance(form, str) else (form[0], plain(bool(form[1])))
@@ -164,7 +161,7 @@ def operator_form(op: Any, input: Any, reduce: bool) -> tuple[str, Any, Structur
         return op.text, input, plain(is_tuple)
     count = len(input) if is_tuple else 1
     if (count, reduce) not in op.forms:
-        counts = [n for n, reduces in op.forms if reduces]
+        counts = sorted([n for n, reduces in op.forms if reduces])
         taken = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else counts[0]
         raise ValueError(f"the operator takes {taken} inputs, not {count}")
     form = op.forms[count, reduce]

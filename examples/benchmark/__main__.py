@@ -14,7 +14,16 @@ import report
 import targets
 import torch
 
-TIMED_BESIDE_A_COPY = ("cases", "sums", "sweep", "corners", "gradients", "operators", "models")
+TIMED_BESIDE_A_COPY = (
+    "cases",
+    "sums",
+    "sweep",
+    "corners",
+    "gradients",
+    "operators",
+    "models",
+    "wide",
+)
 ON_A_GPU = (*TIMED_BESIDE_A_COPY, "calls", "loaded", "loader", "stalls", "warm")
 
 
@@ -27,6 +36,7 @@ def measure_gpu(args: argparse.Namespace) -> dict:
     import small_calls
     import sweep
     import waits
+    import wide
 
     versions = f"torch {torch.__version__}, CUDA {torch.version.cuda}"
     results = {"machine": f"{torch.cuda.get_device_name()}, {versions}"}
@@ -37,6 +47,7 @@ def measure_gpu(args: argparse.Namespace) -> dict:
         results["loaded"] = many_kernels.measure()
     chosen = {"cases": cases.listed(), "sums": cases.sums(), "models": models.listed()}
     chosen |= {"gradients": derived.gradients(), "operators": derived.operators()}
+    chosen["wide"] = wide.listed()
     chosen["corners"] = [draw.case() for draw in sweep.CORNERS]
     for seed in args.seeds:
         chosen[f"sweep {seed}"] = [draw.case() for draw in sweep.draws(args.shapes, seed)]

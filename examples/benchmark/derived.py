@@ -2,6 +2,8 @@
 
 import dataclasses
 import math
+import runpy
+from pathlib import Path
 
 import torch
 from cases import Case, like_torch, rand, segments
@@ -125,6 +127,15 @@ def _complex_recurrence() -> Case:
     )
 
 
+def _complex_log_sum() -> Case:
+    return Case(
+        "complex logcumsumexp (4096, 8192)",
+        lambda: (rand(4096, 8192, dtype=torch.complex64),),
+        gpuscan.logcumsumexp,
+        lambda _, z: z.exp().cumsum(1).log(),
+    )
+
+
 def _matrix_recurrence(shape: tuple[int, ...], target: float) -> list[Case]:
     def make():
         return rand(*shape, 2, 2) / 2, rand(*shape, 2)
@@ -154,7 +165,9 @@ def _matrix_recurrence(shape: tuple[int, ...], target: float) -> list[Case]:
     return [Case(name, make, ours, one_step, target=target), both]
 
 
-def _spelled(name: str, operator: gpuscan.Operator, count: int = 1) -> list[Case]:
+def _spelled(
+    name: str, operator: gpuscan.Operator, count: int = 1, how: str = "in Python"
+) -> list[Case]:
     """A built-in, and beside it an operator in Python that does the same."""
 
     def make():
@@ -166,7 +179,7 @@ def _spelled(name: str, operator: gpuscan.Operator, count: int = 1) -> list[Case
     call = gpuscan.reduce if name in REDUCTIONS else gpuscan.scan
     case = like_torch(f"{name} {SHAPE}", make, built_in, built_in, compile=False)
     case = dataclasses.replace(case, eager=None)
-    spelled = {"name": f"{case.name}, in Python", "ours": lambda *x: call(x, operator, 1)}
+    spelled = {"name": f"{case.name}, {how}", "ours": lambda *x: call(x, operator, 1)}
     return [case, dataclasses.replace(case, **spelled)]
 
 
@@ -183,6 +196,7 @@ def operators() -> list[Case]:
         lift=lambda x: (x, 1.0),
         finish=lambda state: state[0] + state[1].log(),
     )
+    with_primitives = runpy.run_path(str(Path(__file__).parent.with_name("log_sum.py")))["LOG_SUM"]
     recurrence = gpuscan.Operator(
         lambda p, q: (p[0] * q[0], p[1] * q[0] + q[1]), (1, 0), finish=lambda state: state[1]
     )
@@ -192,6 +206,8 @@ def operators() -> list[Case]:
         *_matrix_recurrence((16, 4096, 256), 0.60),
         *_spelled("cumsum", gpuscan.Operator(torch.add, 0)),
         *_spelled("linear_recurrence", recurrence, 2),
-        *_spelled("logcumsumexp", log_sum),
+        *_spelled("logcumsumexp", with_primitives),
+        _spelled("logcumsumexp", log_sum, how="as the online softmax")[1],
+        _complex_log_sum(),
         *_spelled("amax", gpuscan.Operator(torch.maximum, -math.inf)),
     ]

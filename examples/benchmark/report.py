@@ -7,7 +7,7 @@ from pathlib import Path
 
 PEERS = ("torch", "compiled", "CUB")
 TABLES = {"cases": PEERS, "sums": ("torch", "CUB", "two kernels"), "corners": ("torch",)}
-TABLES |= {"operators": (), "models": ("torch",)}
+TABLES |= {"operators": (), "models": ("torch",), "wide": ("torch",)}
 OPTIONS = ("mask", "offsets", "resets")
 
 

@@ -21,6 +21,7 @@ def _pairs() -> dict[str, tuple]:
     leaf, keep, small = x.clone().requires_grad_(), x > 0.5, torch.rand(4, 20, device="cuda")
     static = gpuscan.StaticMask.from_lengths([8, 12, 10, 18], width=20)
     offsets = torch.tensor([0, 100, 300, 512], device="cuda")
+    matrices, products = x.view(8, 128, 2, 2), gpuscan.Operator(torch.matmul, torch.eye(2))
     carry = torch.zeros(8, device="cuda")
     own = gpuscan.jit.load(TEMPLATE, coefficients=[2, 0, -1], block_size=256).polynomial
     own_op = own.as_op("benchmark::polynomial", lambda x, n: torch.empty_like(x))
@@ -43,6 +44,7 @@ def _pairs() -> dict[str, tuple]:
         "`initial=1`": (lambda: gpuscan.cumsum(x, 1, initial=1), cumsum, 1.3),
         "recurrence, a number": (lambda: gpuscan.linear_recurrence(0.9, x, 1), cumsum, 1.3),
         "recurrence, a tensor": (lambda: gpuscan.linear_recurrence(gates, x, 1), cumsum, 1.3),
+        "an operator on 2 x 2 matrices": (lambda: gpuscan.scan(matrices, products, 1), cumsum, 1.3),
         "`offsets=`": (lambda: gpuscan.cumsum(x, 1, offsets=offsets), cumsum, 2.5),
         "a carry in and out": (lambda: gpuscan.cumsum(x, 1, carry=carry, return_carry=True),
                                cumsum, None),

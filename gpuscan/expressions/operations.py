@@ -176,7 +176,8 @@ OPERATIONS: dict[str, Operation] = {
 
     # Complex numbers, which are split into real nodes as soon as their dtypes are known.
     "complex": Operation(promotion="complex", torch_name="complex"),
-    "real": Operation(torch_name="real", on_complex=lambda z: z[:1], on_reals=_same, on_floats=_same),
+    "real": Operation(torch_name="real", on_complex=lambda z: z[:1], on_reals=_same,
+                      on_floats=_same),
     "imag": Operation(torch_name="imag", on_complex=lambda z: z[1:], on_reals=_zero),
     "conj": Operation(torch_name="conj", on_complex=lambda z: (z[0], -z[1]), on_reals=_same,
                       on_floats=_same),
@@ -187,7 +188,8 @@ OPERATIONS: dict[str, Operation] = {
     # Conversions.
     "cast": Operation("cast<{type}>({0})", lambda y, x: (1,), "cast"),
     "rounded": Operation("widen(cast<{detail}>({0}))", lambda y, x: (1,)),  # to 16 bits and back
-    "saturated": Operation("math::saturated<{detail}>({0})"),  # a cast that does not wrap
+    # Between integers, without wrapping round:
+    "saturated": Operation("math::saturated<{detail}>({0})", is_piecewise_constant=True),
     # To the dtype of the second argument:
     "cast_like": Operation(promotion="cast_like", on_floats=lambda x, model: type(model)(x)),
     "widened": Operation(promotion="widened", on_floats=float),  # an integer to int64, as in sums

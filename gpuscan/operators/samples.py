@@ -158,7 +158,8 @@ def plain_counterexample(definition: Definition) -> Example | None:
     examples = []
     with contextlib.suppress(_TooLong):
         op = _Sampler(definition)
-        draws = [op.like_identity, *[functools.partial(op.lifted, domain) for domain in _DOMAINS]]
+        draws: list[Callable[[], Numbers]] = [op.like_identity]
+        draws += [functools.partial(op.lifted, domain) for domain in _DOMAINS]
         for draw in draws:
             # Python raises where it has no such function, or a kernel would give a NaN.
             with contextlib.suppress(ArithmeticError, TypeError, ValueError):

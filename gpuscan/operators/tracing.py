@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.overrides import TorchFunctionMode
 
+from .. import _torch
 from . import functions, limits, symbols  # noqa: F401 (functions fills the symbols' table)
 from .definition import Arrays, Definition
 from .structure import Structure, leaves_of
@@ -79,7 +80,8 @@ def run(
     """With `state`, the function must return such a state."""
     token = symbols.current.set(Trace(has_position))
     try:
-        with _Constants():
+        # A built-in is traced at its first call, which may come from inside torch's machinery.
+        with _torch.torch_functions_enabled(), _Constants():
             returned = function(*arguments)
         if state:
             return Returned(state.arrays_of(returned), state.structure)

@@ -20,7 +20,7 @@ from ..operators import Formula, rewrites, texts
 from ..operators.structure import Structure
 from . import arguments, dispatch
 
-MAX_NUMBERS = 2**22  # in the states that are tested; it takes about a second
+MAX_NUMBERS = 2**22  # in the states that are tested
 # Relative to the largest entry of a part. The arithmetic is in float64, so these allow for data
 # that meets a constraint only to its own precision, as unit quaternions do.
 _TOLERANCES = {torch.float64: 1e-8, torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 5e-2}
@@ -38,15 +38,11 @@ def _lines(text: str, inputs: Results, dim: int | None) -> Results:
     length = math.prod(kept[n] for n in along)
     if length < 3 or 0 in kept:
         raise ValueError(f"check needs a line of 3 elements or more, and got shape {shape}")
-    corner, front = tuple(map(slice, kept)), tuple(range(len(shape)))
-    return tuple(
-        x.detach()
-        .expand(shape + own)[corner]
-        .movedim(tuple(order), front)
-        .cpu()
-        .reshape(-1, length, *own)
-        for x, own in zip(inputs, trailing)
-    )
+    corners = [
+        x.detach().expand(shape + own)[tuple(map(slice, kept))] for x, own in zip(inputs, trailing)
+    ]
+    moved = [corner.movedim(tuple(order), tuple(range(len(shape)))).cpu() for corner in corners]
+    return tuple([x.reshape(-1, length, *own) for x, own in zip(moved, trailing)])
 
 
 def _formula(text: str, inputs: Results) -> tuple[Formula, float]:
@@ -71,9 +67,12 @@ def _by_element(part: Tensor) -> Tensor:
     return part.reshape(*part.shape[:2], -1)
 
 
-def _is_finite(*states: Results) -> Tensor:
-    parts = [part for state in states for part in state]
-    return torch.cat([_by_element(part.isfinite()) for part in parts], 2).all(2)
+def _is_finite(state: Results) -> Tensor:
+    return torch.cat([_by_element(part.isfinite()) for part in state], 2).all(2)
+
+
+def _sliced(states: Results, *positions: int | None) -> Results:
+    return tuple([part[:, slice(*positions)] for part in states])
 
 
 class _Tester:
@@ -92,9 +91,8 @@ class _Tester:
         for x, y, *others in zip(*[map(_by_element, s) for s in (found, expected, *operands)]):
             if dtypes.is_inexact(x.dtype):
                 sizes = torch.cat([x, y, *others], 2).abs().nan_to_num(0, 0).amax(2, True)
-                flags.append(
-                    ((x - y).abs() > slack * self.tolerance * sizes) & x.isfinite() & y.isfinite()
-                )
+                is_far = (x - y).abs() > slack * self.tolerance * sizes
+                flags.append(is_far & x.isfinite() & y.isfinite())
             else:
                 flags.append(x != y)
         return torch.cat(flags, 2).any(2)
@@ -122,26 +120,19 @@ class _Tester:
 
     def check_associativity(self, states: Results) -> None:
         elements = 1  # in each state. Their departures from a constraint add up as random errors do
-        while (length := states[0].shape[1]) >= 3:
-            pairs = self.combine(
-                *[tuple(p.narrow(1, n, length - 1) for p in states) for n in (0, 1)]
-            )
-            a, b, c = (tuple(p.narrow(1, n, length - 2) for p in states) for n in range(3))
-            left = self.combine(tuple(p[:, :-1] for p in pairs), c)
-            right = self.combine(a, tuple(p[:, 1:] for p in pairs))
+        while states[0].shape[1] >= 3:
+            pairs = self.combine(_sliced(states, -1), _sliced(states, 1, None))
+            a, b, c = _sliced(states, -2), _sliced(states, 1, -1), _sliced(states, 2, None)
+            left = self.combine(_sliced(pairs, -1), c)
+            right = self.combine(a, _sliced(pairs, 1, None))
+            totals = {"combine(combine(a, b), c)": left, "combine(a, combine(b, c))": right}
             self.refuse_if(
                 self.differ(left, right, a, b, c, slack=math.sqrt(elements)),
                 "combine is not associative, so a scan's results would depend on its bracketing; "
                 "let the state be the map that a range of steps applies, and compose those maps",
-                {
-                    "a": a,
-                    "b": b,
-                    "c": c,
-                    "combine(combine(a, b), c)": left,
-                    "combine(a, combine(b, c))": right,
-                },
+                {"a": a, "b": b, "c": c} | totals,
             )
-            states, elements = tuple(p[:, ::2] for p in pairs), 2 * elements
+            states, elements = _sliced(pairs, None, None, 2), 2 * elements
 
 
 def check(text: str, given: Any, *, dim: int | None, state: Structure) -> None:

@@ -100,7 +100,8 @@ def _nan_to_num(x: Any, nan: Any = None, posinf: Any = None, neginf: Any = None)
 
 @named("full_like")
 def full_like(x: Any, fill_value: Any, dtype: Any = None) -> Any:
-    return to(symbol(fill_value).expand(x.shape), dtype or x)
+    fill = symbol(fill_value)  # `expand` makes tensors, which a built-in's trace must not
+    return to(fill if fill.shape == x.shape else fill.expand(x.shape), dtype or x)
 
 
 def _logical(op: str) -> Function:

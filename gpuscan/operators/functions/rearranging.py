@@ -43,15 +43,14 @@ def _pad(x: Any, pad: Any, mode: str = "constant", value: Any = None) -> Any:
 FUNCTIONS |= {name: _move(name) for name in _MOVES.split()}
 FUNCTIONS |= {name: _joining(getattr(torch, name)) for name in ("stack", "cat", "hstack", "vstack")}
 FUNCTIONS |= {n: _with_zeros(getattr(torch, n)) for n in ("diag", "diag_embed", "tril", "triu")}
-_OTHERS: dict[str, Function] = {
-    "block_diag": lambda *blocks: _filled(torch.block_diag, 0, *blocks),
-    "expand_as": lambda x, other: symbol(x).expand(other.shape),
-    "T": lambda x: x.permute(tuple(range(x.ndim))[::-1]),
-    "mT": lambda x: x.transpose(-2, -1),
-    "H": lambda x: x.T.conj(),
-    "mH": lambda x: x.mT.conj(),
-    "dim": lambda x: x.ndim,
-    "size": lambda x, dim=None: x.shape if dim is None else x.shape[dim],
-    "numel": lambda x: len(x.entries),
-}
-FUNCTIONS |= _OTHERS
+FUNCTIONS.update(
+    block_diag=lambda *blocks: _filled(torch.block_diag, 0, *blocks),
+    expand_as=lambda x, other: symbol(x).expand(other.shape),
+    T=lambda x: x.permute(tuple(range(x.ndim))[::-1]),
+    mT=lambda x: x.transpose(-2, -1),
+    H=lambda x: x.T.conj(),
+    mH=lambda x: x.mT.conj(),
+    dim=lambda x: x.ndim,
+    size=lambda x, dim=None: x.shape if dim is None else x.shape[dim],
+    numel=lambda x: len(x.entries),
+)
