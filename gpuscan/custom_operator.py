@@ -156,6 +156,8 @@ def operator_form(op: Any, input: Any, reduce: bool) -> tuple[str, Any, Structur
         )
     if not (op.state.is_flat or op.has_lift):
         input = op.state.flatten(input, "without lift, the input")
+    elif isinstance(input, dict):
+        raise TypeError("this operator takes its inputs by position; pass a tuple, not a dict")
     is_tuple = isinstance(input, (tuple, list))
     if op.forms is None:
         return op.text, input, plain(is_tuple)

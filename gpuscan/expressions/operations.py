@@ -1,7 +1,7 @@
 """Every operation that a node can have, with all that is known of it.
 
 To add one, add a row. Tracing, type promotion, differentiation, the C++ printer and the cost model
-all read this table. A function that can be written with these belongs in `operators/functions.py`.
+all read this table. A function that can be written with these belongs in `operators/functions/`.
 """
 
 from __future__ import annotations

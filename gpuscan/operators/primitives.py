@@ -50,6 +50,7 @@ def with_gradient_of(value: Any, surrogate: Any) -> Any:
     if isinstance(value, Symbol) or isinstance(surrogate, Symbol):
         value = symbol(value)
         return elementwise("with_gradient_of", value.to(value + surrogate), surrogate)
+    surrogate = torch.as_tensor(surrogate)
     zero = torch.where(surrogate.isfinite(), surrogate - surrogate.detach(), 0)
     return (value.detach() if isinstance(value, torch.Tensor) else value) + zero
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import inspect
 import math
 import numbers
 from collections.abc import Callable, Iterator, Sequence
@@ -101,14 +102,17 @@ class Symbol:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        function = function_named(name)
-        return function(self) if name in PROPERTIES else functools.partial(function, self)
+        _check_is_supported(name)
+        return _call(name, self) if name in PROPERTIES else functools.partial(_call, name, self)
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # Those of torch's functions that are written in Python pass on every default.
         given = {k: v for k, v in (kwargs or {}).items() if v is not None and k != "_stacklevel"}
-        return function_named(func.__name__)(*args, **given)
+        _check_is_supported(func.__name__)
+        if "input" in given and not args:
+            args = [given.pop("input")]
+        return _call(func.__name__, *args, **given)
 
     def __bool__(self) -> NoReturn:
         raise Untraceable(
@@ -138,13 +142,29 @@ def named(*names: str) -> Callable[[Function], Function]:
     return register
 
 
-def function_named(name: str) -> Function:
+def _check_is_supported(name: str) -> None:
+    if name in ("tensor", "as_tensor"):
+        raise Untraceable(f"torch.{name} takes only constants here; join values with torch.stack")
     if name not in FUNCTIONS:
         raise Untraceable(
             f"{name} is not supported in an Operator; write it with the functions that are, which "
             "help(gpuscan.Operator) lists, and change nothing in place"
         )
-    return FUNCTIONS[name]
+
+
+def _call(name: str, /, *args: Any, **options: Any) -> Any:
+    function = FUNCTIONS[name]
+    parameters = inspect.signature(function).parameters if options else {}
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    unknown = [] if takes_any else [option for option in options if option not in parameters]
+    if unknown == ["dtype"]:  # as in torch's reductions, it is that of the input and of the result
+        dtype = options.pop("dtype")
+        return function(symbol(args[0]).to(dtype), *args[1:], **options).to(dtype)
+    if unknown:
+        raise Untraceable(
+            f"{name} takes no {unknown[0]}= in an Operator; pass it by position, or spell it out"
+        )
+    return function(*args, **options)
 
 
 def _constant(value: Any) -> Node:

@@ -88,7 +88,10 @@ def rearrangements(m, v):
         m.triu(1) + m.tril(-1) + v[:2].diag(1) + v.diag_embed() + torch.block_diag(m[:2, :2], v[0]),
         F.pad(v, (1, 2), value=7) + torch.hstack([v, m[0]]) + torch.vstack([m, v])[:2].flatten(),
         m.cumsum(0) + m.cumprod(-1) + v.expand_as(m) + v.new_tensor([1, 2, 3]) * v.numel(),
-        F.softmax(m, dim=0) + m.log_softmax(-1) + v.new_full((3,), 0.1),
+        F.softmax(m, dim=0, dtype=m.dtype)
+        + torch.sum(input=m > 0, dim=0, dtype=torch.float64)
+        + m.log_softmax(-1)
+        + v.new_full((3,), 0.1),
         torch.addcdiv(m, v, m, value=0.1) + m.tan() + m.atan() + m.tanh().asin() + v.tanh().acos(),
     )
 

@@ -9,10 +9,11 @@ from torch.testing import assert_close
 
 import gpuscan
 from gpuscan import Operator
-from gpuscan.operators import Dtypes, formula_for, rewrites
+from gpuscan.calls.problem import describe
 from tests.marks import CUDA, slow
 from tests.operators.test_functions import each_element
 from tests.oracle import assert_same
+from tests.planning import calls_made
 from tests.processes import ROOT
 
 MOMENT = Operator(torch.add, 0, lift=lambda x: x * gpuscan.position())
@@ -85,11 +86,16 @@ def test_quick_functions_keep_their_promises(device, dtype):
     assert not log1p[x == math.inf].isfinite().any()
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float64"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
 def test_a_users_log_sum_compiles_to_the_built_in(dtype):
     """The same formula is the same kernel, with the same speed and bits."""
+
+    def formulas(scan, *op):
+        x = torch.empty(9, dtype=dtype, device="meta", requires_grad=True)
+        calls = calls_made(lambda: (scan(x.detach(), *op), scan(x, *op).backward(x.detach())))
+        return [describe(*call).formula._replace(name="") for call in calls]
+
     users = runpy.run_path(str(ROOT / "examples" / "log_sum.py"))["LOG_SUM"]
-    built_in = formula_for("logsumexp", Dtypes((dtype,), common=dtype))
-    for op in users, Operator(torch.logaddexp, -math.inf):
-        formula = formula_for(op.text, Dtypes((dtype,)))._replace(name=built_in.name)
-        assert rewrites.for_kernel(formula, 0) == rewrites.for_kernel(built_in, 0)
+    built_in = formulas(gpuscan.logcumsumexp)
+    assert len(built_in) == 3 and formulas(gpuscan.scan, users) == built_in
+    assert formulas(gpuscan.scan, Operator(torch.logaddexp, -math.inf)) == built_in

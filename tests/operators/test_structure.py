@@ -94,6 +94,7 @@ def test_another_structure_is_refused():
         (lambda: gpuscan.scan(given, op, initial={"gain": 1}), "initial must .*'shift': \\.\\.\\."),
         (lambda: gpuscan.scan(given, op, carry=(1, 0)), "carry must be nested as identity is"),
         (lambda: Operator(lambda p, q: {"gain": 1}, op.identity), "combine: .*its result must be"),
+        (lambda: gpuscan.scan(given, Operator(torch.add, 0)), "pass a tuple, not a dict"),
         (lambda: Operator(torch.add, {"gain": None}), "identity must be a number"),
     ]:
         with pytest.raises(TypeError, match=words):

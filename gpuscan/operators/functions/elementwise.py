@@ -109,12 +109,7 @@ def _logical(op: str) -> Function:
 
 
 def _operation(op: str) -> Function:
-    def function(*values: Any, **options: Any) -> Any:
-        if options:
-            raise Untraceable(f"{op} takes no {', '.join(options)}= in an Operator; spell it out")
-        return elementwise(op, *values)
-
-    return function
+    return lambda *values: elementwise(op, *values)
 
 
 def _other_leg(x: Any) -> Any:

@@ -77,7 +77,11 @@ def _looked_up(x: Any, key: tuple[Any, ...], counts_from_end: bool) -> Any:
 
 @named("getitem")
 def _getitem(x: Any, key: Any) -> Any:
-    return _looked_up(x, key if isinstance(key, tuple) else (key,), counts_from_end=True)
+    items = key if isinstance(key, tuple) else (key,)
+    listed = [entry for item in items if isinstance(item, list) for entry in item]
+    if any(isinstance(entry, Symbol) for entry in listed):  # torch reads such a list in two ways
+        raise Untraceable("a list of values is no index; write x[i, j], or x[torch.stack([i, j])]")
+    return _looked_up(x, items, counts_from_end=True)
 
 
 @named("gather")
