@@ -86,6 +86,17 @@ def test_compiled(device, name):
     assert_close(*[(y, *torch.autograd.grad(y.sum(), inputs)) for y in results])
 
 
+@pytest.mark.slow
+def test_across_ranks(monkeypatch, request):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    store = torch.distributed.HashStore()
+    torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+    request.addfinalizer(torch.distributed.destroy_process_group)
+    op, shard = operator("dict"), {"gain": torch.full((3,), 2.0), "shift": torch.ones(3, 2)}
+    found = gpuscan.distributed.scan(shard, op, initial={"gain": 1, "shift": 1})
+    assert found["shift"][:, 0].tolist() == [3, 7, 15] and found["gain"].tolist() == [2, 4, 8]
+
+
 def test_another_structure_is_refused():
     op, x = operator("dict"), torch.ones(3, 2)
     given = {"gain": x[:, 0], "shift": x}
