@@ -13,18 +13,18 @@ import torch
 from ..symbols import Symbol, Untraceable, elementwise, named, of_constant, rearranged
 from .elementwise import of_one_dtype, where
 
+Key = tuple[Any, ...]  # what stands in the brackets
+
 
 def _dims_taken(item: Any) -> int:
     """How many of the tensor's dims one item of a key stands for."""
-    if (
-        isinstance(item, (torch.Tensor, list))
-        and (mask := torch.as_tensor(item)).dtype == torch.bool
-    ):
-        return mask.ndim
+    if isinstance(item, (torch.Tensor, list)):
+        given = torch.as_tensor(item)
+        return given.ndim if given.dtype == torch.bool else 1
     return 0 if item is None or item is Ellipsis or isinstance(item, bool) else 1
 
 
-def _dim_of(key: tuple[Any, ...], place: int, rank: int) -> int:
+def _dim_of(key: Key, place: int, rank: int) -> int:
     if any(item is Ellipsis for item in key[:place]):
         return rank - sum(map(_dims_taken, key[place:]))
     return sum(map(_dims_taken, key[:place]))
@@ -40,7 +40,15 @@ def _chosen(options: list[Any], index: Any) -> Any:
     return options[0]
 
 
-def _looked_up(x: Any, key: tuple[Any, ...], counts_from_end: bool) -> Any:
+def _constant_index(value: int, like: Symbol) -> torch.Tensor:
+    return torch.full(like.shape, value, device="cpu")
+
+
+def _replaced(key: Key, place: int, item: Any) -> Key:
+    return (*key[:place], item, *key[place + 1 :])
+
+
+def _looked_up(x: Any, key: Key, counts_from_end: bool) -> Any:
     """Takes the first index that is a value. For each constant that it could be, it looks again."""
     places = [n for n, item in enumerate(key) if isinstance(item, Symbol)]
     if not places:
@@ -53,23 +61,15 @@ def _looked_up(x: Any, key: tuple[Any, ...], counts_from_end: bool) -> Any:
     if counts_from_end:
         index = where(index < 0, index + size, index)
 
-    def with_index(constant: torch.Tensor, key: tuple[Any, ...] = key) -> tuple[Any, ...]:
-        return (*key[:place], constant, *key[place + 1 :])
-
-    def constant(value: int, shape: Any) -> torch.Tensor:
-        return torch.full(shape, value, device="cpu")
-
-    def spread(places: torch.Tensor) -> torch.Tensor:
+    def spread(entries: torch.Tensor) -> torch.Tensor:
         """For each entry of the result, the entry of the index that picks it."""
-        sizes = [1] * x.ndim
-        sizes[dim] = places.numel()
-        along_dim = places.view(sizes).expand(*x.shape[:dim], -1, *x.shape[dim + 1 :])
-        zeros = tuple([constant(0, i.shape) if isinstance(i, Symbol) else i for i in key])
-        return along_dim[with_index(places, zeros)]
+        sizes = [-1 if n == dim else 1 for n in range(x.ndim)]
+        along_dim = entries.view(sizes).expand(*x.shape[:dim], -1, *x.shape[dim + 1 :])
+        zeros = [_constant_index(0, item) if isinstance(item, Symbol) else item for item in key]
+        return along_dim[_replaced(tuple(zeros), place, entries)]
 
-    options = [
-        _looked_up(x, with_index(constant(n, index.shape)), counts_from_end) for n in range(size)
-    ]
+    keys = [_replaced(key, place, _constant_index(n, index)) for n in range(size)]
+    options = [_looked_up(x, constant_key, counts_from_end) for constant_key in keys]
     is_inside = rearranged(spread, (index >= 0) & (index < size))
     found = _chosen(options, rearranged(spread, index))
     return where(is_inside, found, elementwise("invalid", found))
