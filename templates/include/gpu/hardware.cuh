@@ -30,8 +30,11 @@ GPUSCAN_INLINE int opaque(int value) {
 
 template <class T> GPUSCAN_INLINE T* opaque(T* in_global) {
 #ifdef __CUDA_ARCH__
-  asm("" : "+l"(in_global));
-  __builtin_assume(__isGlobal(in_global));
+  // As bytes, since nvcc 13.0 fails on __isGlobal of a pointer to a struct of bytes.
+  char* bytes = (char*)in_global;
+  asm("" : "+l"(bytes));
+  __builtin_assume(__isGlobal(bytes));
+  in_global = (T*)bytes;
 #endif
   return in_global;
 }

@@ -81,6 +81,13 @@ def test_gradients_do_not_spill(nvcc, name, tmp_path):
     assert set(re.findall(r"(\d+) bytes (?:spill|stack)", report)) == {"0"}
 
 
+def test_vectors_of_bytes_compile(nvcc, tmp_path):
+    op = gpuscan.Operator(torch.bitwise_xor, torch.zeros(3, dtype=torch.uint8))
+    x = torch.empty(700, 3, dtype=torch.uint8, device="meta")
+    (plan,) = best_plans(H100, *calls_made(lambda: gpuscan.scan(x, op, 0))[0])
+    assert "for 'sm_90'" in compile_report(nvcc, plan.kernel, tmp_path)
+
+
 @pytest.mark.parametrize("dim", [0, 1])
 def test_general_kernels_do_not_spill(nvcc, dim, tmp_path):
     general = H100.general_kernel(planned("cumsum", shape=(99, 99), dim=dim))
