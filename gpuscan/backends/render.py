@@ -19,9 +19,8 @@ from . import structs
 from .view import Operand
 from .work import Variant, Work, field_dtypes
 
-_MAX_INLINED_STATEMENTS = (
-    400  # of combine; if a longer one were inlined, a build would take minutes
-)
+# Of combine. If a longer one were inlined, a build would take minutes.
+_MAX_INLINED_STATEMENTS = 400
 
 
 def digest_of_work(work: Work) -> str:
@@ -49,7 +48,7 @@ def _operator(formula: Formula, long_lines: bool) -> dict[str, Any]:
         "fields": [dtypes.CXX_NAMES[dtype] for dtype in field_dtypes(formula, long_lines)],
         "count_type": "int64_t" if long_lines else "int32_t",
         "has_cxx": formula.has_cxx(),
-        "is_large": len(nodes.topological_order(formula.combine)) > _MAX_INLINED_STATEMENTS,
+        "outlines_combine": len(nodes.topological_order(formula.combine)) > _MAX_INLINED_STATEMENTS,
     }
 
 

@@ -145,11 +145,12 @@ OPERATIONS: dict[str, Operation] = {
     **_float_call("sigmoid", lambda y, x: (y * (1 - y),), 16, on_complex=complex.sigmoid,
                   on_floats=lambda x: 1 / (1 + math.exp(-x))),
     **_float_call("tanh", lambda y, x: (1 - y * y,), 20, on_complex=complex.tanh),
-    **_float_call("sin", lambda y, x: (apply("cos", x),), 20, on_complex=complex.sin),
-    **_float_call("cos", lambda y, x: (-apply("sin", x),), 20, on_complex=complex.cos),
+    # These three have long branches for rare arguments, which fill the instruction cache.
+    **_float_call("sin", lambda y, x: (apply("cos", x),), 70, on_complex=complex.sin),
+    **_float_call("cos", lambda y, x: (-apply("sin", x),), 70, on_complex=complex.cos),
+    **_float_call("atan2", partials.of_atan2, 70),
+    **_float_call("hypot", partials.of_hypot, 40),
     **_float_call("erf", partials.of_erf, 20),
-    **_float_call("atan2", partials.of_atan2),
-    **_float_call("hypot", partials.of_hypot),
     **_float_call("copysign", partials.of_copysign),
 
     # Quicker forms, from `include/exponentials.h`. `operators/primitives.py` gives their ranges.

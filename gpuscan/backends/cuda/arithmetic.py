@@ -17,6 +17,9 @@ _RESTART_INSTRUCTIONS, _RESTART_INSTRUCTIONS_PER_FIELD = 8, 2  # in each combine
 # A chunk is unrolled, so a long one misses the instruction cache and builds slowly. It is kept to
 # the first size, unless that leaves it so short that joining the chunks costs more than the misses.
 _CHUNK_INSTRUCTIONS, _SHORT_CHUNK, _MAX_CHUNK_INSTRUCTIONS = 2800, 16, 6400
+# A kernel has dozens of combines, so it calls a longer one. On an H100 that was up to 9% slower at
+# 112 instructions, 12% quicker at 136, and up to 1.9 times as quick beyond 200.
+_MAX_INLINED_INSTRUCTIONS = 128
 
 
 class Arithmetic(NamedTuple):
@@ -62,6 +65,10 @@ def _of_formula(formula: Formula) -> Arithmetic:
         combine_has_exponentials=_uses(formula.combine, "quick_exp"),
         is_derivative=_uses(nodes_in(formula), "mul_zero_wins"),
     )
+
+
+def outlines_combine(formula: Formula) -> bool:
+    return _of_formula(formula).combine > _MAX_INLINED_INSTRUCTIONS
 
 
 def arithmetic_of(formula: Formula, view: View, reduces: bool) -> Arithmetic:

@@ -17,7 +17,7 @@ from ..launch import Launch
 from ..runner import Chain, RunInto
 from ..view import View, with_default_sides
 from ..work import Variant, Work, general_variant, has_long_lines
-from . import adapt, cost, tiling
+from . import adapt, arithmetic, cost, tiling
 from .cards import Card
 from .launch import CudaLaunch
 from .layouts import shared_owners
@@ -93,6 +93,7 @@ class CudaBackend(Backend):
         parameters = render.parameters(
             work, variant, shared_owners(work.operands, variant.accesses)
         )
+        parameters["outlines_combine"] |= arithmetic.outlines_combine(work.formula)
         return BundledSource(work.name, "scan.cu.j2", parameters | variant.settings._asdict())
 
     def parse_settings(self, stored: Any) -> Tiling:
