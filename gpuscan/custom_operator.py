@@ -128,7 +128,7 @@ class Operator:
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
         vars(self).update(stored)
-        # Up to gpuscan 0.2 nothing was nested, and a form said only if its results were a tuple.
+        # In gpuscan 0.1 nothing was nested, and a form said only if its results were a tuple.
         if "state" not in stored:
             self.state, self.has_lift = plain(isinstance(self.identity, (tuple, list))), True
             self.forms = self.forms and {

@@ -51,7 +51,7 @@ def loads(kind: str, text: str) -> Any:
         if op == "if_empty":  # gpuscan 0.1 had this one scalar
             op, detail = "scalar", [0, 0]
         args = [nodes[place] for place in args]
-        if op == "excess":  # in gpuscan 0.2, a zero with the derivatives of exp(x - x.detach())
+        if op == "excess":  # in gpuscan 0.1, a zero with the derivatives of exp(x - x.detach())
             op, args = "expm1", [apply("with_gradient_of", 0.0, *args)]
         nodes.append(make(_OPERATIONS.get(op, op), args, dtype, restored(detail)))
     return restored(record[kind])

@@ -55,15 +55,13 @@ def can_resize(launch: Launch, tensors: Sequence[Tensor], outputs: Sequence[Tens
     has_own_length = problem.request.include_initial or (
         problem.request.reduce and problem.segments
     )
+    has_long_strides = any(stride >= 2**31 for tensor in tensors for stride in tensor.stride())
     return (
         largest <= size_classes.MAX_SMALL
         and view.is_all_in_memory
         and not any(spec.indexing in TABLES for spec in specs)
         # A pattern says which strides need 64 bits, but not whether they do in whole elements.
-        and not (
-            any(spec.shape for spec in specs)
-            and any(s >= 2**31 for t in tensors for s in t.stride())
-        )
+        and not (has_long_strides and any(spec.shape for spec in specs))
         and not kernel.backend.assumes_sizes(kernel.variant)
         and not (outputs and has_own_length)
         and all(output.is_contiguous() for output in outputs)

@@ -14,7 +14,7 @@ __all__ = ["Dtypes", "Formula", "TensorSpec", "Traits", "formula_for", "traits_o
 
 
 def __getattr__(name: str) -> Any:
-    """Pickles of gpuscan 0.1 and 0.2 look for `Operator` here."""
+    """Pickles of gpuscan 0.1 look for `Operator` here."""
     if name != "Operator":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return importlib.import_module("gpuscan.custom_operator").Operator

@@ -55,10 +55,13 @@ def with_gradient_of(value: Any, surrogate: Any) -> Any:
     return (value.detach() if isinstance(value, torch.Tensor) else value) + zero
 
 
-def _is_never_negative(node: Node) -> bool:
-    if node.op == "select":
-        return all(map(_is_never_negative, node.args[1:]))
-    return node.op == "abs" or (node.op == "number" and node.value >= 0)
+def _is_never_positive(node: Node) -> bool:
+    """For -abs(x), and for that with a 0 in place of some values."""
+    if node.op != "neg":
+        return False
+    (size,) = node.args
+    choices = size.args[1:] if size.op == "select" else (size,)
+    return all(choice.op == "abs" or choice.value == 0 for choice in choices)
 
 
 def quick_exp(x: Any) -> Any:
@@ -74,8 +77,8 @@ def quick_exp(x: Any) -> Any:
     if not isinstance(x, Symbol):
         return torch.exp(x)
     result = elementwise("quick_exp", x)
-    if all(node.op == "neg" and _is_never_negative(node.args[0]) for node in x.entries):
-        return result  # as for -abs(gap), which needs no test of its range
+    if all(map(_is_never_positive, x.entries)):  # then its range needs no test
+        return result
     return torch.where(x.detach() > _MAX_QUICK_EXPONENT, math.nan, result)
 
 

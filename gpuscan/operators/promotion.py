@@ -179,9 +179,7 @@ def _widened(typing: Typing, node: Node, x: Value) -> Value:
 def _as_index(typing: Typing, node: Node, x: Value) -> Value:
     if kind_of(x.dtype) != INTEGER:
         remedy = "torch.where" if x.dtype == "bool" else ".long()"
-        raise TypeError(
-            f"the Operator indexes by a value of {x.dtype}; use an integer, or {remedy}"
-        )
+        raise TypeError(f"the Operator indexes by a value of {x.dtype}; use {remedy}")
     dtype = "int32" if x.dtype in ("int8", "uint8", "int16", "uint16", "int32") else "int64"
     return Value(dtype, (cast(x.components[0], dtype),))
 
@@ -193,14 +191,14 @@ def _constant_like(typing: Typing, value: float, model: Value) -> Value:
 
 def _largest(typing: Typing, node: Node, x: Value) -> Value:
     dtype = dtypes.BY_NAME[x.dtype]
-    is_float = kind_of(x.dtype) >= FLOAT
-    return _constant_like(
-        typing, torch.finfo(dtype).max if is_float else dtypes.integer_range(dtype)[1], x
-    )
+    value = torch.finfo(dtype).max if dtypes.is_inexact(dtype) else dtypes.integer_range(dtype)[1]
+    return _constant_like(typing, value, x)
 
 
 def _invalid(typing: Typing, node: Node, x: Value) -> Value:
-    return _constant_like(typing, dtypes.invalid_value(dtypes.BY_NAME[x.dtype]), x)
+    """It must survive both the result's dtype and `accumulate`, so the narrower decides."""
+    holders = [dtypes.BY_NAME[dtype] for dtype in (x.dtype, typing.stored_as(x.dtype))]
+    return _constant_like(typing, dtypes.invalid_value(min(holders, key=lambda d: d.itemsize)), x)
 
 
 # The promotions that do not begin by giving all arguments one dtype.

@@ -166,6 +166,12 @@ def test_an_index_out_of_range_is_marked(backend):
     assert torch.autograd.grad(floats.sum(), x)[0].sum(1).tolist() == [1, 1, 1, 0, 0, 0, 0]
 
 
+@pytest.mark.slow
+def test_the_mark_survives_a_narrower_state():
+    op, steps = Operator(lambda a, b: b[a], torch.arange(2)), torch.tensor([[0, 5], [1, 0]])
+    assert gpuscan.scan(steps, op, 0, accumulate=torch.int8)[1].tolist() == [1, -128]
+
+
 @pytest.mark.parametrize("dtype", quick_and_slow([torch.int64, torch.uint8], [torch.int64]))
 def test_state_machines_compose(backend, dtype):
     steps = torch.stack([torch.randperm(3) for _ in range(700)]).to(dtype)
