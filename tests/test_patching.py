@@ -8,6 +8,7 @@ from torch.testing import assert_close
 import gpuscan
 from gpuscan import patching
 from tests import oracle
+from tests.marks import slow
 from tests.oracle import assert_same
 from tests.processes import run_python
 
@@ -157,7 +158,7 @@ def test_torchs_own_samples(device, name, monkeypatch):
     assert taken
 
 
-@pytest.mark.parametrize("reductions", [False, True])
+@pytest.mark.parametrize("reductions", [slow(False), True])
 def test_entering_and_leaving_beside_other_threads(reductions):
     """In a process of its own, because the fault is a crash."""
     script = f"""

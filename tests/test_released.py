@@ -10,12 +10,15 @@ import torch
 
 import gpuscan.library
 from gpuscan.cli import main
-from tests.marks import CUDA, slow
+from tests.marks import CUDA, quick_and_slow, slow
 from tests.processes import run_python
 from tests.released import PROGRAMS
 from tests.released.programs import digest, interface
 
 RELEASED = Path(__file__).with_name("released")
+quick_for_the_last_release = pytest.mark.parametrize(
+    "release", quick_and_slow(PROGRAMS, list(PROGRAMS)[-1:]), indirect=True
+)
 
 
 @pytest.fixture(params=PROGRAMS)
@@ -69,6 +72,7 @@ def test_pickles(release, programs, digests):
     assert all(objects[name] == fresh[name] for name in values)
 
 
+@quick_for_the_last_release
 def test_an_exported_program_runs_in_a_new_process(release, digests):
     script = f"""
         import torch, gpuscan.library
@@ -79,6 +83,7 @@ def test_an_exported_program_runs_in_a_new_process(release, digests):
     assert run_python(script).stdout.strip() == digests["model"]
 
 
+@quick_for_the_last_release
 def test_a_warm_up_list_still_serves_its_job(release, programs, digests, tmp_path, monkeypatch):
     monkeypatch.setenv("GPUSCAN_CACHE_DIR", str(tmp_path))
     gpuscan.warm(from_file=release / "kernels.txt")

@@ -233,7 +233,7 @@ print(slow_call(), gpuscan.wait_for_builds(), slow_call(), gpuscan.wait_for_buil
     assert done.stderr.count("a background build failed") == 1
 
 
-@pytest.mark.parametrize("place", ["here", "in a worker"])
+@pytest.mark.parametrize("place", [slow("here"), "in a worker"])
 def test_exit_stops_builds_and_leaves_nothing(empty_cache, tmp_path, place):
     stuck = script(tmp_path / "stuck++", f"echo $$ > {tmp_path}/pid; exec sleep 500")
     job = f"""

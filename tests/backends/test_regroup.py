@@ -6,6 +6,7 @@ import torch
 import gpuscan
 from gpuscan.caches import CACHES
 from tests import oracle
+from tests.marks import slow
 from tests.oracle import assert_same
 from tests.planning import variants_that_ran
 
@@ -19,8 +20,8 @@ def values(*shape, dtype=torch.float32):
     [
         ((96, 70), (1, 0), (0, 1), torch.float32, {}),
         ((3, 4, 12, 7), (0, 3, 1, 2), (1, 2, 3), torch.bfloat16, {"keepdim": True}),
-        ((64, 5, 9), (2, 1, 0), (0, 2), torch.float32, {"accumulate": torch.float64}),
-        ((2, 32, 9), (0, 2, 1), (0, 1, 2), torch.int32, {}),
+        slow((64, 5, 9), (2, 1, 0), (0, 2), torch.float32, {"accumulate": torch.float64}),
+        slow((2, 32, 9), (0, 2, 1), (0, 1, 2), torch.int32, {}),
     ],
 )
 def test_reductions_against_memory_order(gpu, size_class, shape, order, dims, dtype, options):

@@ -49,7 +49,9 @@ def test_the_oracle_brackets_as_the_manual_says():
     assert found.tolist() == [prefix(m)[0].item() for m in range(22)]
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize(
+    "dtype", quick_and_slow(DTYPES, [torch.float32, torch.bfloat16, torch.int64]), ids=str
+)
 def test_lengths_and_alignments(backend, dtype):
     for length in around(1, 4, 32, 128, 512, 1024, 2048, 4096, 2**16):
         x = values(length + 3, dtype=dtype).to(backend)
@@ -58,7 +60,7 @@ def test_lengths_and_alignments(backend, dtype):
             assert_same(checked_cumsum(part, start // 2), oracle.cumsum(part))
 
 
-@pytest.mark.parametrize("strategy", TREE_STRATEGIES)
+@pytest.mark.parametrize("strategy", quick_and_slow(TREE_STRATEGIES, ["lookback"]))
 def test_every_level_above_the_tiles(gpu, strategy):
     config = Config(strategy, block_size=32, warps=1)
     for length in around(32, 32**2, 2 * 32**2, 32**3, 32**3 + 32**2):

@@ -77,7 +77,9 @@ def check_junk_under_a_mask(device, name, orders, **options):
         assert_close(derivatives(function, x, x, orders), expected, rtol=0, atol=0, equal_nan=True)
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize(
+    "name", quick_and_slow(FUNCTIONS, ["logcumsumexp", "prod", "recurrence", "scan", "var"])
+)
 def test_junk_under_a_mask(device, name):
     check_junk_under_a_mask(device, name, "first")
 

@@ -98,7 +98,9 @@ def test_16_bit_gradients_and_ties(name):
     torch.testing.assert_close(found, expected)
 
 
-@pytest.mark.parametrize("name", SCANS)
+@pytest.mark.parametrize(
+    "name", quick_and_slow(SCANS, ["cumprod", "logcumsumexp", "linear_recurrence"])
+)
 def test_a_nan_stays_in_its_segment_or_under_its_mask(name):
     call, inputs = scan_call(name, ("resets", "mask"))
     inputs[0].data[0, 2] = inputs[0].data[1, 0] = inputs[0].data[1, 5] = torch.nan

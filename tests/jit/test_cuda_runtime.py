@@ -14,6 +14,7 @@ from gpuscan.caches import CACHES
 from gpuscan.cli import doctor, main
 from gpuscan.jit import cache, loader, toolchain
 from gpuscan.jit.source import Source, Target
+from tests.marks import slow
 from tests.processes import run_python
 
 TARGET = Target(90)
@@ -75,7 +76,7 @@ def test_a_warmed_cache_needs_no_toolkit_and_is_pruned_as_a_whole(folder, tmp_pa
     assert main(["cache", "prune"]) == 0 and not list(cache.entries())
 
 
-@pytest.mark.parametrize("fault", ["is missing", "is damaged"])
+@pytest.mark.parametrize("fault", [slow("is missing"), "is damaged"])
 def test_a_lost_runtime_is_named_and_rebuilt(folder, monkeypatch, fault):
     loader.store(source("probe"), TARGET)
     (runtime,) = folder.glob("cuda_runtime-*")

@@ -93,7 +93,7 @@ def test_no_build(monkeypatch, folder):
 
 @pytest.mark.parametrize(
     "moment",
-    ["subprocess.Popen.communicate", slow("cache.publish"), "os.fsync", slow("ctypes.CDLL")],
+    ["subprocess.Popen.communicate", slow("cache.publish"), slow("os.fsync"), slow("ctypes.CDLL")],
 )
 def test_a_killed_builder(folder, tmp_path, moment):
     temporary = Path(tempfile.mkdtemp())

@@ -9,6 +9,7 @@ import torch
 import gpuscan
 from gpuscan.operators import built_in, texts
 from gpuscan.routing import entry
+from tests.marks import slow
 from tests.oracle import assert_same
 
 inf, nan = math.inf, math.nan
@@ -126,7 +127,7 @@ def test_numbers_beyond_the_range_wrap_only_where_that_is_harmless():
 
 
 @pytest.mark.parametrize("bad", [nan, inf])
-@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("reverse", [False, slow(True)])
 def test_the_gate_at_the_start_of_a_segment_is_unused(backend, bad, reverse):
     def line(*values):
         return torch.tensor(values[::-1] if reverse else values, device=backend)

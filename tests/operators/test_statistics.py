@@ -141,7 +141,7 @@ DIFFERENTIABLE = {
 }
 
 
-@pytest.mark.parametrize("name", quick_and_slow(DIFFERENTIABLE, ["var", "var_mean", "softmax"]))
+@pytest.mark.parametrize("name", quick_and_slow(DIFFERENTIABLE, ["var_mean", "softmax"]))
 def test_gradients(device, name):
     call = functools.partial(DIFFERENTIABLE[name], to=lambda tensor: tensor.to(device))
     inputs = [(1 + torch.rand(shape)).double().to(device).requires_grad_() for shape in ((2, 7), 7)]
@@ -222,7 +222,7 @@ def everything(x, offsets):
     return shares * spread[:, None] + gpuscan.amax(x, 1, True, empty=0)
 
 
-@pytest.mark.parametrize("compiler", ["aot_eager", "inductor"])
+@pytest.mark.parametrize("compiler", ["aot_eager", slow("inductor")])
 def test_compiled(device, compiler):
     compiled = torch.compile(everything, backend=compiler, fullgraph=True, dynamic=True)
     x, offsets = torch.rand(2, 7, device=device).requires_grad_(), OFFSETS.to(device)

@@ -16,6 +16,7 @@ from tests.processes import ROOT
 PRODUCTS = Operator(lambda a, b: b @ a, torch.eye(8))
 
 
+@pytest.mark.slow
 def test_the_widest_state(device):
     op = Operator(lambda a, b: a + b, torch.zeros(4, 8, dtype=torch.complex64))
     x = torch.randn(70, 4, 8, dtype=torch.complex64, device=device, requires_grad=True)

@@ -57,7 +57,7 @@ def test_casts_come_first_and_integers_wrap(device):
     assert_same(gpuscan.cumsum(torch.tensor([0.6, 0.6, -1.7], device=device), out=out), [0, 0, -1])
 
 
-@pytest.mark.parametrize("dtype", [torch.uint16, torch.uint32, torch.uint64], ids=str)
+@pytest.mark.parametrize("dtype", [slow(torch.uint16), slow(torch.uint32), torch.uint64], ids=str)
 def test_wide_unsigned_integers(device, dtype):
     highest = torch.iinfo(dtype).max
     x = torch.tensor([3, highest, 5], dtype=dtype, device=device)

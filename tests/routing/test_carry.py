@@ -43,7 +43,7 @@ def options_named(names, device):
     ("name", "names"),
     [
         ("linear_recurrence", "resets initial exclusive reverse mask"),
-        ("cumsum", ""),
+        slow("cumsum", ""),
         slow("cumprod", "exclusive mask"),
         slow("cummax", "resets"),
         slow("logcumsumexp", "reverse mask initial"),

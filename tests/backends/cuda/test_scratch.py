@@ -2,10 +2,11 @@
 
 import pytest
 
+from tests.marks import slow
 from tests.processes import run_python
 
 
-@pytest.mark.parametrize("strategy", ["two_pass", "three_pass", "persistent"])
+@pytest.mark.parametrize("strategy", ["two_pass", slow("three_pass"), slow("persistent")])
 def test_threads_that_share_a_stream(strategy):
     """Emulated, and in a process of its own, because the fault is a kernel that never ends."""
     script = f"""
