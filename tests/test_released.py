@@ -16,7 +16,7 @@ from tests.released import PROGRAMS
 from tests.released.programs import digest, interface
 
 RELEASED = Path(__file__).with_name("released")
-quick_for_the_last_release = pytest.mark.parametrize(
+older_releases_are_slow = pytest.mark.parametrize(
     "release", quick_and_slow(PROGRAMS, list(PROGRAMS)[-1:]), indirect=True
 )
 
@@ -72,7 +72,7 @@ def test_pickles(release, programs, digests):
     assert all(objects[name] == fresh[name] for name in values)
 
 
-@quick_for_the_last_release
+@older_releases_are_slow
 def test_an_exported_program_runs_in_a_new_process(release, digests):
     script = f"""
         import torch, gpuscan.library
@@ -83,7 +83,7 @@ def test_an_exported_program_runs_in_a_new_process(release, digests):
     assert run_python(script).stdout.strip() == digests["model"]
 
 
-@quick_for_the_last_release
+@older_releases_are_slow
 def test_a_warm_up_list_still_serves_its_job(release, programs, digests, tmp_path, monkeypatch):
     monkeypatch.setenv("GPUSCAN_CACHE_DIR", str(tmp_path))
     gpuscan.warm(from_file=release / "kernels.txt")
