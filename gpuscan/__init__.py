@@ -11,6 +11,7 @@ __version__ = "0.2.0"
 if TYPE_CHECKING:
     from . import distributed, jit, nn
     from .config import Config
+    from .custom_loop import Loop
     from .custom_operator import Operator
     from .distributions import cdf, softmax
     from .masks import StaticMask
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 _SUBMODULES = ("distributed", "jit", "nn")
 _NAMES_BY_MODULE = {
     "config": "Config",
+    "custom_loop": "Loop",
     "custom_operator": "Operator",
     "distributions": "cdf softmax",
     "masks": "StaticMask",
@@ -49,6 +51,7 @@ _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for nam
 
 __all__ = [
     "Config",
+    "Loop",
     "Operator",
     "StaticMask",
     "amax",

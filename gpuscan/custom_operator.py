@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from .custom_loop import Loop
 from .operators import cxx, samples, texts, tracing
 from .operators.definition import Definition
 from .operators.structure import Structure, plain
@@ -57,6 +58,7 @@ class Operator:
     # By the number of inputs and whether the call reduces: the text and the results' structure, or
     # else what is wrong. An operator in C++ has none.
     forms: dict[tuple[int, bool], tuple[str, Structure] | str] | None = None
+    runs_in_order = False
 
     def __init__(
         self,
@@ -98,8 +100,8 @@ class Operator:
             warnings.warn(
                 f"combine is not associative, so scans with it will give nonsense. For a = ({a}), "
                 f"b = ({b}) and c = ({c}), combine(combine(a, b), c) is ({left}) but "
-                f"combine(a, combine(b, c)) is ({right}). It must join two states, not step a "
-                "state by an input; op.check(*inputs) tests it on your own data",
+                f"combine(a, combine(b, c)) is ({right}). It must join two states; to step a "
+                "state by an input, use gpuscan.Loop. op.check(*inputs) tests it on your own data",
                 UserWarning,
                 stacklevel=3,
             )
@@ -150,9 +152,10 @@ class Operator:
 
 def operator_form(op: Any, input: Any, reduce: bool) -> tuple[str, Any, Structure]:
     """The operator's text for this call, the input without its nesting, and that of the results."""
-    if not isinstance(op, Operator):
+    if not isinstance(op, (Loop, Operator)):
         raise TypeError(
-            f"op must be a gpuscan.Operator such as Operator(torch.add, 0), not {type(op).__name__}"
+            "op must be a gpuscan.Operator such as Operator(torch.add, 0), or a gpuscan.Loop, "
+            f"not {type(op).__name__}"
         )
     if not (op.state.is_flat or op.has_lift):
         input = op.state.flatten(input, "without lift, the input")

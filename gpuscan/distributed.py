@@ -134,6 +134,11 @@ def scan(shard: Any, op: Operator, dim: int = -1, group: Group = None, **options
     [0.5, 0.75]
     """
     operator, shard, structure = operator_form(op, shard, reduce=False)
+    if op.runs_in_order:
+        raise TypeError(
+            "a Loop cannot be sharded along its steps; shard another dim, or pass its carry from "
+            "rank to rank with gpuscan.scan"
+        )
     if texts.uses_position(operator):
         raise ValueError(
             "position() would count within each shard; pass this rank's positions as an input"

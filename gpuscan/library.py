@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from . import _torch, backends, gradients
-from .calls.problem import describe
+from .calls.problem import describe, lacks_dims
 from .calls.request import (
     PLURAL_ROLES,
     Operands,
@@ -23,6 +23,7 @@ from .calls.request import (
     unflatten,
 )
 from .jit.source import digest_of, read_text
+from .operators import TensorSpec
 
 # Lists are optional because AOTInductor passes None for an empty one.
 _SCHEMA_TYPES = {
@@ -97,9 +98,7 @@ def _execute(*arguments: Any) -> list[Tensor]:
 
 def _fake(*arguments: Any) -> list[Tensor]:
     request, operands = _call(*arguments)
-    problem, like = describe(request, operands), operands.inputs[-1]
-    kinds = zip(problem.result_shapes, problem.result_dtypes)
-    return [like.new_empty(shape, dtype=dtype) for shape, dtype in kinds]
+    return list(describe(request, operands).new_results(operands.inputs[-1].new_empty))
 
 
 def _with_derivatives(keys: Any, *given: Any) -> list[Tensor]:
@@ -136,17 +135,20 @@ def _batched(
     problem = describe(request, unflatten(roles, [meta(t, dim) for _, t, dim in batched_tensors]))
     rank, specs = len(problem.shape), problem.formula.specs_of(roles)
 
-    def in_front(role: str, tensor: Tensor, dim: int | None, trailing: tuple[int, ...]) -> Tensor:
+    def in_front(role: str, tensor: Tensor, dim: int | None, spec: TensorSpec) -> Tensor:
         if dim is None:
             return tensor
-        own_rank = rank - len(problem.dims) * (role == "initial") + len(trailing)
+        own_rank = rank - len(problem.dims) * lacks_dims(role, spec) + len(spec.shape)
         return tensor.movedim(dim, 0)[(slice(None), *[None] * (own_rank + 1 - tensor.ndim))]
 
     batched = unflatten(
-        roles, [in_front(*triple, spec.shape) for triple, spec in zip(batched_tensors, specs)]
+        roles, [in_front(*triple, spec) for triple, spec in zip(batched_tensors, specs)]
     )
     *others, last_input = batched.inputs
-    last_input = last_input.expand(size, *problem.shape, *problem.formula.inputs[-1].shape)
+    whole = (*problem.shape, *problem.formula.inputs[-1].shape)
+    if problem.formula.body:  # a loop's constants must stay small, and so their gradients
+        whole = (*[1] * len(whole), *last_input.shape)[-len(whole) :]
+    last_input = last_input.expand(size, *whole)
     shifted = tuple(dim + 1 for dim in resolved_dims(request.dims, rank))
     results = run(replace(request, dims=shifted), batched._replace(inputs=(*others, last_input)))
     kinds = zip(results, problem.result_shapes, problem.result_dtypes)

@@ -23,6 +23,7 @@ import torch
 from torch import Tensor
 
 from .config import Config
+from .custom_loop import Loop
 from .custom_operator import Operator, operator_form
 from .docstrings import with_options
 from .masks import StaticMask
@@ -257,23 +258,34 @@ def logsumexp(
 
 @_with_options
 def reduce(
-    input: Any, op: Operator, dim: Dims = None, keepdim: bool = False, *,
+    input: Any, op: Operator | Loop, dim: Dims = None, keepdim: bool = False, *,
     mask: Mask = None, offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
     config: Config | None = None,
     axis: Dims = None, keepdims: bool | None = None,
+    reverse: bool = False, initial: Any = None, resets: Tensor | None = None, carry: Any = None,
 ) -> Any:
-    """`combine(x[0], ..., x[n-1])` for your own `Operator`, on a tensor or a tuple of them.
+    """Reduces a tensor, or a tuple of them, with your own `Loop` or `Operator`.
 
-    Returns what its `finish` returns, or else the total, nested as the identity is.
+    A loop gives its state after the last step. It takes one dim, and also `reverse`, `initial`,
+    `resets` and `carry`, as in `scan`. An operator gives `combine(x[0], ..., x[n-1])`, nested as
+    the identity is, or what its `finish` makes of that.
 
     >>> norm = gpuscan.Operator(torch.add, 0, lift=torch.square, finish=torch.sqrt)
     >>> gpuscan.reduce(torch.tensor([3.0, 4.0]), norm).item()
     5.0
     """
     operator, input, structure = operator_form(op, input, reduce=True)
+    if op.runs_in_order:
+        initial, carry = op.state.flatten(initial, "initial"), op.state.flatten(carry, "carry")
+    elif reverse or initial is not None or resets is not None or carry is not None:
+        raise TypeError(
+            "reduce takes reverse, initial, resets and carry only with a Loop; with an Operator, "
+            "call scan with return_carry=True"
+        )
     results = call(
-        operator, input, dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims,
-        mask=mask, offsets=offsets, accumulate=accumulate, config=config,
+        operator, input, dim, axis, op.runs_in_order, reduce=True, keepdim=keepdim,
+        keepdims=keepdims, mask=mask, offsets=offsets, accumulate=accumulate, config=config,
+        reverse=reverse, initial=initial, resets=resets, carry=carry,
     )
     return structure.unflatten(results)
 

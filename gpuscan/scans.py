@@ -12,6 +12,8 @@ Options, which combine freely:
 - `resets`: broadcastable flags; the scan starts afresh at a flagged element.
 - `offsets`: 1-D segment boundaries along `dim`, from 0 to its length.
 - `carry` and `return_carry`: continue from the state that an earlier call returned.
+- `return_carry`: may be "segments" with `offsets`; such a carry keeps `dim`, with one entry each.
+- `sequential`: run from left to right, with a plain loop's bits however the sequence is cut.
 - `accumulate`: the dtype of the running state; float32 for 16-bit floats unless given.
 - `config`: a `Config` that overrides the per-GPU choice.
 - `axis`: another name for `dim`, as in torch.
@@ -25,6 +27,7 @@ import torch
 from torch import Tensor
 
 from .config import Config
+from .custom_loop import Loop
 from .custom_operator import Operator, operator_form
 from .docstrings import with_options
 from .routing.arguments import Initial, Mask
@@ -48,7 +51,7 @@ def cumsum(
     include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
     config: Config | None = None, axis: int | None = None,
-    carry: Carry = None, return_carry: bool = False,
+    carry: Carry = None, return_carry: bool | str = False, sequential: bool = False,
 ) -> Any:
     """`y[i] = x[0] + ... + x[i]` along `dim`, like `torch.cumsum`.
 
@@ -59,7 +62,7 @@ def cumsum(
     [0.0, 1.0, 0.0, 3.0]
     """
     results = call(
-        "sum", (input,), dim, axis, dtype=dtype, out=out, mask=mask, resets=resets,
+        "sum", (input,), dim, axis, sequential, dtype=dtype, out=out, mask=mask, resets=resets,
         offsets=offsets, initial=initial, include_initial=include_initial, exclusive=exclusive,
         reverse=reverse, accumulate=accumulate, config=config, carry=carry,
         return_carry=return_carry,
@@ -74,7 +77,7 @@ def cumprod(
     include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
     config: Config | None = None, axis: int | None = None,
-    carry: Carry = None, return_carry: bool = False,
+    carry: Carry = None, return_carry: bool | str = False, sequential: bool = False,
 ) -> Any:
     """`y[i] = x[0] * ... * x[i]` along `dim`, like `torch.cumprod`.
 
@@ -82,7 +85,7 @@ def cumprod(
     [24.0, 12.0, 4.0]
     """
     results = call(
-        "prod", (input,), dim, axis, dtype=dtype, out=out, mask=mask, resets=resets,
+        "prod", (input,), dim, axis, sequential, dtype=dtype, out=out, mask=mask, resets=resets,
         offsets=offsets, initial=initial, include_initial=include_initial, exclusive=exclusive,
         reverse=reverse, accumulate=accumulate, config=config, carry=carry,
         return_carry=return_carry,
@@ -97,7 +100,7 @@ def logcumsumexp(
     include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
     config: Config | None = None, axis: int | None = None,
-    carry: Carry = None, return_carry: bool = False,
+    carry: Carry = None, return_carry: bool | str = False, sequential: bool = False,
 ) -> Any:
     """`y[i] = log(exp(x[0]) + ... + exp(x[i]))` without overflow, like `torch.logcumsumexp`.
 
@@ -107,7 +110,7 @@ def logcumsumexp(
     tensor([0.0000, 0.6932])
     """
     results = call(
-        "logsumexp", (input,), dim, axis, dtype=dtype, out=out, mask=mask, resets=resets,
+        "logsumexp", (input,), dim, axis, sequential, dtype=dtype, out=out, mask=mask, resets=resets,
         offsets=offsets, initial=initial, include_initial=include_initial, exclusive=exclusive,
         reverse=reverse, accumulate=accumulate, config=config, carry=carry,
         return_carry=return_carry,
@@ -122,7 +125,7 @@ def cummax(
     include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
     config: Config | None = None, axis: int | None = None,
-    carry: Carry = None, return_carry: bool = False,
+    carry: Carry = None, return_carry: bool | str = False, sequential: bool = False,
 ) -> Any:
     """`y[i] = max(x[0], ..., x[i])` and its last index, like `torch.cummax`.
 
@@ -133,7 +136,7 @@ def cummax(
     ([1.0, 3.0, 3.0], [0, 1, 1])
     """
     results = call(
-        "cummax", (input,), dim, axis, out=out, mask=mask, resets=resets,
+        "cummax", (input,), dim, axis, sequential, out=out, mask=mask, resets=resets,
         offsets=offsets, initial=initial, include_initial=include_initial, exclusive=exclusive,
         reverse=reverse, accumulate=accumulate, config=config, carry=carry,
         return_carry=return_carry,
@@ -149,7 +152,7 @@ def cummin(
     include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
     config: Config | None = None, axis: int | None = None,
-    carry: Carry = None, return_carry: bool = False,
+    carry: Carry = None, return_carry: bool | str = False, sequential: bool = False,
 ) -> Any:
     """`y[i] = min(x[0], ..., x[i])` and its last index, like `torch.cummin`.
 
@@ -160,7 +163,7 @@ def cummin(
     ([3.0, 1.0, 1.0], [0, 1, 1])
     """
     results = call(
-        "cummin", (input,), dim, axis, out=out, mask=mask, resets=resets,
+        "cummin", (input,), dim, axis, sequential, out=out, mask=mask, resets=resets,
         offsets=offsets, initial=initial, include_initial=include_initial, exclusive=exclusive,
         reverse=reverse, accumulate=accumulate, config=config, carry=carry,
         return_carry=return_carry,
@@ -176,7 +179,7 @@ def linear_recurrence(
     include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
     config: Config | None = None, axis: int | None = None,
-    carry: Carry = None, return_carry: bool = False,
+    carry: Carry = None, return_carry: bool | str = False, sequential: bool = False,
 ) -> Any:
     """`h[t] = a[t] * h[t-1] + b[t]` along `dim`, from `initial` or 0.
 
@@ -186,7 +189,7 @@ def linear_recurrence(
     [4.0, 2.0, 2.0]
     """
     results = call(
-        "recurrence", (a, b), dim, axis, out=out, mask=mask, resets=resets,
+        "recurrence", (a, b), dim, axis, sequential, out=out, mask=mask, resets=resets,
         offsets=offsets, initial=initial, include_initial=include_initial, exclusive=exclusive,
         reverse=reverse, accumulate=accumulate, config=config, carry=carry,
         return_carry=return_carry,
@@ -196,17 +199,18 @@ def linear_recurrence(
 
 @_with_options
 def scan(
-    input: Any, op: Operator, dim: int = -1, *,
+    input: Any, op: Operator | Loop, dim: int = -1, *,
     exclusive: bool = False, reverse: bool = False, initial: Any = None,
     include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
     config: Config | None = None, axis: int | None = None,
-    carry: Any = None, return_carry: bool = False,
+    carry: Any = None, return_carry: bool | str = False, sequential: bool = False,
 ) -> Any:
-    """`y[i] = combine(x[0], ..., x[i])` for your own `Operator`, on a tensor or a tuple of them.
+    """Runs your own `Loop` or `Operator` along `dim`, on a tensor or a tuple of them.
 
-    Returns what its `finish` returns, or else the states. Those, `initial` and carries are nested
-    as the operator's identity is; without a `lift`, so is `input`.
+    A loop gives the outputs of its steps. An operator gives `y[i] = combine(x[0], ..., x[i])`, or
+    what its `finish` makes of that. States, `initial` and carries are nested as a loop's initial
+    state or an operator's identity is; for an operator without a `lift`, so is `input`.
 
     >>> either = gpuscan.Operator(lambda p, q: p + q - p * q, identity=0)
     >>> gpuscan.scan(torch.tensor([0.5, 0.5, 0.5]), either).tolist()
@@ -216,7 +220,7 @@ def scan(
     if not op.state.is_flat:
         initial, carry = op.state.flatten(initial, "initial"), op.state.flatten(carry, "carry")
     results = call(
-        operator, input, dim, axis, mask=mask, resets=resets,
+        operator, input, dim, axis, sequential or op.runs_in_order, mask=mask, resets=resets,
         offsets=offsets, initial=initial, include_initial=include_initial, exclusive=exclusive,
         reverse=reverse, accumulate=accumulate, config=config, carry=carry,
         return_carry=return_carry,

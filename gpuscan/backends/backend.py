@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from ..calls.problem import Problem, describe
 from ..calls.request import Operands, Request, Results
 from ..jit import BuildError, loader
+from ..jit.rendering import BundledSource
 from ..jit.source import Source, Target
 from . import render
 from .launch import Launch
@@ -68,6 +69,10 @@ class Backend(abc.ABC):
     def target(self) -> Target:
         """What its kernels are compiled for."""
 
+    @abc.abstractmethod
+    def for_loops(self) -> Backend:
+        """The one that plans formulas that run in order, for the same device."""
+
     # Choosing a variant.
 
     @abc.abstractmethod
@@ -99,6 +104,12 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def render(self, work: Work, variant: Variant) -> Source: ...
 
+    def source(
+        self, name: str, template: str, parameters: dict[str, Any], flags: tuple[str, ...] = ()
+    ) -> Source:
+        """What `render` makes of one of the bundled templates."""
+        return BundledSource(name, template, parameters, flags)
+
     @abc.abstractmethod
     def parse_settings(self, stored: Any) -> Any:
         """`Variant.settings` from its JSON. Raises ValueError if this device cannot run them."""
@@ -123,8 +134,9 @@ class Backend(abc.ABC):
         """With the quickest kernel. `outputs` gives the results' strides, if they are not dense."""
         problem = describe(request, operands)
         view = view_of(problem, operands, outputs or problem.meta_results())
-        view, variant = self.choose(problem, view)
-        return Plan(problem, view, Kernel(work_of(problem, view), variant, self))
+        backend = self.for_loops() if problem.formula.body else self
+        view, variant = backend.choose(problem, view)
+        return Plan(problem, view, Kernel(work_of(problem, view), variant, backend))
 
     def chained_plans(self, plan: Plan, operands: Operands, outputs: Results = ()) -> list[Plan]:
         """Those of the calls in the plan's chain, if any, found by running it without data."""
@@ -134,11 +146,11 @@ class Backend(abc.ABC):
             plans.append(self.plan(request, operands, outputs))
             return outputs or plans[-1].problem.meta_results()
 
-        if chain := self.chain_for(plan):
+        if chain := plan.kernel.backend.chain_for(plan):
             on_meta = [t.new_empty_strided(t.shape, t.stride(), device="meta") for t in outputs]
             chain(operands, tuple(on_meta) or plan.problem.meta_results(), run)
         return plans
 
     def general_kernel(self, plan: Plan) -> Kernel | None:
-        variant = self.general(plan.problem, plan.view)
+        variant = plan.kernel.backend.general(plan.problem, plan.view)
         return plan.kernel._replace(variant=variant) if variant else None

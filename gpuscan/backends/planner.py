@@ -33,7 +33,7 @@ def _make_runner(request: Request, operands: Operands, outputs: Results) -> Runn
     backend.prepare()
 
     runner: Runner
-    if 0 in problem.result_shape:
+    if problem.is_empty:
         runner = EmptyRunner(problem, operands, backend.checks_offsets_on_host)
     else:
         plan, fallback = fallbacks.select(best, chained)

@@ -15,6 +15,8 @@ from ..expressions.storage import nodes_in
 from ..jit import BuildError
 from ..jit.source import digest_of
 from ..operators import Formula
+from ..operators.formula import SEGMENT
+from ..operators.loops import FINAL
 from . import structs
 from .view import Operand
 from .work import Variant, Work, field_dtypes
@@ -48,7 +50,52 @@ def _operator(formula: Formula, long_lines: bool) -> dict[str, Any]:
         "fields": [dtypes.CXX_NAMES[dtype] for dtype in field_dtypes(formula, long_lines)],
         "count_type": "int64_t" if long_lines else "int32_t",
         "has_cxx": formula.has_cxx(),
+        "restarts_itself": formula.restarts_itself,
+        "numbers_segments": numbers_segments(formula),
         "outlines_combine": len(nodes.topological_order(formula.combine)) > _MAX_INLINED_STATEMENTS,
+    }
+
+
+def numbers_segments(formula: Formula) -> bool:
+    """Whether a tree's kernel must know the number of a segment at its ends."""
+    writes = any(spec.indexing == "segment" for spec in formula.outputs)
+    return formula.restarts_itself and (
+        writes or SEGMENT in nodes.topological_order(nodes_in(formula))
+    )
+
+
+def statements_in_a_step(formula: Formula) -> int:
+    assert formula.body is not None
+    own = [r for spec, r in zip(formula.outputs, formula.results) if spec.indexing not in FINAL]
+    return len(nodes.topological_order(nodes_in((formula.body.step, formula.body.replay, *own))))
+
+
+def _loop(formula: Formula) -> dict[str, Any]:
+    """The parameters of `body.j2`."""
+    body = formula.body
+    assert body is not None
+
+    def function(state: nodes.Nodes, *indexings: str) -> dict[str, Any]:
+        """It returns a state, and writes the outputs that have these indexings."""
+        written = [n for n, spec in enumerate(formula.outputs) if spec.indexing in indexings]
+        results = [formula.results[n] for n in written]
+        found = printer.function(nodes_in((*results, state)), "step")
+        values = iter(found["roots"])
+        writes = [(n, [next(values) for _ in formula.results[n]]) for n in written]
+        return {"statements": found["statements"], "writes": writes, "state": list(values)}
+
+    return {
+        "fields": [printer.cxx_type(field) for field in formula.fields],
+        "replayed_fields": [printer.cxx_type(node.dtype) for node in body.restore],
+        "start": function(formula.start),
+        "step": function(body.step, "own", "partial_sum"),
+        "save": function((), "checkpoint"),
+        "finish": function((), *FINAL),
+        "restore": function(body.restore),
+        "replay": function(body.replay),
+        "interval": body.interval,
+        "summed_lines": body.summed_lines,
+        "has_cxx": formula.has_cxx(),
     }
 
 
@@ -72,7 +119,11 @@ def parameters(work: Work, variant: Variant, shared_owners: Sequence[int]) -> di
     return {
         "operands": operands,
         **{role: by_role[role] for role in (*Operands._fields, "outputs")},
-        **_operator(work.formula, variant.long_lines),
+        **(
+            _loop(work.formula)
+            if work.formula.body
+            else _operator(work.formula, variant.long_lines)
+        ),
         "static_mask": work.static_mask and masks.as_table(work.static_mask),
         "column_rank": variant.column_rank,
         "batch_rank": variant.batch_rank,
@@ -90,7 +141,7 @@ def blamed_on_operator(error: BuildError, formula: Formula) -> BuildError:
         return error
     texts = [node for node in nodes.topological_order(nodes_in(formula)) if node.op == "text"]
     combine = list(dict.fromkeys(node.detail for node in texts if node.args))
-    identity = [node.detail for node in formula.identity]
+    identity = [node.detail for node in formula.identity or formula.start]
     types = ", ".join(map(printer.cxx_type, formula.fields))
     return BuildError(
         f"the Operator with combine={combine} and identity={identity} "

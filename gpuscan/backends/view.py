@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 import torch
 
 from .. import masks
-from ..calls.problem import Problem
+from ..calls.problem import Problem, lacks_dims
 from ..calls.request import Operands, with_roles
 from ..operators.formula import TABLES, Indexing
 from . import trailing_dims
@@ -180,7 +180,7 @@ class View(NamedTuple):
 
 def is_always_per_line(problem: Problem, operand: Operand) -> bool:
     """Whether, whatever its strides, it is not read or written at every position."""
-    if operand.indexing in (*TABLES, "last"):
+    if operand.indexing in (*TABLES, "last", "line"):
         return True
     if operand.role == "outputs":
         return problem.request.reduce
@@ -217,7 +217,6 @@ def _described(
     in_memory = len(tensors)
     if (text := problem.request.static_mask) is not None:
         tensors.append(("mask", torch.empty(masks.parse(text)[0], dtype=torch.bool, device="meta")))
-    lacks_dims = {"initial": True, "outputs": len(problem.result_shape) < rank}
     specs = problem.formula.specs_of([role for role, _ in tensors])
     for n, ((role, tensor), spec) in enumerate(zip(tensors, specs)):
         may_be_scalar = n != last_input and n < len(given) and not tensor.is_complex()
@@ -230,7 +229,9 @@ def _described(
             is_in_memory=n < in_memory,
         )
         elements = trailing_dims.as_elements(tensor, spec)
-        dims = _own_dims(elements, rank, problem.dims if lacks_dims.get(role) else ())
+        is_reduced = role == "outputs" and len(problem.result_shape) < rank
+        missing = problem.dims if is_reduced or lacks_dims(role, spec) else ()
+        dims = _own_dims(elements, rank, missing)
         if role == "offsets":  # it lies along none of the problem's dims
             dims = [None] * rank
         yield operand, dims, [0 if dim is None else elements.stride(dim) for dim in dims]
@@ -245,7 +246,11 @@ def view_of(problem: Problem, operands: Operands, outputs: Sequence[torch.Tensor
 
     unit = Axis(1, (0,) * len(described))
     view = View(described, unit, unit, batch=[], positions=positions, own_dims=own_dims)
-    return with_default_sides(problem, view._replace(batch=_merged(view.in_memory_order(others))))
+    # A loop's partial sums divide the index of their dim, so that one stays an axis of its own.
+    body = problem.formula.body
+    summed = [axes[body.summed_dim]] if body and body.summed_dim else []
+    merged = _merged(view.in_memory_order([axis for axis in others if axis not in summed]))
+    return with_default_sides(problem, view._replace(batch=merged + summed))
 
 
 def with_default_sides(problem: Problem, view: View) -> View:

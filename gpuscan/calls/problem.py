@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 
 from .. import dtypes, masks, operators
-from ..operators import Formula, TensorSpec, Traits, lowering, rewrites, texts
+from ..operators import Formula, TensorSpec, Traits, limits, lowering, rewrites, texts
 from . import three_pass
-from .request import Operands, Request, is_cpu_scalar, kind_of, resolved_dims, with_roles
-from .shapes import broadcast, check_broadcasts, guard_or_false, leading
+from .request import Operands, Request, is_cpu_scalar, kind_of, replace, resolved_dims, with_roles
+from .shapes import broadcast, check_broadcasts, guard_or_false, leading, with_length
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Problem:
     dims: tuple[int, ...]
     result_shape: tuple[int, ...]
     result_length: int  # results along a line
-    segments: int  # if there are offsets
+    segments: int  # without offsets it is 0, but 1 in a loop
 
     @property
     def name(self) -> str:
@@ -44,33 +45,71 @@ class Problem:
     @property
     def result_shapes(self) -> tuple[tuple[int, ...], ...]:
         """With their trailing dims."""
-        once = tuple([1 if dim in self.dims else size for dim, size in enumerate(self.shape)])
-        return tuple(
-            [
-                (once if p.indexing == "last" else self.result_shape) + p.shape
-                for p in self.formula.outputs
-            ]
-        )
+        return tuple([self.shape_of(spec) + spec.shape for spec in self.formula.outputs])
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it needs no kernel. A loop writes its last state even after no steps."""
+        if self.formula.body:
+            return self.segments == 0 or all(0 in shape for shape in self.result_shapes)
+        return 0 in self.result_shape
+
+    def shape_of(self, spec: TensorSpec) -> tuple[int, ...]:
+        """That of an output, without its trailing dims. A loop's operands broadcast to theirs."""
+        shape, dim, body = self.shape, self.dims[0], self.formula.body
+        if spec.indexing == "last":
+            return tuple([1 if dim in self.dims else size for dim, size in enumerate(shape)])
+        if spec.indexing == "segment":
+            return with_length(shape, dim, self.segments)
+        if spec.indexing == "line":
+            return shape[:dim] + shape[dim + 1 :]
+        if body and spec.indexing == "checkpoint":  # a segment's are moved up by its number
+            return with_length(shape, dim, shape[dim] // body.interval + self.segments)
+        if body and spec.indexing == "partial_sum":
+            dim, lines = body.summed_dim + len(shape), body.summed_lines
+            return with_length(shape, dim, (shape[dim] + lines - 1) // lines)
+        return self.result_shape
+
+    def new_results(self, empty: Callable[..., torch.Tensor]) -> tuple[torch.Tensor, ...]:
+        """Dense tensors like the results. `empty` takes a shape and `dtype=`."""
+        results = []
+        for spec, shape in zip(self.formula.outputs, self.result_shapes):
+            if spec.indexing == "checkpoint":  # neighbouring lines write theirs at the same time
+                dim = self.dims[0]
+                moved = empty((shape[dim], *shape[:dim], *shape[dim + 1 :]), dtype=spec.torch_dtype)
+                first, *others = moved.stride()
+                strides = (*others[:dim], first, *others[dim:])
+                results.append(moved.new_empty_strided(shape, strides))
+            else:
+                results.append(empty(shape, dtype=spec.torch_dtype))
+        return tuple(results)
 
     def meta_results(self) -> tuple[torch.Tensor, ...]:
-        """Dense tensors like the results, with no data."""
-        kinds = zip(self.result_shapes, self.result_dtypes)
-        return tuple([torch.empty(shape, dtype=dtype, device="meta") for shape, dtype in kinds])
+        return self.new_results(functools.partial(torch.empty, device="meta"))
 
 
-def formula_of(request: Request, operands: Operands) -> Formula:
+def formula_of(request: Request, operands: Operands, prefers_bare: bool = False) -> Formula:
     """With what only derivatives read, which `describe` leaves out."""
     traits = operators.traits_of(request.operator)
     _check_operands(request, operands)
     given = _dtypes(request, traits, operands)
-    return operators.formula_for(request.operator, given, three_pass.is_used(request))
+    return operators.formula_for(
+        request.operator, given, prefers_bare or three_pass.is_used(request)
+    )
+
+
+def lacks_dims(role: str, spec: TensorSpec) -> bool:
+    """Whether such a tensor has only the dims that number the lines."""
+    return spec.indexing == "line" or (role == "initial" and spec.indexing == "own")
 
 
 def leading_shape(shapes: Sequence[Sequence[int]], specs: Sequence[TensorSpec]) -> tuple[int, ...]:
     """The inputs' shapes without their trailing dims, broadcast together."""
     if len(specs) == 1 and not specs[0].shape:
         return tuple(shapes[0])
-    pairs = [pair for pair in zip(shapes, specs) if pair[1].indexing != "segment"]
+    pairs = [
+        pair for pair in zip(shapes, specs) if pair[1].indexing not in ("segment", "checkpoint")
+    ]
     return broadcast([leading("an input", shape, spec.shape) for shape, spec in pairs])
 
 
@@ -85,7 +124,8 @@ def describe(request: Request, operands: Operands) -> Problem:
     formula = rewrites.for_kernel(formula_of(request, operands), len(operands.scalars))
     given_shape = leading_shape([input.shape for input in operands.inputs], formula.inputs)
     dims = resolved_dims(request.dims, len(given_shape))
-    check_line_operands(request, operands, given_shape, dims)
+    by_line = replace(operands, initial=()) if formula.body else operands
+    check_line_operands(request, by_line, given_shape, dims)
     if request.include_initial and (formula.results_read("x") or formula.results_read("index")):
         raise ValueError(
             "include_initial makes a result with no element, and finish reads the inputs or the "
@@ -93,7 +133,9 @@ def describe(request: Request, operands: Operands) -> Problem:
         )
     shape = given_shape or (1,)
 
-    segments = 0 if operands.offsets is None else operands.offsets.shape[0] - 1
+    segments = int(formula.body is not None)
+    if operands.offsets is not None:
+        segments = operands.offsets.shape[0] - 1
     if operands.offsets is not None and request.reduce:
         length = segments
     else:
@@ -115,7 +157,7 @@ def describe(request: Request, operands: Operands) -> Problem:
         three_pass.check(formula, operands)
     else:
         request = three_pass.replaced(request)
-    return Problem(
+    problem = Problem(
         request=request,
         formula=formula,
         input_dtype=request.dtype or operands.inputs[-1].dtype,
@@ -125,6 +167,25 @@ def describe(request: Request, operands: Operands) -> Problem:
         result_length=length,
         segments=segments,
     )
+    if formula.body:
+        _check_loop(problem, operands)
+    return problem
+
+
+def _check_loop(problem: Problem, operands: Operands) -> None:
+    formula, length = problem.formula, problem.result_length
+    if guard_or_false(length > limits.MAX_LOOP_LENGTH):
+        raise ValueError(
+            f"a loop takes at most {limits.MAX_LOOP_LENGTH:,} steps in one call, not {length:,}; "
+            "run it in chunks with carry= and return_carry=True"
+        )
+    names = {
+        "line": "initial or carry (which leaves out dim)",
+        "segment": "a carry for each segment",
+    }
+    for tensor, spec in zip(operands.inputs + operands.initial, formula.inputs + formula.initials):
+        name = names.get(spec.indexing, "an input")
+        check_broadcasts(name, leading(name, tensor.shape, spec.shape), problem.shape_of(spec))
 
 
 def _check_operands(request: Request, operands: Operands) -> None:

@@ -12,10 +12,14 @@ def leading(what: str, shape: Sequence[int], trailing: tuple[int, ...]) -> tuple
     cut = len(shape) - len(trailing)
     if cut < 0 or [*shape[cut:]] != [*trailing]:  # torch 2.11 cannot compile it with tuples
         raise ValueError(
-            f"{what} has shape {tuple(shape)}, which must end in {trailing} as the Operator's "
-            "identity or shapes= says; expand it, or move those dims to the end"
+            f"{what} has shape {tuple(shape)}, which must end in {trailing} as the state's "
+            "form or shapes= says; expand it, or move those dims to the end"
         )
     return tuple(shape[:cut])
+
+
+def with_length(shape: Sequence[int], dim: int, length: int) -> tuple[int, ...]:
+    return (*shape[:dim], length, *shape[dim + 1 :])
 
 
 def guard_or_false(condition: bool) -> bool:

@@ -117,6 +117,10 @@ def select(condition: Node, yes: Node | float, no: Node | float) -> Node:
     return make("select", (condition, *sides), dtype)
 
 
+def select_each(condition: Node, yes: Sequence[Node], no: Sequence[Node | float]) -> Nodes:
+    return tuple([select(condition, *pair) for pair in zip(yes, no)])
+
+
 def cast(node: Node, dtype: str) -> Node:
     return make("cast", (node,), dtype)
 

@@ -108,6 +108,11 @@ OPERATIONS: dict[str, Operation] = {
     "index": Operation("at.index"),
     "is_lowest": Operation("at.is_lowest"),
     "is_highest": Operation("at.is_highest"),
+    "is_segment_lowest": Operation("at.is_segment_lowest"),
+    "is_segment_highest": Operation("at.is_segment_highest"),
+    "segment": Operation("at.segment"),
+    "in_lowest_segment": Operation("at.in_lowest_segment"),
+    "in_highest_segment": Operation("at.in_highest_segment"),
     "text": Operation(),  # a user's C++ expression
 
     # Arithmetic.

@@ -1,6 +1,6 @@
 """Derivatives of every operator. Each is another operator, so higher orders follow."""
 
-from .autograd_call import prepare
 from .function import attacher
+from .preparation import prepare
 
 __all__ = ["attacher", "prepare"]

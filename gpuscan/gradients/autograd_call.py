@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 
 import torch
 
 from .. import dtypes
 from ..calls import three_pass
-from ..calls.problem import formula_of
 from ..calls.request import (
-    DIFFERENTIABLE_ROLES,
-    Operands,
     Request,
     Run,
     replace,
-    roles_of,
-    with_roles,
 )
 from ..operators import Formula, rewrites, texts
 from . import reverse
@@ -62,6 +56,7 @@ class AutogradCall:
         self.request, self.roles, self.run = request, roles, run
         self.forward_request = request
         self.saved_keys: list[Key] = []
+        self.float_accumulate: torch.dtype | None = None  # for the sums of broadcast gradients
         self.visible: int | None = None  # how many of its results the caller gets; None for all
 
 
@@ -130,53 +125,14 @@ class ReverseCall(AutogradCall):
         return self._derivatives[given]
 
 
-def _inexact_outputs(formula: Formula) -> tuple[int, ...]:
+def inexact_outputs(formula: Formula) -> tuple[int, ...]:
     return tuple([n for n, p in enumerate(formula.outputs) if dtypes.is_inexact(p.torch_dtype)])
 
 
 def _with_states_read(formula: Formula, options: Options) -> tuple[Formula, tuple[Key, ...]]:
     """The formula with an output for each field that its VJP reads, and all that the VJP reads."""
     while True:
-        read = reverse.derived(formula, options._replace(given=_inexact_outputs(formula))).keys
+        read = reverse.derived(formula, options._replace(given=inexact_outputs(formula))).keys
         if not (fields := [key.number for key in read if key.kind == "field"]):
             return formula, read
         formula = rewrites.with_state_outputs(formula, fields)
-
-
-_reverse_call = functools.lru_cache(maxsize=1024)(ReverseCall)
-
-
-def _dtype_name(flags: torch.Tensor | None) -> str | None:
-    return None if flags is None else dtypes.name(flags.dtype)
-
-
-def _wanted(operands: Operands, roles: Sequence[str]) -> tuple[Key, ...]:
-    return tuple(
-        [
-            Key(role, roles[:n].count(role))
-            for n, (role, tensor) in enumerate(with_roles(operands))
-            if tensor.requires_grad and role in DIFFERENTIABLE_ROLES
-        ]
-    )
-
-
-def prepare(request: Request, operands: Operands, run: Run) -> AutogradCall:
-    """`run` makes the calls of the derivatives."""
-    roles = roles_of(operands)
-    if not (torch.is_grad_enabled() and (wanted := _wanted(operands, roles))):
-        return AutogradCall(request, roles, run)
-    formula = formula_of(request, operands)
-    if not (given := _inexact_outputs(formula)):
-        return AutogradCall(request, roles, run)
-    options = Options(
-        wanted=wanted,
-        given=given,
-        reduce=request.reduce,
-        reverse=request.reverse,
-        exclusive=request.exclusive,
-        include_initial=request.include_initial,
-        mask="bool" if request.static_mask else _dtype_name(operands.mask),
-        resets=_dtype_name(operands.resets),
-        has_offsets=operands.offsets is not None,
-    )
-    return _reverse_call(request, roles, run, formula=formula, options=options)

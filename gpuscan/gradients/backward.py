@@ -10,8 +10,8 @@ from torch import Tensor
 from ..auxiliary import masks
 from ..calls.problem import leading_shape
 from ..calls.request import Operands, Request, replace, resolved_dims, unflatten
-from ..calls.shapes import guard_or_false
-from .autograd_call import Derivative, ReverseCall
+from ..calls.shapes import guard_or_false, with_length
+from .autograd_call import AutogradCall, Derivative, ReverseCall
 from .reverse import Key
 
 Tensors = dict[Key, Tensor]
@@ -27,7 +27,7 @@ def recomputed_states(call: ReverseCall, tensors: Tensors, request: Request) -> 
     return {Key("result", n): result for n, result in zip(call.states, results)}
 
 
-def summed_to(gradient: Tensor, shape: Shape, call: ReverseCall) -> Tensor:
+def summed_to(gradient: Tensor, shape: Shape, call: AutogradCall) -> Tensor:
     """Sums over the dims that were broadcast. It uses gpuscan's sum, so that the bits repeat."""
     if type(gradient) is Tensor and gradient.shape == shape:  # a traced one's sizes may be unknown
         return gradient
@@ -39,10 +39,6 @@ def summed_to(gradient: Tensor, shape: Shape, call: ReverseCall) -> Tensor:
         request = Request("sum", tuple(dims), reduce=True, accumulate=call.float_accumulate)
         (gradient,) = call.run(request, Operands((gradient,)))
     return gradient.reshape(shape) if dims or extra else gradient
-
-
-def with_length(shape: Shape, dim: int, length: int) -> Shape:
-    return (*shape[:dim], length, *shape[dim + 1 :])
 
 
 class Backward:

@@ -13,7 +13,7 @@ from .. import _torch, profiling
 from ..calls import three_pass
 from ..calls.problem import formula_of
 from ..calls.request import Results, unflatten
-from . import backward, reductions, scans, tangents
+from . import backward, loops, reductions, scans, tangents
 from .autograd_call import AutogradCall, ReverseCall, check_is_differentiable
 
 
@@ -51,6 +51,8 @@ def _saved(ctx: Any, call: ReverseCall) -> backward.Tensors:
 def _gradients(ctx: Any, grads: tuple[Tensor | None, ...]) -> list[Tensor | None]:
     """The gradient of each operand, from `grads`, which are those of the results."""
     call, shapes = ctx.call, ctx.shapes
+    if isinstance(call, loops.LoopCall):
+        return call.gradients(ctx, grads)
     found: list[Tensor | None] = [None] * len(shapes)
     given = tuple([n for n, grad in enumerate(grads) if grad is not None])
     if not given:
@@ -74,13 +76,15 @@ class _Attached(torch.autograd.Function):
         ctx.set_materialize_grads(False)
         if not is_eager:
             ctx.save_for_forward(*tensors)
-        if call.saved_keys:
+        if isinstance(call, loops.LoopCall):
+            call.save(ctx, results, tensors)
+        elif call.saved_keys:
             _save(ctx, call, results, tensors=tensors, is_eager=is_eager)  # type: ignore[arg-type]
         return results
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        if not isinstance(ctx.call, ReverseCall):
+        if not isinstance(ctx.call, (ReverseCall, loops.LoopCall)):
             return (None,) * (3 + len(ctx.shapes))
         if not _torch.is_profiling():  # even an empty `with` shows in a small call's time
             return None, None, None, *_gradients(ctx, grads)
@@ -97,9 +101,8 @@ class _Attached(torch.autograd.Function):
             formula = formula_of(call.forward_request, operands)
             check_is_differentiable(formula)
             request, changes = three_pass.replaced(call.request), unflatten(call.roles, given[3:])
-            return tuple(
-                tangents.of_results(formula, request, operands, tangents=changes, run=call.run)
-            )
+            of_results = loops.tangents_of_results if formula.body else tangents.of_results
+            return tuple(of_results(formula, request, operands, tangents=changes, run=call.run))
 
 
 _apply = _torch.bare_apply(_Attached)

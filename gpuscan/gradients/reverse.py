@@ -8,13 +8,22 @@ gradient follows from that element and the total.
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..expressions.derivatives import vjp
-from ..expressions.nodes import FALSE, FLOATS, Node, Nodes, apply, cast, leaf, select, substituted
+from ..expressions.nodes import (
+    FALSE,
+    FLOATS,
+    Node,
+    Nodes,
+    apply,
+    cast,
+    leaf,
+    select_each,
+    substituted,
+)
 from ..operators import Formula, TensorSpec, rewrites
-from ..operators.formula import Indexing
+from ..operators.formula import SEGMENT, Indexing, segment_ends
 from .backward_scan import BackwardScan, Step, backward_scan, check_fields, cotangent_leaves
 
 # The order of the derived operator's inputs. The forward call's last input stays the last.
@@ -60,10 +69,6 @@ def needs_no_scan(formula: Formula) -> bool:
     return is_a_sum or bool(formula.others)
 
 
-def _selected(condition: Node, yes: Sequence[Node], no: Sequence[Node | float]) -> Nodes:
-    return tuple([select(condition, *pair) for pair in zip(yes, no)])
-
-
 class _Derivation:
     def __init__(self, formula: Formula, options: Options) -> None:
         self.formula, self.options = formula, options
@@ -71,14 +76,14 @@ class _Derivation:
         self.state = formula.state("a")
         self.inputs = [formula.input_components(n) for n in range(len(formula.inputs))]
         is_kept = self._flag("mask", options.mask) if options.mask else ~FALSE
-        self.element = _selected(is_kept, formula.lift, formula.identity)
+        self.element = select_each(is_kept, formula.lift, formula.identity)
 
     def _read(self, key: Key, spec: TensorSpec) -> Nodes:
-        segment = (
-            self._read(Key("segment"), TensorSpec("int32"))[0]
-            if spec.indexing == "segment"
-            else None
-        )
+        segment = None
+        if spec.indexing == "segment" and self.formula.restarts_itself:
+            segment = SEGMENT
+        elif spec.indexing == "segment":
+            (segment,) = self._read(Key("segment"), TensorSpec("int32"))
         self.specs.setdefault(key, spec)
         return spec.leaves("x", list(self.specs).index(key), segment)
 
@@ -105,9 +110,13 @@ class _Derivation:
         seeds: list[tuple[Node, Node]] = []
         for n in self.options.given:
             spec = self.formula.outputs[n]
-            grads = self._read(Key("grad", n), spec._replace(indexing=indexing))
+            if spec.indexing == "segment":
+                grads = self._read(Key("grad", n), spec)
+                grads = select_each(segment_ends(self.options.reverse)[1], grads, [0] * len(grads))
+            else:
+                grads = self._read(Key("grad", n), spec._replace(indexing=indexing))
             if self.options.reduce or spec.indexing == "last":
-                grads = _selected(is_last, grads, [0] * len(grads))
+                grads = select_each(is_last, grads, [0] * len(grads))
             seeds += zip(substituted(self.formula.results[n], dict(zip(self.state, state))), grads)
         return seeds
 
@@ -148,7 +157,7 @@ class _Derivation:
         after, cotangent = self._combined(state), cotangent_leaves(state)
         if not formula.start and (options.resets or options.has_offsets):
             # A segment's first state is its element, even where combine(identity, element) is not.
-            exact = _selected(starts, self.element, after)
+            exact = select_each(starts, self.element, after)
             after = tuple([apply("with_gradient_of", *pair) for pair in zip(exact, after)])
         seeds = self._seeds(
             state if options.exclusive else after, self._indexing_of_totals(), is_last
@@ -161,11 +170,11 @@ class _Derivation:
             before = self._stored_state("own")
         else:
             before = self._stored_state("higher" if options.reverse else "lower")
-            before = _selected(starts, formula.identity, before)
+            before = select_each(starts, formula.identity, before)
         if formula.start:
             start, initials = self._start()
-            before = _selected(starts, start, before)
-            of_start = _selected(starts, vjp(seeds, state), [0] * len(state))
+            before = select_each(starts, start, before)
+            of_start = select_each(starts, vjp(seeds, state), [0] * len(state))
             for key in options.wanted:
                 if key.kind == "initial":
                     gradients[key] = vjp(zip(start, of_start), initials[key.number])
@@ -202,6 +211,7 @@ class _Derivation:
             start=(),
             combine=scan.combine,
             results=tuple([gradients[target] for target in targets]),
+            restarts_itself=self.formula.restarts_itself,
         )
         formula, keys = rewrites.simplified(formula), list(self.specs)
         check_fields(len(formula.fields))

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from ..calls.request import Operands, Request
+from ..calls.shapes import with_length
 from ..operators import rewrites
 from . import reverse
 from .autograd_call import Derivative, ReverseCall
-from .backward import OFFSETS, Backward, Shape, Tensors, summed_to, with_length
+from .backward import OFFSETS, Backward, Shape, Tensors, summed_to
 from .reverse import Key
 
 

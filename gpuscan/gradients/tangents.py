@@ -48,6 +48,7 @@ def _dual(
         combine=formula.combine + jvp(formula.combine, tangents),
         results=tuple([jvp(formula.results[n], tangents) for n in inexact]),
         defeats_identity=formula.defeats_identity,
+        restarts_itself=formula.restarts_itself,
     )
     ids = [*range(count), *inputs]
     order = sorted(range(len(ids)), key=lambda place: ids[place])

@@ -113,6 +113,8 @@ def add(
     """Does nothing unless the call was one launch, on the very tensors that were passed."""
     if not (isinstance(launch, Launch) and launch.is_repeatable):
         return
+    if len(launch.plan.view.operands) > 2 * extension.MAX_ITEMS:  # with the results, in `Buffers`
+        return
     if not (identified := extension.identify(*key)):
         return
     (exact_key, pattern_key, items), tensors = identified, [*flatten(operands), *out]

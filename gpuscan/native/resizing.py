@@ -49,7 +49,7 @@ def can_resize(launch: Launch, tensors: Sequence[Tensor], outputs: Sequence[Tens
     """Only small calls can. For a large one the tile matters, and the time to plan it does not."""
     problem, view, kernel = launch.plan
     largest = math.prod(1 << (size - 1).bit_length() for size in problem.shape)
-    specs = problem.formula.inputs + problem.formula.outputs
+    specs = problem.formula.inputs + problem.formula.initials + problem.formula.outputs
     # A pattern says which sizes are equal, but not which differ by one. So it cannot check an `out`
     # whose length is one more than the input's, or one less than that of the offsets.
     has_own_length = problem.request.include_initial or (
@@ -59,7 +59,7 @@ def can_resize(launch: Launch, tensors: Sequence[Tensor], outputs: Sequence[Tens
     return (
         largest <= size_classes.MAX_SMALL
         and view.is_all_in_memory
-        and not any(spec.indexing in TABLES for spec in specs)
+        and not any(spec.indexing in (*TABLES, "checkpoint", "partial_sum") for spec in specs)
         # A pattern says which strides need 64 bits, but not whether they do in whole elements.
         and not (has_long_strides and any(spec.shape for spec in specs))
         and not kernel.backend.assumes_sizes(kernel.variant)
@@ -96,7 +96,7 @@ def for_any_sizes(launch: Launch, tensors: Sequence[Tensor]) -> Products:
         place = starts[n] + ranks[n] + view.own_dims[n][axis.dims[0]]
         return Product(0, (place,), divisor=view.operands[n].entries)
 
-    segments, length = Product(0), Product(1)
+    segments, length = Product(problem.segments), Product(1)
     for start, operand in zip(starts, view.operands):
         if operand.role == "offsets":
             segments = length = Product(-1, (start,))
@@ -106,10 +106,11 @@ def for_any_sizes(launch: Launch, tensors: Sequence[Tensor]) -> Products:
     results: list[Product] = []
     for spec, start in zip(problem.formula.outputs, starts[len(tensors) :]):
         is_carry = spec.indexing == "last"
+        keeps_dims = rank == len(problem.shape) and spec.indexing != "line"
         sizes = [
             size([dim]) if dim not in problem.dims else Product(1) if is_carry else length
             for dim in range(len(problem.shape))
-            if is_carry or rank == len(problem.shape) or (rank and dim not in problem.dims)
+            if is_carry or keeps_dims or (rank and dim not in problem.dims)
         ]
         sizes += map(Product, spec.shape)
         inner = [tuple(range(start + dim + 1, start + len(sizes))) for dim in range(len(sizes))]

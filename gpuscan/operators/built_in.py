@@ -31,7 +31,7 @@ class BuiltIn(NamedTuple):
     inputs: int = 1
     finish_takes_inputs: bool = False
     scalars: int = 0  # how many of the call's scalars `finish` takes, after the state
-    bare: BuiltIn | None = None  # the same with only its result as the state, for `three_pass`
+    bare: BuiltIn | None = None  # with only its result as the state: for `three_pass`, and in order
     # What takes its place for other kinds of dtype.
     for_integers: BuiltIn | None = None
     for_complex: BuiltIn | None = None

@@ -34,6 +34,13 @@ class Definition(NamedTuple):
     defeats_identity: Node | None = None
 
 
+class LoopDefinition(Definition):
+    """That of a `Loop`: `identity` is its initial state, `combine` its step, and `lift` is empty.
+
+    Its results are from the state before the step. Without any, it gives its last state.
+    """
+
+
 @dataclass(frozen=True)
 class Traits:
     """All that code outside this package may know of an operator."""

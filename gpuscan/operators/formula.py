@@ -7,6 +7,16 @@ Its leaves:
     index                    the element's position
     is_lowest, is_highest    whether no lower, or no higher, position is in its line and offsets
     scalar                   one of the call's scalars, such as a variance's correction
+
+Those of a formula that restarts itself, for which `is_lowest` and `is_highest` ignore offsets:
+
+    is_segment_lowest, is_segment_highest    whether the element is at that end of its segment
+    segment                                  the segment's number; known only at those ends
+
+Those of a loop, which runs once for each segment of each line:
+
+    a, b                                     a field of its state, and of the state that it replays
+    in_lowest_segment, in_highest_segment    whether no lower, or no higher, segment is in the line
 """
 
 from __future__ import annotations
@@ -22,11 +32,26 @@ from .. import dtypes
 from ..expressions import storage
 from ..expressions.nodes import FALSE, INDEX, Node, Nodes, leaf, make, rewritten, topological_order
 
-# Which element of a tensor belongs to a position. An input may give its "lower" or "higher"
-# neighbour's, or be a table that is looked up by "segment" or by "position"; an output may keep
-# only the "last" of a line.
-Indexing = Literal["own", "lower", "higher", "segment", "position", "last"]
+# Which element of a tensor belongs to a position.
+Indexing = Literal[
+    "own",
+    "lower", "higher",  # that neighbour's
+    "segment",  # it has one for each segment; an output keeps the segment's last result
+    "position",  # a table with one for each position
+    "last",  # an output that keeps a line's last result, with size 1 along `dim`
+    # Only in loops:
+    "line",  # it has one for each line, and lacks `dim`
+    "checkpoint",  # it has one for every `Body.interval` positions
+    "partial_sum",  # an output that is summed over every `Body.summed_lines` lines
+]  # fmt: skip
 TABLES = ("segment", "position")
+SEGMENT = leaf("segment", "int32")
+
+
+def segment_ends(reverse: bool) -> tuple[Node, Node]:
+    """Whether an element is its segment's first, and its last, in the direction of the scan."""
+    lowest, highest = leaf("is_segment_lowest", "bool"), leaf("is_segment_highest", "bool")
+    return (highest, lowest) if reverse else (lowest, highest)
 
 
 def computed_in(dtype: str) -> str:
@@ -61,6 +86,21 @@ class TensorSpec(NamedTuple):
         )
 
 
+class Body(NamedTuple):
+    """What a loop does at each position, in place of `lift` and `combine`.
+
+    A gradient's loop needs the forward loop's states, in reverse. It *replays* them: from each
+    checkpoint it takes the forward steps again, up to the next.
+    """
+
+    step: Nodes  # each field after the position, from a, b and the operands
+    restore: Nodes = ()  # each field of b, from the checkpoints
+    replay: Nodes = ()  # each field of b after the position, from b and the operands
+    interval: int = 0  # the positions between checkpoints, if it writes or reads any
+    summed_dim: int = 0  # for partial sums; it is negative, and leaves out the trailing dims
+    summed_lines: int = 1
+
+
 class Formula(NamedTuple):
     """The state is flattened to *fields*, each of which is one real number."""
 
@@ -81,9 +121,12 @@ class Formula(NamedTuple):
     # as far as a derivative depends on it. With it, a reduction's gradient needs no scan.
     others: Nodes = ()
     defeats_identity: Node = FALSE  # whether combine(identity, a) differs from a, as 0 * inf does
-    may_round: bool = (
-        False  # a derivative may read a field from a result that is rounded to 16 bits
-    )
+    may_round: bool = False  # a derivative may read a field from a result rounded to 16 bits
+    restarts_itself: bool = False  # at offsets, so kernels only tell it where those are
+
+    # Only a loop has one. It always has a `start`. Its results are from the state before the step,
+    # but those by "line" or "segment" are linear in the last state.
+    body: Body | None = None
 
     def state(self, letter: str) -> Nodes:
         return tuple([leaf(letter, computed_in(field), n) for n, field in enumerate(self.fields)])
@@ -93,7 +136,7 @@ class Formula(NamedTuple):
         spec, segment = self.inputs[number], None
         if spec.indexing == "segment":
             read = topological_order(storage.nodes_in(self))
-            segment = next(node.args[0] for node in read if node.op == "x" and node.args)
+            segment = next((node.args[0] for node in read if node.op == "x" and node.args), SEGMENT)
         return spec.leaves("x", number if place is None else place, segment)
 
     def has_cxx(self) -> bool:
@@ -103,9 +146,11 @@ class Formula(NamedTuple):
         return self.rewritten(lambda node, args: replacements.get(node))
 
     def rewritten(self, change: Callable[[Node, list[Node]], Node | None]) -> Formula:
-        graphs = [self.identity, self.lift, self.start, self.combine, self.others, *self.results]
+        body = self.body or Body(())
+        graphs = [self.identity, self.lift, self.start, self.combine, self.others]
+        graphs += [body.step, body.restore, body.replay, *self.results]
         changed = iter(rewritten(storage.nodes_in((*graphs, self.defeats_identity)), change))
-        identity, lift, start, combine, others, *results = [
+        identity, lift, start, combine, others, step, restore, replay, *results = [
             tuple([next(changed) for _ in graph]) for graph in graphs
         ]
         return self._replace(
@@ -116,6 +161,7 @@ class Formula(NamedTuple):
             others=others,
             results=tuple(results),
             defeats_identity=next(changed),
+            body=self.body and self.body._replace(step=step, restore=restore, replay=replay),
         )
 
     def state_specs(self, fields: Sequence[int]) -> tuple[TensorSpec, ...]:
@@ -144,4 +190,5 @@ def from_text(text: str) -> Formula:
     if not re.fullmatch(r"\w{1,100}", name, re.ASCII):  # it becomes part of a file's name
         raise ValueError(name)
     specs = [tuple([TensorSpec(*fields) for fields in group]) for group in rest[:3]]
-    return Formula(name, *specs, *rest[3:])  # type: ignore[arg-type]
+    formula = Formula(name, *specs, *rest[3:])  # type: ignore[arg-type]
+    return formula._replace(body=formula.body and Body(*formula.body))

@@ -8,6 +8,20 @@ MAX_INPUT_NUMBERS = 256  # in all of lift's inputs
 MAX_RESULTS = 64
 MAX_OPERATIONS = 5_000  # in one function
 
+# A loop holds one state where a tree holds many, so it may be wider.
+MAX_LOOP_NUMBERS = 256  # in a state, in one input and in one output
+MAX_LOOP_INPUT_NUMBERS = 1024
+MAX_LOOP_LENGTH = 2**30  # its kernels count positions in 32 bits
+
+
+def check_loop_state(numbers: int) -> None:
+    if numbers > MAX_LOOP_NUMBERS:
+        raise ValueError(
+            f"a Loop's state holds at most {MAX_LOOP_NUMBERS} real numbers, not {numbers:,}. If "
+            "the step treats its entries independently, leave their dims out of initial and let "
+            "them be dims of the inputs"
+        )
+
 
 def check_state(numbers: int) -> None:
     if numbers > MAX_NUMBERS:

@@ -64,6 +64,7 @@ LOGSUMEXP = BuiltIn(
     lift=_lift_real,
     finish=lambda state: state[0].detach() + quick_log1p(state[1]),
     others=lambda total, element: total,
+    bare=BuiltIn(_TRAITS, torch.logaddexp, -math.inf),
     for_complex=BuiltIn(
         _TRAITS,
         _add_complex,

@@ -48,7 +48,7 @@ def _identity_component(value: object, field: str, may_wrap: bool) -> Node:
     return number(dtypes.identity(value, holder, may_wrap), computed_in(field))  # type: ignore[arg-type]
 
 
-class _Lowering:
+class Lowering:
     """Finds the dtype of each part of the state, and turns traced graphs into real nodes."""
 
     def __init__(self, definition: Definition, traits: Traits, given: Dtypes) -> None:
@@ -60,12 +60,15 @@ class _Lowering:
         inputs = [given.common] if given.common else given.inputs
         self._floats = [real(input) for input in inputs]
         self.sizes = [len(field.entries) for field in definition.identity]
-        # A part starts with the dtype that `lift` gives it, and widens until `combine` keeps it.
-        self.parts = [self._dtype_of(field) for field in definition.lift]
+        # Each part's dtype widens until `combine` keeps it.
+        self.parts = self.narrowest_parts(definition)
         while self.parts != (
             wider := [self._dtype_of(*pair) for pair in zip(definition.combine, self.parts)]
         ):
             self.parts = wider
+
+    def narrowest_parts(self, definition: Definition) -> list[str]:
+        return [self._dtype_of(field) for field in definition.lift]
 
     def _dtype_of(self, array: Array, least: str | None = None) -> str:
         values = self.typing.values(array.entries) + [Value(least, ())] * bool(least)  # type: ignore[arg-type]
@@ -109,6 +112,12 @@ class _Lowering:
             return Value(common, (make("saturated", value.components, common, common),))
         return value
 
+    def check_dtypes(self) -> None:
+        parts = [self.given.common] if self.given.common else self.parts
+        _check_accumulate(self.given.accumulate, parts)
+        for initial, part in zip(self.given.initials, parts):
+            _check_initial(initial, part)
+
     def components(self, array: Array, dtype: str) -> Nodes:
         values = [
             self.typing.converted(value, dtype) for value in self.typing.values(array.entries)
@@ -150,25 +159,18 @@ class _Lowering:
         return TensorSpec(stored, array.shape, "last"), self.components(array, dtype)
 
 
-def _carry(definition: Definition) -> Arrays:
+def carry_of(definition: Definition) -> Arrays:
     """The state itself. Where a built-in's state has auxiliary parts, it is the first result."""
     if len(definition.identity) != len(definition.initials):
         return definition.results[:1]
     return tuple([Symbol.of_leaves("a", *pair).array() for pair in enumerate(definition.initials)])
 
 
-def part_dtypes(definition: Definition, traits: Traits, given: Dtypes) -> list[str]:
-    return _Lowering(definition, traits, given).parts
-
-
 def lowered(definition: Definition, traits: Traits, given: Dtypes, *, may_wrap: bool) -> Formula:
-    lowering = _Lowering(definition, traits, given)
-    parts = [given.common] if given.common else lowering.parts
+    lowering = Lowering(definition, traits, given)
     limits.check_state(len(lowering.fields()))
-    _check_accumulate(given.accumulate, parts)
-    for initial, part in zip(given.initials, parts):
-        _check_initial(initial, part)
-    carry = map(lowering.carried, _carry(definition) if given.has_carry else ())
+    lowering.check_dtypes()
+    carry = map(lowering.carried, carry_of(definition) if given.has_carry else ())
     outputs, results = zip(*map(lowering.output, definition.results), *carry)
     defeats = definition.defeats_identity
     return Formula(

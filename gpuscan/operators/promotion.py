@@ -144,7 +144,9 @@ def _of_real(op: str, dtype: str, args: list[Node]) -> Value:
         return Value("complex128" if dtype == "float64" else "complex64", tuple(args))
     is_refused = {"integer": is_float, "signed": dtype == "bool"}.get(operation.promotion)
     if is_refused:
-        raise TypeError(f"the Operator applies `{op}` to {dtype}; convert that value with .to()")
+        raise TypeError(
+            f"the traced function applies `{op}` to {dtype}; convert that value with .to()"
+        )
     rewrite = operation.on_reals or (None if is_float else operation.on_integers)
     result = rewrite(*args) if rewrite else nodes.apply(op, *args)
     return Value("bool" if result.dtype == "bool" else dtype, (result,))
@@ -157,7 +159,9 @@ def _of_complex(op: str, dtype: str, operands: list[Nodes], are_real: list[bool]
     if op == "mul" and are_real[0]:
         return Value(dtype, tuple([operands[0][0] * part for part in operands[1]]))
     if (on_complex := OPERATIONS[op].on_complex) is None:
-        raise TypeError(f"the Operator applies `{op}` to {dtype}; take .real or .abs() first")
+        raise TypeError(
+            f"the traced function applies `{op}` to {dtype}; take .real or .abs() first"
+        )
     components = on_complex(*operands)
     if len(components) == 1:
         dtype = "bool" if components[0].dtype == "bool" else real(dtype)
@@ -179,7 +183,7 @@ def _widened(typing: Typing, node: Node, x: Value) -> Value:
 def _as_index(typing: Typing, node: Node, x: Value) -> Value:
     if kind_of(x.dtype) != INTEGER:
         remedy = "torch.where" if x.dtype == "bool" else ".long()"
-        raise TypeError(f"the Operator indexes by a value of {x.dtype}; use {remedy}")
+        raise TypeError(f"the traced function indexes by a value of {x.dtype}; use {remedy}")
     dtype = "int32" if x.dtype in ("int8", "uint8", "int16", "uint16", "int32") else "int64"
     return Value(dtype, (cast(x.components[0], dtype),))
 

@@ -20,6 +20,7 @@ from ..expressions.nodes import (
 )
 from ..expressions.operations import OPERATIONS
 from ..expressions.storage import nodes_in
+from . import loops
 from .formula import Formula
 
 
@@ -90,7 +91,7 @@ def for_kernel(formula: Formula, scalars: int) -> Formula:
         return plain_value(*args) if plain_value else None
 
     formula = formula._replace(others=(), may_round=False)
-    return simplified(formula.rewritten(value))
+    return (loops.pruned if formula.body else simplified)(formula.rewritten(value))
 
 
 def without_unread_inputs(

@@ -1,31 +1,16 @@
-"""A formula that does its own masking and restarting, from flags among its inputs.
+"""A formula that does its own masking and restarting.
 
 A kernel starts every segment from one `initial`, and its reductions take no resets. With this, a
-line can start from another value than its segments, and a shard with resets has a total.
+line or a segment can start from a carry, and a shard with resets has a total.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .. import dtypes
-from ..expressions.nodes import (
-    FALSE,
-    FLOATS,
-    TRUE,
-    Node,
-    Nodes,
-    apply,
-    cast,
-    leaf,
-    make,
-    number,
-    select,
-    substituted,
-)
-from .formula import Formula, TensorSpec, computed_in
+from ..expressions.nodes import FALSE, TRUE, Node, Nodes, cast, leaf, make, select_each, substituted
+from .formula import SEGMENT, Formula, TensorSpec, segment_ends
 
 
 class Flags(NamedTuple):
@@ -33,45 +18,49 @@ class Flags(NamedTuple):
 
     mask: str | None = None
     resets: str | None = None
-    starts: str | None = None  # 1 where offsets begin a segment, and more if they are bad
-    ends_empty: str | None = None  # one flag: the offsets' last segment has no elements
+    # One flag each, for a line's own carry: the offsets' first, or last, segment has no elements.
+    starts_empty: str | None = None
+    ends_empty: str | None = None
 
 
-def _selected(condition: Node, yes: Sequence[Node], no: Sequence[Node]) -> Nodes:
-    return tuple([select(condition, *pair) for pair in zip(yes, no)])
+class Segmenting(NamedTuple):
+    flags: Flags
+    exclusive: bool = False
+    reverse: bool = False
+    has_offsets: bool = False
+    # The line begins from the same values as its segments. A restart at its first element is then
+    # treated as a kernel treats it, which keeps the bits.
+    begins_alike: bool = False
 
 
-def _poisoned(component: Node, spec: TensorSpec, is_bad: Node) -> Node:
-    """What a kernel writes for bad offsets. Multiplying by NaN makes the gradient NaN too."""
-    if is_bad is FALSE:
-        return component
-    component = cast(component, computed_in(spec.dtype))
-    if component.dtype in FLOATS:
-        return component * select(is_bad, number(math.nan, component.dtype), 1)
-    return select(is_bad, dtypes.invalid_value(spec.torch_dtype), component)
+def _start_from_inputs(formula: Formula, specs: list[TensorSpec]) -> Nodes:
+    """`formula.start`, with its initial values read from inputs that it appends to `specs`."""
+    moved: dict[Node, Node] = {}
+    for n, spec in enumerate(formula.initials):
+        entry = SEGMENT if spec.indexing == "segment" else None
+        moved |= zip(spec.leaves("initial", n), spec.leaves("x", len(specs), entry))
+        specs.append(spec)
+    return substituted(formula.start, moved)
 
 
 def segmented(
     formula: Formula,
-    flags: Flags,
-    of_segments: Formula,
+    options: Segmenting,
     *,
-    exclusive: bool = False,
-    first: str | None = None,
+    of_restarts: Formula,
+    of_carries: Formula | None = None,
 ) -> Formula:
-    """Segments begin from `of_segments.start`. Its initial values become inputs, after the flags.
+    """Restarts begin from `of_restarts.start`, but offsets from `of_carries.start` if that is given.
 
-    If the line itself begins from those too, `first` names the leaf that marks its first element.
-    A reset there is then treated as a kernel treats it, which keeps the bits.
+    The initial values of both become inputs, after the flags.
     """
-    specs = [TensorSpec(flag) for flag in flags if flag]
+    specs = [TensorSpec(flag) for flag in options.flags if flag]
     components = iter([spec.leaves("x", n)[0] for n, spec in enumerate(specs)])
-    mask, resets, starts, ends_empty = [next(components) if flag else None for flag in flags]
-    moved: dict[Node, Node] = {}
-    for n, spec in enumerate(of_segments.initials):
-        moved |= zip(spec.leaves("initial", n), spec.leaves("x", len(specs)))
-        specs.append(spec)
-    restart = substituted(of_segments.start, moved) or formula.identity
+    mask, resets, starts_empty, ends_empty = [
+        next(components) if f else None for f in options.flags
+    ]
+    restart = _start_from_inputs(of_restarts, specs) or formula.identity
+    carried_in = _start_from_inputs(of_carries, specs) if of_carries else restart
 
     def renumbered(node: Node, args: list[Node]) -> Node | None:
         if node.op != "x":
@@ -84,37 +73,41 @@ def segmented(
     def at(graph: Sequence[Node], earlier: Nodes, later: Nodes = ()) -> Nodes:
         return substituted(graph, dict(zip(a + b, earlier + later)))
 
-    element = _selected(cast(mask or TRUE, "bool"), formula.lift, formula.identity)
-    restarts = cast(resets or FALSE, "bool") | cast(starts or FALSE, "bool")
-    if first:
-        (spoils,) = at([FALSE if of_segments.start else formula.defeats_identity], element)
-        restarts &= spoils | ~leaf(first, "bool")
-    if of_segments.start:
-        element = _selected(restarts, at(formula.combine, restart, element), element)
+    is_first = leaf("is_highest" if options.reverse else "is_lowest", "bool")
+    is_reset = cast(resets or FALSE, "bool")
+    at_offset = segment_ends(options.reverse)[0] if options.has_offsets else FALSE
+    if starts_empty:  # the first segment continues from the line's carry
+        at_offset &= starts_empty | ~is_first
+    restarts, resumes = is_reset | at_offset, at_offset & ~is_reset if of_carries else FALSE
+
+    element = select_each(cast(mask or TRUE, "bool"), formula.lift, formula.identity)
+    if options.begins_alike:
+        (spoils,) = at([FALSE if of_restarts.start else formula.defeats_identity], element)
+        restarts &= spoils | ~is_first
+    in_front = select_each(resumes, carried_in, restart)
+    has_front = restarts if of_restarts.start else resumes
+    element = select_each(has_front, at(formula.combine, in_front, element), element)
 
     shown = through = a
-    if exclusive:
-        shown = _selected(restarts, restart, a)
-        through = _selected(restarts, element, at(formula.combine, a, element))
-    carried = _selected(ends_empty or FALSE, restart, through)
-    is_bad = apply("lt", 1, starts) if starts else FALSE
+    if options.exclusive:
+        shown = select_each(restarts, in_front, a)
+        through = select_each(restarts, element, at(formula.combine, a, element))
+    carried_out = select_each(ends_empty or FALSE, restart, through)
     results = [
-        [
-            _poisoned(w, spec, is_bad)
-            for w in at(result, carried if spec.indexing == "last" else shown)
-        ]
+        at(result, shown if spec.indexing == "own" else carried_out)
         for spec, result in zip(formula.outputs, formula.results)
     ]
     a_restarts, b_restarts = (leaf(letter, "bool", len(a)) for letter in "ab")
     return Formula(
-        f"{formula.name}_segmented",
-        (*specs, *formula.inputs),
-        formula.initials,
-        formula.outputs,
-        (*formula.fields, "bool"),
+        name=f"{formula.name}_segmented",
+        inputs=(*specs, *formula.inputs),
+        initials=formula.initials,
+        outputs=formula.outputs,
+        fields=(*formula.fields, "bool"),
         identity=(*formula.identity, FALSE),
         lift=(*element, restarts),
         start=(*formula.start, FALSE) if formula.start else (),
-        combine=(*_selected(b_restarts, b, formula.combine), a_restarts | b_restarts),
-        results=tuple(map(tuple, results)),
+        combine=(*select_each(b_restarts, b, formula.combine), a_restarts | b_restarts),
+        results=tuple(results),
+        restarts_itself=options.has_offsets,
     )

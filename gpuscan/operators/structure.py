@@ -50,7 +50,7 @@ class Structure:
         try:
             return tuple(self.spec.flatten_up_to(tree))  # type: ignore[union-attr]
         except (ValueError, TypeError) as error:
-            raise TypeError(f"{name} must be nested as identity is, {self}: {error}") from None
+            raise TypeError(f"{name} must be nested as the state is, {self}: {error}") from None
 
     def unflatten(self, parts: Sequence[Any]) -> Any:
         if self.spec is None:

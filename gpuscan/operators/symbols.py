@@ -33,6 +33,7 @@ class Trace:
     """What is known of the function that is being traced."""
 
     has_position: bool = False
+    is_loop: bool = False
     operations: int = 0
     constants: dict[int, torch.Tensor] = field(default_factory=dict)  # made inside it, by id
 
@@ -147,7 +148,7 @@ def _check_is_supported(name: str) -> None:
         raise Untraceable(f"torch.{name} takes only constants here; join values with torch.stack")
     if name not in FUNCTIONS:
         raise Untraceable(
-            f"{name} is not supported in an Operator; write it with the functions that are, which "
+            f"{name} is not supported in a kernel; write it with the functions that are, which "
             "help(gpuscan.Operator) lists, and change nothing in place"
         )
 
@@ -162,7 +163,7 @@ def _call(name: str, /, *args: Any, **options: Any) -> Any:
         return function(symbol(args[0]).to(dtype), *args[1:], **options).to(dtype)
     if unknown:
         raise Untraceable(
-            f"{name} takes no {unknown[0]}= in an Operator; pass it by position, or spell it out"
+            f"{name} takes no {unknown[0]}= in a kernel; pass it by position, or spell it out"
         )
     return function(*args, **options)
 

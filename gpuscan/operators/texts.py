@@ -7,13 +7,14 @@ to hash, torch.compile can pass it on, and a file can hold it.
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 from .. import _torch
 from ..expressions import storage
 from ..expressions.nodes import topological_order
 from ..expressions.operations import OPERATIONS
-from . import built_in, cxx, formula, identity, log_sums, lowering, statistics
-from .definition import Array, Definition, Traits
+from . import built_in, cxx, formula, identity, log_sums, loop_lowering, lowering, statistics
+from .definition import Array, Definition, LoopDefinition, Traits
 from .formula import Formula
 from .lowering import Dtypes
 from .promotion import COMPLEX, FLOAT, kind_of
@@ -39,7 +40,8 @@ def function_name(text: str, reduce: bool) -> str:
 
 
 def of_definition(definition: Definition) -> str:
-    return storage.dumps("definition", definition)
+    kind = "loop" if isinstance(definition, LoopDefinition) else "definition"
+    return storage.dumps(kind, definition)
 
 
 def is_formula(text: str) -> bool:
@@ -47,10 +49,22 @@ def is_formula(text: str) -> bool:
     return storage.is_kind(text, "formula")
 
 
+@_torch.constant_under_compile
+def is_loop(text: str) -> bool:
+    """Whether it is a user's `Loop`."""
+    return storage.is_kind(text, "loop")
+
+
+def is_loop_formula(text: str) -> bool:
+    return is_formula(text) and _parsed(text).body is not None  # type: ignore[union-attr]
+
+
 def _definition(text: str) -> Definition:
-    inputs, initials, *graphs, defeats_identity = storage.loads("definition", text)
+    kind = "loop" if is_loop(text) else "definition"
+    inputs, initials, *graphs, defeats_identity = storage.loads(kind, text)
     arrays = [tuple([Array(*fields) for fields in graph]) for graph in graphs]
-    return Definition(inputs, initials, *arrays, defeats_identity)  # type: ignore[arg-type,call-arg]
+    make: Any = LoopDefinition if kind == "loop" else Definition
+    return make(inputs, initials, *arrays, defeats_identity)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -58,7 +72,7 @@ def _parsed(text: str) -> Definition | Formula | cxx.Expressions:
     if text in BUILT_IN:
         return built_in.traced(BUILT_IN[text])
     refusal = ValueError(f"{text[:60]!r} is neither a built-in operator nor an Operator")
-    is_graph = is_formula(text) or storage.is_kind(text, "definition")
+    is_graph = any(storage.is_kind(text, kind) for kind in ("formula", "definition", "loop"))
     try:
         if not is_graph:
             return cxx.from_text(text)
@@ -90,7 +104,7 @@ def wraps(text: str, part: int) -> bool:
     if isinstance(found, cxx.Expressions):
         return found.wraps(part)
     if text in BUILT_IN or isinstance(found, Formula):
-        return traits_of(text).always_loses is None
+        return traits_of(text).always_loses is None and not is_loop_formula(text)
     graphs = storage.nodes_in((found.combine, found.results))
     return all(OPERATIONS[node.op].is_modular for node in topological_order(graphs))
 
@@ -99,8 +113,12 @@ def wraps(text: str, part: int) -> bool:
 def part_dtype(text: str, part: int, inputs: tuple[str, ...]) -> str:
     """The dtype of a part of an `Operator`'s state, without `accumulate`. It checks nothing."""
     found = _parsed(text)
-    is_traced = isinstance(found, Definition) and len(inputs) == len(found.inputs)
-    parts = lowering.part_dtypes(found, _CUSTOM, Dtypes(inputs)) if is_traced else inputs  # type: ignore[arg-type]
+    parts = list(inputs)
+    if isinstance(found, Definition) and len(inputs) == len(found.inputs):
+        kind = (
+            loop_lowering.LoopLowering if isinstance(found, LoopDefinition) else lowering.Lowering
+        )
+        parts = kind(found, _CUSTOM, Dtypes(inputs)).parts
     return parts[min(part, len(parts) - 1)]
 
 
@@ -129,6 +147,8 @@ def formula_for(text: str, given: Dtypes, prefers_bare: bool = False) -> Formula
         ):
             raise TypeError(f"{found.name} was derived for other dtypes; export or record it again")
         return found
+    if isinstance(found, LoopDefinition):
+        return loop_lowering.lowered(found, _CUSTOM, given)
     if isinstance(found, cxx.Expressions):
         may_wrap = [found.wraps(part) for part in range(len(found.combine))]
         lowered = lowering.of_cxx(found.combine, found.identity, given, may_wrap=may_wrap)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import math
 import numbers
 import os
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -61,12 +62,30 @@ def _explained(name: str, function: Function, error: Exception) -> TypeError:
         own = [traceback.FrameSummary(code.co_filename, code.co_firstlineno, name)]
     place = "".join(f'\n  File "{f.filename}", line {f.lineno}\n    {f.line}' for f in own[-1:])
     cause = error if isinstance(error, Untraceable) else f"{type(error).__name__}: {error}"
-    return TypeError(f"gpuscan cannot trace the Operator's {name}: {cause}{place}")
+    return TypeError(f"gpuscan cannot trace {name}: {cause}{place}")
 
 
 class Returned(NamedTuple):
     arrays: Arrays
     structure: Structure
+
+
+@contextlib.contextmanager
+def tracing(name: str, function: Function, trace: Trace) -> Iterator[None]:
+    """For running a function on symbols. Any error becomes one that points into that function."""
+    token = symbols.current.set(trace)
+    try:
+        yield
+    except Exception as error:
+        raise _explained(name, function, error) from None
+    finally:
+        symbols.current.reset(token)
+
+
+def applied(function: Function, arguments: Sequence[Any]) -> Any:
+    # A built-in is traced at its first call, which may come from inside torch's machinery.
+    with _torch.torch_functions_enabled(), _Constants():
+        return function(*arguments)
 
 
 def run(
@@ -78,45 +97,43 @@ def run(
     has_position: bool = False,
 ) -> Returned:
     """With `state`, the function must return such a state."""
-    token = symbols.current.set(Trace(has_position))
-    try:
-        # A built-in is traced at its first call, which may come from inside torch's machinery.
-        with _torch.torch_functions_enabled(), _Constants():
-            returned = function(*arguments)
+    with tracing(f"the Operator's {name}", function, Trace(has_position)):
+        returned = applied(function, arguments)
         if state:
             return Returned(state.arrays_of(returned), state.structure)
-        return Returned(_results(returned), Structure(returned))
-    except Exception as error:
-        raise _explained(name, function, error) from None
-    finally:
-        symbols.current.reset(token)
+        return results_of(returned, limits.MAX_NUMBERS)
 
 
-def _results(returned: Any) -> Arrays:
+def results_of(returned: Any, max_numbers: int) -> Returned:
     arrays = tuple([symbols.symbol(value).array() for value in leaves_of(returned)])
     sizes = [len(array.entries) for array in arrays]
-    if not 0 < len(arrays) <= limits.MAX_RESULTS or max(sizes) > limits.MAX_NUMBERS:
+    if not 0 < len(arrays) <= limits.MAX_RESULTS or max(sizes) > max_numbers:
         raise Untraceable(
-            f"it must return 1 to {limits.MAX_RESULTS} tensors of at most {limits.MAX_NUMBERS} "
+            f"it must return 1 to {limits.MAX_RESULTS} tensors of at most {max_numbers} "
             "numbers each; work out the rest from them, after the scan"
         )
-    return arrays
+    return Returned(arrays, Structure(returned))
 
 
 class State:
-    """The form that `identity` gives to every state."""
+    """The form that `identity` gives to every state. Messages call that argument `name`."""
 
-    def __init__(self, identity: Any) -> None:
-        parts = leaves_of(identity)
+    def __init__(
+        self,
+        identity: Any,
+        name: str = "identity",
+        check_size: Callable[[int], None] = limits.check_state,
+    ) -> None:
+        self.name, parts = name, leaves_of(identity)
         if not parts or not all(isinstance(p, (numbers.Complex, torch.Tensor)) for p in parts):
             raise TypeError(
-                "identity must be a number or a small tensor, or tuples and dicts of them"
+                f"{name} must be a number or a small tensor, or tuples and dicts of them"
             )
         self.structure = Structure(identity)
         self.shapes = tuple([tuple(getattr(part, "shape", ())) for part in parts])
-        limits.check_state(sum(math.prod(shape) for shape in self.shapes))
+        check_size(sum(math.prod(shape) for shape in self.shapes))
         if any(0 in shape for shape in self.shapes):
-            raise ValueError("a part of identity has no elements; leave it out")
+            raise ValueError(f"a part of {name} has no elements; leave it out")
         self.identity = tuple([symbols.of_constant(part).array() for part in parts])
 
     def leaves(self, op: str) -> Any:
@@ -133,7 +150,7 @@ class State:
         found, needed = [tuple(part.shape) for part in parts], list(self.shapes)
         if len(found) != len(needed) or any(f not in (n, ()) for f, n in zip(found, needed)):
             raise Untraceable(
-                f"it returns parts of shapes {found}, and identity has {needed}; make them agree"
+                f"it returns parts of shapes {found}, and {self.name} has {needed}; make them agree"
             )
         return tuple([(p if p.shape == n else p.expand(n)).array() for p, n in zip(parts, needed)])
 
@@ -151,7 +168,7 @@ def scalars(op: str, count: int) -> list[Symbol]:
     return of_shapes(op, [()] * count)
 
 
-def _takes(function: Function, count: int) -> bool | None:
+def takes(function: Function, count: int) -> bool | None:
     """None if it has no signature to say so, as torch's own functions have none."""
     try:
         inspect.signature(function).bind(*[None] * count)
@@ -162,7 +179,7 @@ def _takes(function: Function, count: int) -> bool | None:
     return True
 
 
-def _checked_shapes(shapes: Any) -> Shapes:
+def checked_shapes(shapes: Any, max_each: int, max_in_all: int) -> Shapes:
     def is_shape(shape: Any) -> bool:
         return isinstance(shape, (tuple, list)) and all(type(n) is int and n > 0 for n in shape)
 
@@ -172,17 +189,18 @@ def _checked_shapes(shapes: Any) -> Shapes:
             "vector, or ((), (3, 3)) for a number and a matrix"
         )
     sizes = list(map(math.prod, shapes))
-    if max(sizes) > limits.MAX_NUMBERS or sum(sizes) > limits.MAX_INPUT_NUMBERS:
+    if max(sizes) > max_each or sum(sizes) > max_in_all:
         raise ValueError(
-            f"an input may hold {limits.MAX_NUMBERS} numbers at each position, and all of them "
-            f"{limits.MAX_INPUT_NUMBERS}; do the wide part of lift in torch, before the scan"
+            f"an input may hold {max_each} numbers at each position, and all of them "
+            f"{max_in_all}; do the wide part of the work in torch, before the scan"
         )
     return tuple(map(tuple, shapes))
 
 
 def _possible_shapes(state: State, lift: Function | None, shapes: Any) -> list[Shapes]:
     """The inputs' trailing dims, for each number of inputs that the operator may be given."""
-    shapes = None if shapes is None else _checked_shapes(shapes)
+    if shapes is not None:
+        shapes = checked_shapes(shapes, limits.MAX_NUMBERS, limits.MAX_INPUT_NUMBERS)
     if lift is None:
         if shapes not in (None, state.shapes):
             raise ValueError(
@@ -190,7 +208,7 @@ def _possible_shapes(state: State, lift: Function | None, shapes: Any) -> list[S
                 "leave out shapes, or add a lift"
             )
         return [state.shapes]
-    counts = [n for n in range(1, limits.MAX_INPUTS + 1) if _takes(lift, n) is not False]
+    counts = [n for n in range(1, limits.MAX_INPUTS + 1) if takes(lift, n) is not False]
     if not counts:
         raise TypeError(
             f"lift must take the inputs as 1 to {limits.MAX_INPUTS} positional arguments; "
@@ -221,11 +239,11 @@ def forms(
     def finished(shapes: Shapes, reduces: bool) -> Returned:
         if finish is None:
             return Returned(state.arrays("a"), state.structure)
-        if reduces and _takes(finish, 1) is False:
+        if reduces and takes(finish, 1) is False:
             raise TypeError("a reduction passes finish the state alone; let it take just that")
         inputs = of_shapes("x", shapes) if lift else state.leaves("x")
         inputs = inputs if isinstance(inputs, (tuple, list)) else [inputs]
-        if reduces or not _takes(finish, 1 + len(inputs)):
+        if reduces or not takes(finish, 1 + len(inputs)):
             inputs = []
         return run("finish", finish, [state.leaves("a"), *inputs], has_position=not reduces)
 

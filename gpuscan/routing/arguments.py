@@ -127,6 +127,17 @@ def dtype(value: Any) -> torch.dtype | None:
     return value
 
 
+def is_by_segment(return_carry: Any, has_segments: bool) -> bool:
+    """Whether it asks for a carry for each segment."""
+    if not isinstance(return_carry, str):
+        return False
+    if return_carry != "segments":
+        raise ValueError(f'return_carry must be True, False or "segments", not {return_carry!r}')
+    if not has_segments:
+        raise ValueError('return_carry="segments" needs offsets=; for one carry a line, pass True')
+    return True
+
+
 def one_dim(value: Any) -> int:
     if type(value) is int:
         return value

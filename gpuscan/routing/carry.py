@@ -1,7 +1,7 @@
-"""Scans that continue from a carry, or that return one.
+"""Scans in tree order that continue from a carry, or that return one.
 
-A kernel starts every segment from one initial value. Where a line must start from another, or its
-carry is not simply its last state, the operator is rewritten by `operators/segmented.py`.
+A kernel starts every segment from one initial value. Where a line or a segment must start from
+another, or a carry is not simply the last state, `operators/segmented.py` rewrites the operator.
 """
 
 from __future__ import annotations
@@ -9,41 +9,21 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from .. import _torch, dtypes
+from .. import _torch
 from ..auxiliary import masks, segments
-from ..calls.problem import check_line_operands, formula_of, input_shape
+from ..calls.problem import check_line_operands, input_shape
 from ..calls.request import Operands, Request, Results, Run, replace, resolved_dims
-from ..calls.shapes import guard_or_false
+from ..calls.shapes import check_broadcasts, guard_or_false, leading, with_length
 from ..operators import rewrites, texts
-from ..operators.segmented import Flags, segmented
-
-Kinds = tuple[tuple[int, torch.dtype], ...]  # ranks and dtypes: all that a formula depends on
-
-
-def kinds_of(tensors: Results) -> Kinds:
-    return tuple([(tensor.ndim, tensor.dtype) for tensor in tensors])
-
-
-def meta_tensors(kinds: Kinds) -> Results:
-    return tuple([torch.empty((1,) * rank, dtype=dtype, device="meta") for rank, dtype in kinds])
-
-
-def flag_dtypes(flags: tuple[Tensor | None, ...]) -> tuple[str | None, ...]:
-    return tuple([None if tensor is None else dtypes.name(tensor.dtype) for tensor in flags])
+from ..operators.segmented import Flags, Segmenting, segmented
+from . import loops
+from .kinds import Kinds, flag_dtypes, formula_of_kinds, kinds_of
 
 
 def count(operator: str) -> int:
     """How many tensors its carry has."""
     return len(texts.trailing_dims(operator)[1])
-
-
-def refuse_jagged(inputs: Any) -> None:
-    """`inputs` is unchecked."""
-    last = inputs[-1] if isinstance(inputs, (tuple, list)) and inputs else inputs
-    if isinstance(last, Tensor) and last.is_nested:
-        raise ValueError("carry does not go with a jagged tensor; pass its .values() and offsets=")
 
 
 def is_last_state(request: Request, operands: Operands, out: Results) -> bool:
@@ -60,20 +40,24 @@ def is_last_state(request: Request, operands: Operands, out: Results) -> bool:
     )
 
 
-def split_off(results: Results, operator: str, dim: int) -> tuple[Any, ...]:
-    """The last results are the carries. They become one tuple, and lose `dim`, which has size 1."""
+def split_off(results: Results, operator: str, dim: int | None) -> tuple[Any, ...]:
+    """The last results are the carries. They become one tuple, and lose `dim` if that is given."""
     trailing = texts.trailing_dims(operator)[1]
     shown = len(results) - len(trailing)
+    if dim is None:
+        return (*results[:shown], results[shown:])
     carries = [x.squeeze(dim - len(own) * (dim < 0)) for x, own in zip(results[shown:], trailing)]
     return (*results[:shown], tuple(carries))
 
 
 def with_dim(request: Request, initial: Results, dim: int, rank: int) -> Results:
-    """Initial values, shaped to broadcast with the inputs."""
+    """Initial values, shaped to broadcast with the inputs. One that keeps `dim` stays as it is."""
     pairs = zip(initial, texts.trailing_dims(request.operator)[1])
     return tuple(
         [
-            x[(None,) * (rank - 1 + len(own) - x.ndim)].unsqueeze(dim) if x.ndim else x
+            x[(None,) * (rank - 1 + len(own) - x.ndim)].unsqueeze(dim)
+            if 0 < x.ndim < rank + len(own)
+            else x
             for x, own in pairs
         ]
     )
@@ -83,48 +67,76 @@ def with_dim(request: Request, initial: Results, dim: int, rank: int) -> Results
 @_torch.cached
 def _segmented_text(
     request_fields: tuple[Any, ...],
-    flags: tuple[Any, ...],
-    kinds: tuple[Kinds, Kinds, Kinds],
-    has_line_start: bool,
+    kinds: tuple[Kinds, ...],
+    options: tuple[Any, ...],
+    indexings: tuple[Any, ...],
 ) -> str:
-    """`kinds` are those of the inputs, the segments' start and the line's start."""
-    request, (inputs, *starts) = Request(*request_fields), kinds
-    of_segments, of_line = (
-        formula_of(request, Operands(meta_tensors(inputs), initial=meta_tensors(start)))
-        for start in starts
+    """`kinds` are those of the inputs, and of what the line, restarts and segments begin from.
+
+    `indexings` has that of the carry that is returned, and then of each part of the segments' own.
+    """
+    request, (inputs, *starts), (returned, *given) = Request(*request_fields), kinds, indexings
+    of_line, of_restarts, of_carries = (
+        formula_of_kinds(request_fields, inputs, start) for start in starts
     )
-    first = None if has_line_start else "is_highest" if request.reverse else "is_lowest"
+    outputs = [
+        s._replace(indexing=returned) if s.indexing == "last" else s for s in of_line.outputs
+    ]
+    carries = [
+        spec._replace(indexing="segment") if indexing == "segment" else spec
+        for spec, indexing in zip(of_carries.initials, given)
+    ]
+    flags, has_offsets, begins_alike = options
     formula = segmented(
-        of_line, Flags(*flags), of_segments, exclusive=request.exclusive, first=first
+        of_line._replace(outputs=tuple(outputs)),
+        Segmenting(
+            flags=Flags(*flags),
+            exclusive=request.exclusive,
+            reverse=request.reverse,
+            has_offsets=has_offsets,
+            begins_alike=begins_alike,
+        ),
+        of_restarts=of_restarts,
+        of_carries=of_carries._replace(initials=tuple(carries)) if carries else None,
     )
-    if request.include_initial:  # its last result comes after the last element
-        outputs = tuple([spec._replace(indexing="own") for spec in formula.outputs])
-        formula = formula._replace(outputs=outputs)
     return rewrites.simplified(formula).to_text()
 
 
-def _offset_flags(
-    request: Request, offsets: Tensor, length: int, *, has_line_start: bool, run: Run
-) -> tuple[Tensor, Tensor]:
-    """`Flags.starts` and `Flags.ends_empty`."""
-    # An exclusive product of zeros is 1 where a segment begins, and 0 elsewhere.
-    zeros = torch.zeros((), dtype=torch.uint8, device=offsets.device).expand(length)
-    product = Request("prod", (0,), exclusive=True, reverse=request.reverse, dtype=torch.uint8)
-    (starts,) = run(product, Operands((zeros,), offsets=offsets))
-    first, last = (-1, 0) if request.reverse else (0, -1)
+def _in_order(request: Request, operands: Operands, run: Run, **options: Any) -> Results:
+    """For calls without elements, where order does not matter. A loop writes their carries."""
+    plain = replace(request, strategy=None, block_size=None, warps=None)
+    return loops.scan(plain, operands, run, **options)
+
+
+def _with_empty_segments(
+    request: Request, operands: Operands, run: Run, *, carry: Results, ends: Results
+) -> Results:
+    """An empty segment has no element at which to write its carry. It ends as it began."""
+    offsets, rank = operands.offsets, len(input_shape(request.operator, operands.inputs))
+    (dim,) = resolved_dims(request.dims, rank)
+    assert offsets is not None
+    nothing = loops.without_elements(request.operator, operands.inputs, dim)
+    starts = _in_order(
+        replace(request, static_mask=None),
+        Operands(nothing, offsets=torch.zeros_like(offsets), initial=operands.initial),
+        run,
+        carry=carry,
+        by_segment=True,
+    )
     is_empty = offsets[1:] == offsets[:-1]
-    if has_line_start:  # the first segment continues from it, unless that segment is empty
-        starts[first] -= (~is_empty[first]).to(torch.uint8)
-    return starts, is_empty[last]
+    pairs = zip(starts[-len(ends) :], ends)
+    return tuple([torch.where(segments.along(is_empty, dim, b.ndim), a, b) for a, b in pairs])
 
 
-def _of_no_elements(request: Request, operands: Operands, start: Results, run: Run) -> Results:
-    """The carry is then the initial value, which `include_initial` gives in the right form."""
-    if operands.offsets is not None and operands.offsets.shape[0] > 2:  # a later segment restarts
-        start = operands.initial
-    with_initial = replace(request, include_initial=True, exclusive=False, static_mask=None)
-    carries = scan(with_initial, Operands(operands.inputs, initial=start), run)
-    return run(replace(request, return_carry=False), operands) + carries[-count(request.operator) :]
+def _check_carries(
+    request: Request, carry: Results, indexings: tuple[str, ...], by_segment: tuple[int, ...]
+) -> None:
+    """`by_segment` is the inputs' shape, with the number of segments along `dim`."""
+    (dim,) = resolved_dims(request.dims, len(by_segment))
+    by_line = (*by_segment[:dim], *by_segment[dim + 1 :])
+    for part, own, indexing in zip(carry, texts.trailing_dims(request.operator)[1], indexings):
+        shape = by_segment if indexing == "segment" else by_line
+        check_broadcasts("a carry for each segment", leading("carry", part.shape, own), shape)
 
 
 def scan(
@@ -132,45 +144,65 @@ def scan(
     operands: Operands,
     run: Run,
     *,
-    line_start: Results | None = None,
-    segment_start: Results | None = None,
+    carry: Results | None = None,
+    by_segment: bool = False,
+    restart: Results | None = None,
 ) -> Results:
-    """Lines begin from `line_start`, and later segments from `segment_start`.
+    """Lines begin from `carry`, or segments if it keeps `dim`. All else begins from `restart`.
 
-    Both default to `operands.initial`, but `segment_start` broadcasts with the inputs. A carry that
-    is asked for follows the results, and keeps `dim` with size 1.
+    Both default to `operands.initial`, but `restart` broadcasts with the inputs. A carry that is
+    asked for follows the results. It keeps `dim`, with size 1 unless it is `by_segment`.
     """
     inputs, resets, offsets = operands.inputs, operands.resets, operands.offsets
     shape = input_shape(request.operator, inputs)
     (dim,) = resolved_dims(request.dims, len(shape))
-    for initial in (operands.initial, line_start or ()):
-        check_line_operands(request, replace(operands, initial=initial), shape, (dim,))
     rank, length = len(shape) or 1, shape[dim] if shape else 1
-    has_line_start = line_start is not None
-    start = operands.initial if line_start is None else line_start
-    if request.return_carry and not request.include_initial and guard_or_false(length == 0):
-        return _of_no_elements(request, operands, start, run)
+    check_line_operands(request, operands, shape, (dim,))
+    loops.check_has_segments(offsets, length)
+    indexings = loops.indexings(request.operator, carry or (), rank, offsets)
+    parts = count(request.operator) * request.return_carry
+    if guard_or_false(length == 0):
+        results = _in_order(request, operands, run, carry=carry or (), by_segment=by_segment)
+        shown = len(results) - parts * (not by_segment)
+        return (*results[:shown], *[last.unsqueeze(dim) for last in results[shown:]])
 
-    starts = ends_empty = None
-    if offsets is not None and not guard_or_false(length == 0):
-        starts, ends_empty = _offset_flags(
-            request, offsets, length, has_line_start=has_line_start, run=run
+    line_start, segment_starts = operands.initial if carry is None else carry, ()
+    if offsets is not None and "segment" in indexings:
+        _check_carries(
+            request, line_start, indexings, with_length(shape, dim, offsets.shape[0] - 1)
         )
-        starts = segments.along(starts, dim, rank)
-    request, operands = masks.as_operand(request, operands, run)
-    flags = (operands.mask, resets, starts, ends_empty if request.return_carry else None)
-    if resets is None and starts is None:
-        segment_start = ()
-    elif segment_start is None:
-        segment_start = with_dim(request, operands.initial, dim, rank)
+        line_start, segment_starts = (), with_dim(request, line_start, dim, rank)  # type: ignore[assignment]
+    check_line_operands(request, replace(operands, initial=line_start), shape, (dim,))
+    writes_segments = request.return_carry and (by_segment or len(segment_starts) > 0)
 
-    kinds = kinds_of(inputs), kinds_of(segment_start), kinds_of(start)
-    text = _segmented_text(tuple(request), flag_dtypes(flags), kinds, has_line_start)
-    all_inputs = (*[tensor for tensor in flags if tensor is not None], *segment_start, *inputs)
-    results = run(replace(request, operator=text), Operands(all_inputs, initial=start))
-    if not (request.include_initial and request.return_carry):
-        return results
-    shown, end = len(results) - count(request.operator), 0 if request.reverse else length
-    return results[:shown] + tuple(
-        [states.narrow(dim, end, 1).clone() for states in results[shown:]]
+    starts_empty = ends_empty = None
+    first, last = (-1, 0) if request.reverse else (0, -1)
+    if offsets is not None:
+        is_empty = offsets[1:] == offsets[:-1]
+        starts_empty = is_empty[first] if carry is not None and not len(segment_starts) else None
+        ends_empty = is_empty[last] if request.return_carry and not writes_segments else None
+    request, operands = masks.as_operand(request, operands, run)
+    flags = operands.mask, resets, starts_empty, ends_empty
+    if resets is None and offsets is None:
+        restart = ()
+    elif restart is None:
+        restart = with_dim(request, operands.initial, dim, rank)
+
+    # Under include_initial, the last result comes after the last element.
+    returned = "segment" if writes_segments else "own" if request.include_initial else "last"
+    text = _segmented_text(
+        tuple(request),
+        (kinds_of(inputs), kinds_of(line_start), kinds_of(restart), kinds_of(segment_starts)),
+        (flag_dtypes(flags), offsets is not None, carry is None),
+        (returned, *indexings),
     )
+    given = (*[flag for flag in flags if flag is not None], *restart, *segment_starts, *inputs)
+    results = run(
+        replace(request, operator=text), Operands(given, offsets=offsets, initial=line_start)
+    )
+    shown, ends = results[: len(results) - parts], results[len(results) - parts :]
+    if writes_segments:
+        ends = _with_empty_segments(request, operands, run, carry=carry or (), ends=ends)
+    if returned != "last" and not by_segment:
+        ends = tuple([states.select(dim, last).unsqueeze(dim).clone() for states in ends])
+    return (*shown, *ends)

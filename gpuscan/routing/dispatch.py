@@ -31,12 +31,12 @@ def route(
     out: Results,
     *,
     native_key: NativeKey,
-    autocasts: bool = False,
+    may_autocast: bool = False,
 ) -> Results:
     """`native_key` is what the native path has just declined, and will be taught if it can be."""
     tensors, last_input = [*flatten(operands), *out], operands.inputs[-1]
     has_out = len(out) > 0  # Dynamo cannot always trace `not` of a tuple
-    may_autocast = autocasts and not has_out and _may_autocast(request, last_input)
+    may_autocast = may_autocast and not has_out
     is_autocast = may_autocast and torch.is_autocast_enabled(last_input.device.type)
     if has_out or is_autocast:
         request = with_dtype(request, operands, out)
@@ -72,7 +72,9 @@ def with_dtype(request: Request, operands: Operands, out: Results) -> Request:
     """With the dtype that `out` or autocast asks for, unless the call names its own."""
     input = operands.inputs[-1]
     if len(out) == 0:
-        is_autocast = _may_autocast(request, input) and torch.is_autocast_enabled(input.device.type)
+        is_autocast = would_autocast(request, input) and torch.is_autocast_enabled(
+            input.device.type
+        )
         return replace(request, dtype=torch.float32) if is_autocast else request
     if needs_gradient([*flatten(operands), *out]):
         raise RuntimeError("out= does not support gradients; drop it, or use torch.no_grad()")
@@ -81,7 +83,8 @@ def with_dtype(request: Request, operands: Operands, out: Results) -> Request:
     return request
 
 
-def _may_autocast(request: Request, input: Tensor) -> bool:
+def would_autocast(request: Request, input: Tensor) -> bool:
+    """Whether autocast widens this call, when it is enabled."""
     return (
         input.dtype in (torch.float16, torch.bfloat16)
         and request.dtype is None

@@ -21,6 +21,8 @@ def is_among(tensors: Sequence[Tensor]) -> bool:
 def run(request: Request, operands: Operands, run_locally: Run) -> Results:
     """The last DTensor input decides the sharding, and the other operands are redistributed."""
     problem = describe(request, operands)
+    if problem.formula.body:
+        raise TypeError("a Loop, or sequential=True, takes no DTensor; pass its .to_local()")
     model = next(t for t in (*operands.inputs[::-1], *flatten(operands)) if isinstance(t, DTensor))
     rank, dims = len(problem.shape), problem.dims
     mesh = model.device_mesh

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from .. import profiling
 from .._torch import is_profiling
-from ..calls.request import Operands, Results
+from ..calls.request import Operands, Results, flatten
 from ..native import extension
+from ..native.launch_cache import NativeKey
 from ..operators import texts
-from . import arguments, dispatch, numbers
+from . import arguments, dispatch, jagged, loops, numbers
 from . import carry as carries
 from . import out as out_rules
 from .arguments import Options
@@ -22,6 +24,7 @@ def call(
     inputs: Any,
     dim: Any,
     axis: Any = None,
+    sequential: Any = False,
     # The rest are passed by name. They are not keyword-only, since Python is slow to default those.
     dtype: Any = None,
     out: Any = None,
@@ -47,48 +50,77 @@ def call(
     The arguments are unchecked. The native path sees them first, so a repeated call is not parsed.
     A caller should pass at most 13 by name: beyond that CPython builds a dict, which takes 0.6 µs.
     """
-    if carry is not None or return_carry:
-        carries.refuse_jagged(inputs)
-        if carry is not None and resets is None and offsets is None:
+    # The operands in their kernel's order, and `Options`: plain tuples take far less time to make.
+    if sequential:
+        caller, tensors = "loop", (mask, resets, inputs, offsets, initial, carry)
+    else:
+        if (carry is not None or return_carry) and _is_jagged(inputs):
+            return_carry = return_carry and "segments"
+        elif carry is not None and resets is None and offsets is None:
             initial, carry = carry, None  # without segments, they are the same thing
-
-    # The fields of `Operands` and of `Options`, as plain tuples, which take far less time to make.
-    given = inputs, mask, resets, offsets, initial, scalars
+        caller, tensors = "call", (inputs, mask, resets, offsets, initial, scalars, carry)
     options = (
         operator, reduce, dim, axis, keepdim, keepdims, dtype, exclusive, reverse, include_initial,
         accumulate, config, return_carry,
     )  # fmt: skip
     results = None
-    if carry is None and not is_dynamo_compiling() and not is_profiling():
-        results = extension.repeat("call", given, out, options)
+    if not is_dynamo_compiling() and not is_profiling():
+        results = extension.repeat(caller, tensors, out, options)
     if results is None:
-        results = _in_python(Operands(*given), out, Options(*options), carry=carry, name=profile_as)
-    if return_carry:
-        return carries.split_off(
-            results, operator, arguments.one_dim(dim if axis is None else axis)
-        )
-    return results
+        given = Operands(inputs, mask, resets, offsets, initial, scalars)
+        results = _in_python((caller, tensors, out, options), given, carry=carry, name=profile_as)
+    if not return_carry:
+        return results
+    if sequential or type(return_carry) is str:
+        return carries.split_off(results, operator, None)
+    return carries.split_off(results, operator, arguments.one_dim(dim if axis is None else axis))
 
 
-def _in_python(
-    given: Operands, out: Any, options: Options, *, carry: Any, name: str | None
-) -> Results:
+def _is_jagged(inputs: Any) -> bool:
+    """`inputs` is unchecked."""
+    for input in inputs if isinstance(inputs, (tuple, list)) else (inputs,):
+        if isinstance(input, Tensor) and input.is_nested:
+            return True
+    return False
+
+
+def _in_python(key: NativeKey, given: Operands, *, carry: Any, name: str | None) -> Results:
     if is_dynamo_compiling() or not is_profiling():
-        return _parsed(given, out, options, carry=carry)
+        return _parsed(key, given, carry)
+    options = Options(*key[3])
     with profiling.event(name or texts.function_name(options.operator, options.reduce)):
-        repeated = carry is None and extension.repeat("call", given, out, options)
-        return repeated or _parsed(given, out, options, carry=carry)
+        return extension.repeat(*key) or _parsed(key, given, carry)
 
 
-def _parsed(given: Operands, out: Any, options: Options, *, carry: Any) -> Results:
+def _parsed(key: NativeKey, given: Operands, given_carry: Any) -> Results:
+    in_order, out, options = key[0] == "loop", key[2], Options(*key[3])
     request, operands = arguments.parse(given, options, has_out=out is not None)
     outputs = () if out is None else arguments.tensors(out, "out")
-    if carry is None and carries.is_last_state(request, operands, outputs):
-        key = "call", given, out, options
-        return dispatch.route(request, operands, outputs, native_key=key, autocasts=True)
+    may_autocast = dispatch.would_autocast(request, operands.inputs[-1])
+    is_jagged = jagged.is_among(flatten(operands))
+    by_segment = arguments.is_by_segment(
+        options.return_carry, is_jagged or given.offsets is not None
+    )
+    is_one_tree_call = given_carry is None and not by_segment and not in_order
+    if is_one_tree_call and carries.is_last_state(request, operands, outputs):
+        return dispatch.route(request, operands, outputs, native_key=key, may_autocast=may_autocast)
 
     request = dispatch.with_dtype(request, operands, outputs)
-    line_start = numbers.initial(carry, request, operands.inputs) or None
-    results = carries.scan(request, operands, dispatch.run, line_start=line_start)
+    carry = numbers.initial(given_carry, request, operands.inputs)
+    if is_jagged:
+        if len(outputs) > 0:
+            raise ValueError("out= does not go with a jagged tensor; drop it, or pass .values()")
+        results = jagged.run(request, operands, dispatch.run, carry=carry, in_order=in_order)
+    elif not in_order:
+        results = carries.scan(
+            request, operands, dispatch.run, carry=carry or None, by_segment=by_segment
+        )
+    elif not loops.is_one_call(request, operands, outputs):
+        results = loops.scan(request, operands, dispatch.run, carry=carry, by_segment=by_segment)
+    else:
+        one_call = loops.as_one_call(
+            request, operands, dispatch.run, carry=carry, by_segment=by_segment
+        )
+        return dispatch.route(*one_call, outputs, native_key=key, may_autocast=may_autocast)
     shown = len(results) - request.return_carry * carries.count(request.operator)
     return out_rules.copy(results[:shown], outputs) + results[shown:] if outputs else results

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import _torch
-from ..auxiliary import segments
+from ..auxiliary import scalars, segments
 from ..calls.request import Operands, Request, Results, Run, map_operands, replace, resolved_dims
 from ..calls.shapes import check_broadcasts, guard_or_false
 from ..operators import texts, traits_of
-from . import carry
+from . import carry as carries
+from . import loops
 
 
 def is_among(tensors: list[Tensor]) -> bool:
@@ -61,6 +63,21 @@ class Packing:
             return tensor[0]
         return self._spread(tensor.squeeze(ragged)).movedim(0, ragged - 1)
 
+    def for_segments(self, name: str, tensor: Tensor, trailing: tuple[int, ...]) -> Tensor:
+        """From a state for each sequence to one for each segment. The gaps get zeros."""
+        lines = [
+            size for dim, size in enumerate(self.like.shape[: self.rank]) if dim != self.ragged
+        ]
+        check_broadcasts(f"{name} (which leaves out dim)", tensor.shape, (*lines, *trailing))
+        tensor = scalars.to_device(tensor, self.like.device)
+        tensor = tensor[(None,) * (len(lines) + len(trailing) - tensor.ndim)]
+        tensor = tensor.expand(lines[0], *tensor.shape[1:])
+        segments = self.offsets.shape[0] - 1
+        zeros = tensor.new_zeros((segments, *tensor.shape[1:]))
+        return zeros.slice_scatter(tensor, 0, 1, segments - 1, self.step).movedim(
+            0, self.ragged - 1
+        )
+
     def jagged(self, values: Tensor, ragged: int | None = None) -> Tensor:
         return _torch.jagged_like(self.like, values, ragged or self.ragged)
 
@@ -83,23 +100,54 @@ def packing_of(operator: str, inputs: Results) -> Packing:
     raise TypeError("an option is jagged and the input is not; pass its .values() and offsets=")
 
 
-def _scan(
-    request: Request, given: Operands, values: Operands, packing: Packing, run: Run
+def _on_values(
+    request: Request,
+    values: Operands,
+    packing: Packing,
+    *,
+    run: Run,
+    carry: Results,
+    in_order: bool,
 ) -> Results:
-    request = replace(request, dims=(packing.ragged - 1,))
+    """Any states follow the results, with an entry for each segment."""
+    initial, trailing = values.initial, texts.trailing_dims(request.operator)[1]
+
+    def for_segments(name: str, states: Results) -> Results:
+        return tuple([packing.for_segments(name, *pair) for pair in zip(states, trailing)])
+
+    starts = for_segments("carry", carry)
+    is_shared = all([x.ndim - len(own) < packing.rank - 1 for x, own in zip(initial, trailing)])
+    if in_order:
+        values = replace(values, initial=initial if is_shared else for_segments("initial", initial))
+        return loops.scan(request, values, run, carry=starts, by_segment=True)
+    if is_shared and len(carry) == 0 and not request.return_carry:
+        return run(request, values)
+    if is_shared:
+        return carries.scan(request, values, run, carry=starts or None, by_segment=True)
+    # Each sequence has its own `initial`, which a reset may need at any position.
+    pairs = zip(carries.with_dim(request, initial, packing.ragged, packing.rank), trailing)
+    restart = tuple([packing.values_of("initial", start, own) for start, own in pairs])
+    if request.return_carry:  # an empty sequence returns it
+        starts = starts or for_segments("initial", initial)
+    values = replace(values, initial=())
+    return carries.scan(request, values, run, carry=starts, by_segment=True, restart=restart)
+
+
+def _along_sequences(
+    request: Request, values: Operands, packing: Packing, **options: Any
+) -> Results:
+    """A scan along the ragged dim, or a loop's reduction. `options` are those of `_on_values`."""
+    dim = packing.ragged - 1
     values = replace(values, offsets=packing.offsets)
-    trailing = texts.trailing_dims(request.operator)[1]
-    if all(
-        [start.ndim - len(own) < packing.rank - 1 for start, own in zip(given.initial, trailing)]
-    ):
-        results = run(request, replace(values, initial=given.initial))
-    else:  # each sequence has its own
-        pairs = zip(carry.with_dim(request, given.initial, packing.ragged, packing.rank), trailing)
-        starts = tuple([packing.values_of("initial", start, own) for start, own in pairs])
-        results = carry.scan(request, values, run, line_start=(), segment_start=starts)
+    results = _on_values(replace(request, dims=(dim,)), values, packing, **options)
+    parts = carries.count(request.operator) * (request.return_carry or request.reduce)
+    shown, states = results[: len(results) - parts], results[len(results) - parts :]
     if traits_of(request.operator).returns_positions:
-        results = (results[0], packing.from_starts(results[1], False))
-    return tuple([packing.jagged(result) for result in results])
+        shown = (shown[0], packing.from_starts(shown[1], False))
+    states = tuple([packing.by_sequence(state, dim) for state in states])
+    if request.keepdim:
+        states = tuple([state.unsqueeze(packing.ragged) for state in states])
+    return (*[packing.jagged(result) for result in shown], *states)
 
 
 def _reduce(
@@ -150,9 +198,9 @@ def _reduce(
 
 def unpacked(request: Request, operands: Operands) -> tuple[Packing, Operands]:
     """The packing, and the operands as dense values. The initial values are left out."""
-    if operands.offsets is not None or request.include_initial or request.return_carry:
+    if operands.offsets is not None or request.include_initial:
         raise ValueError(
-            "offsets, include_initial and carry do not go with a jagged tensor; pass its .values()"
+            "offsets and include_initial do not go with a jagged tensor; pass its .values()"
         )
     packing, trailing = packing_of(request.operator, operands.inputs), texts.trailing_dims
     pairs = zip(operands.inputs, trailing(request.operator)[0])
@@ -174,23 +222,37 @@ def checked_dims(request: Request, packing: Packing) -> tuple[int, ...]:
     return dims
 
 
-def run(request: Request, operands: Operands, run_dense: Run) -> Results:
+def run(
+    request: Request,
+    operands: Operands,
+    run_dense: Run,
+    *,
+    carry: Results = (),
+    in_order: bool = False,
+) -> Results:
+    """A carry has an entry for each sequence, along dim 0, and lacks the ragged dim."""
     packing, values = unpacked(request, operands)
     dims = checked_dims(request, packing)
+    if in_order:
+        loops.one_dim_of(request, packing.rank)
     if packing.ragged in dims and texts.uses_position(request.operator):
         raise ValueError(
             "position() would count across a jagged tensor's sequences; pass its .values() and "
             "offsets= if you want that, or else pass each element's position as an input"
         )
-    if packing.ragged in dims and request.reduce:
+    if packing.ragged in dims and request.reduce and not in_order:
         return _reduce(request, values, packing, dims, run_dense)
+    values = replace(values, initial=operands.initial)
     if packing.ragged in dims:
-        return _scan(request, operands, values, packing, run_dense)
-    if any([start.ndim for start in operands.initial]):
+        return _along_sequences(
+            request, values, packing, run=run_dense, carry=carry, in_order=in_order
+        )
+    if len(carry) > 0 or request.return_carry or any([start.ndim for start in operands.initial]):
         raise ValueError(
-            "initial must be a number, unless dim is the ragged one; or pass .values()"
+            "unless dim is the ragged one, initial must be a number and there is no carry; "
+            "pass .values()"
         )
     gone = [dim for dim in dims if dim < packing.ragged and request.reduce and not request.keepdim]
     request = replace(request, dims=tuple([dim - 1 for dim in dims]))
-    results = run_dense(request, replace(values, initial=operands.initial))
+    results = loops.scan(request, values, run_dense) if in_order else run_dense(request, values)
     return tuple([packing.jagged(result, packing.ragged - len(gone)) for result in results])

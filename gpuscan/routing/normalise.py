@@ -13,7 +13,7 @@ from ..expressions.nodes import INDEX, TRUE, apply, cast, leaf, number, select
 from ..operators import Formula, TensorSpec
 from ..operators.formula import Indexing
 from . import jagged
-from .carry import flag_dtypes
+from .kinds import flag_dtypes
 
 
 @_torch.constant_under_compile

@@ -55,6 +55,8 @@ def initial(value: Any, request: Request, inputs: tuple[Tensor, ...]) -> tuple[T
         return ()
     values = value if isinstance(value, (tuple, list)) else (value,)
     trailing, found = texts.trailing_dims(operator)[1], []
+    if len(values) not in (0, len(trailing)):
+        raise ValueError(f"initial or carry needs {len(trailing)} values, not {len(values)}")
     for part, start in enumerate(values):
         if isinstance(start, numbers.Integral):
             holder = request.dtype or inputs[-1].dtype
@@ -64,7 +66,7 @@ def initial(value: Any, request: Request, inputs: tuple[Tensor, ...]) -> tuple[T
         elif not isinstance(start, Tensor):
             exact = torch.float64 if isinstance(start, numbers.Real) else torch.complex128
             start = _tensor(start, "initial", inputs[-1], exact)
-        if start.ndim == 0 and part < len(trailing) and trailing[part]:
+        if start.ndim == 0 and trailing[part]:
             start = to_device(start, inputs[-1].device).expand(trailing[part])
         found.append(start)
     return tuple(found)

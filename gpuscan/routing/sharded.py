@@ -12,11 +12,12 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .. import _torch, operators
-from ..calls.problem import formula_of, input_shape
+from ..calls.problem import input_shape
 from ..calls.request import Operands, Request, Results, Run, kind_of, replace, resolved_dims
 from ..operators import rewrites, texts
-from ..operators.segmented import Flags, segmented
-from .carry import Kinds, flag_dtypes, kinds_of, meta_tensors, with_dim
+from ..operators.segmented import Flags, Segmenting, segmented
+from .carry import with_dim
+from .kinds import Kinds, flag_dtypes, formula_of_kinds, kinds_of
 
 
 def can_shard(request: Request, operands: Operands) -> bool:
@@ -82,11 +83,10 @@ class _Steps(NamedTuple):
 def _step_texts(
     request: tuple[Any, ...], inputs: Kinds, initial: Kinds, flags: tuple[Any, ...]
 ) -> tuple[str, ...]:
-    formula = formula_of(
-        Request(*request), Operands(meta_tensors(inputs), initial=meta_tensors(initial))
-    )
+    formula = formula_of_kinds(request, inputs, initial)
     if flags:
-        formula = segmented(formula, Flags(*flags), formula, exclusive=Request(*request).exclusive)
+        options = Segmenting(Flags(*flags), exclusive=Request(*request).exclusive)
+        formula = segmented(formula, options, of_restarts=formula)
     formula = rewrites.simplified(formula)
     unstarted = formula._replace(initials=(), start=())
     steps = (

@@ -14,6 +14,11 @@ template <class Value> struct Running<Value, true> {
   int restarts;  // a segment begins somewhere in what this covers
 };
 
+// Whether an element is the first, and the last, in the direction of the scan.
+struct Ends {
+  bool opens, closes;
+};
+
 template <class Spec> struct Elements {
   using Operator = typename Spec::Operator;
   using Value = typename Operator::Value;
@@ -50,7 +55,7 @@ template <class Spec> struct Elements {
                                    Value initial) {
     Value value = masked(accessor, at);
     if constexpr (Spec::kSegmented) {
-      const bool starts_segment = any_set(accessor, typename Spec::Resets{}) | at_offset | (Spec::kOffsets & is_first);
+      const bool starts_segment = any_set(accessor, typename Spec::Resets{}) | (Spec::kRestartsAtOffsets & (at_offset | is_first));
       // Restarting at a line's first element would change the bracketing and nothing else,
       // unless the identity in front of it would spoil it.
       const bool is_needless = is_first & (Spec::Initial::kSize > 0 || !Operator::defeats_identity(value));
@@ -74,8 +79,10 @@ template <class Spec> struct Elements {
   }
 
   // From the order of the scan to that of memory.
-  static GPUSCAN_INLINE Position position(Index index, bool opens, bool closes) {
-    return {index, Spec::kReverse ? closes : opens, Spec::kReverse ? opens : closes};
+  static GPUSCAN_INLINE Position position(Index index, Ends of_line, Ends of_segment, int segment) {
+    if (Spec::kRestartsAtOffsets) of_line = of_segment;
+    if (Spec::kReverse) return {index, of_line.closes, of_line.opens, of_segment.closes, of_segment.opens, segment};
+    return {index, of_line.opens, of_line.closes, of_segment.opens, of_segment.closes, segment};
   }
 
  private:

@@ -24,6 +24,7 @@ enum class Indexing {
   segment,        // the operand has one for each segment, which is looked up by its number
   position,       // the same, but one for each position
   last,           // an output that keeps only the last result of each line
+  line, checkpoint, partial_sum,  // only in loops; see gpuscan/operators/formula.py
 };
 
 template <class T,
@@ -75,10 +76,12 @@ struct Divisor {
   }
 };
 
-// Where an element lies, in memory order. The ends are those of its line, or of its segment by offsets.
+// Where an element lies, in memory order. These are leaves of a formula; see gpuscan/operators/formula.py.
 struct Position {
   Index index;
   bool is_lowest, is_highest;
+  bool is_segment_lowest, is_segment_highest;
+  int segment;
 };
 
 // One line is scanned or reduced on its own.

@@ -37,8 +37,8 @@ class Emulator(CudaBackend):
     def target(self):
         return Target()
 
-    def render(self, work, variant):
-        real = super().render(work, variant)
+    def source(self, *arguments):
+        real = super().source(*arguments)
         text = f'#include "cuda_runtime.h"\n{real.text}'
         return Source(real.name, text, {**real.headers, "cuda_runtime.h": RUNTIME})
 

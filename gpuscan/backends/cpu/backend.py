@@ -9,7 +9,6 @@ from typing import Any
 from ...calls.problem import Problem
 from ...calls.request import Operands
 from ...expressions.nodes import INDEX
-from ...jit.rendering import BundledSource
 from ...jit.source import Source, Target
 from .. import render
 from ..backend import Backend, Kernel, Plan
@@ -18,6 +17,7 @@ from ..regroup import reads_against_memory
 from ..view import View
 from ..work import GENERAL_RANK, Variant, Work, general_variant, has_long_lines, view_for
 from . import instructions, runtime
+from .loops import CpuLoops
 
 # Rough figures for one core. They only decide how soon a fallback kernel is replaced.
 _ELEMENTS_PER_MICROSECOND = 1000
@@ -33,6 +33,9 @@ class CpuBackend(Backend):
     @property
     def target(self) -> Target:
         return Target()
+
+    def for_loops(self) -> Backend:
+        return CpuLoops(self)
 
     def choose(self, problem: Problem, view: View) -> tuple[View, Variant]:
         variant = self.general(problem, view)._replace(
@@ -68,7 +71,7 @@ class CpuBackend(Backend):
         parameters = render.parameters(work, variant, shared_owners=range(len(work.operands)))
         parameters["vector_bytes"] = instructions.SETS[variant.settings].vector_bytes
         flags = instructions.flags(variant.settings)
-        return BundledSource(work.name, "scan.cpp.j2", parameters, flags=flags)
+        return self.source(work.name, "scan.cpp.j2", parameters, flags=flags)
 
     def parse_settings(self, stored: Any) -> str:
         if not instructions.runs_here(stored):

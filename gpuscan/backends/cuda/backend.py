@@ -8,7 +8,6 @@ from typing import Any
 from ...calls import three_pass
 from ...calls.problem import Problem
 from ...calls.request import Operands, Results, replace
-from ...jit.rendering import BundledSource
 from ...jit.source import Source, Target
 from ...operators import rewrites
 from .. import render
@@ -21,6 +20,7 @@ from . import adapt, arithmetic, cost, tiling
 from .cards import Card
 from .launch import CudaLaunch
 from .layouts import shared_owners
+from .loops import CudaLoops
 from .tiles import Shape, Tiling
 from .workload import workload_of
 
@@ -54,6 +54,9 @@ class CudaBackend(Backend):
     @property
     def target(self) -> Target:
         return self.card.target
+
+    def for_loops(self) -> Backend:
+        return CudaLoops(self, self.card)
 
     def choose(self, problem: Problem, view: View) -> tuple[View, Variant]:
         view, settings = tiling.choose(problem, view, self.card)
@@ -94,7 +97,7 @@ class CudaBackend(Backend):
             work, variant, shared_owners(work.operands, variant.accesses)
         )
         parameters["outlines_combine"] |= arithmetic.outlines_combine(work.formula)
-        return BundledSource(work.name, "scan.cu.j2", parameters | variant.settings._asdict())
+        return self.source(work.name, "scan.cu.j2", parameters | variant.settings._asdict())
 
     def parse_settings(self, stored: Any) -> Tiling:
         settings = Tiling(*stored)

@@ -18,7 +18,10 @@ class CudaLaunch(Launch):
     def __init__(self, plan: Plan, operands: Operands, machine: dict[str, int]) -> None:
         super().__init__(plan, operands, machine)
         self.gpu = operands.inputs[-1].get_device()
-        # Flag bits for offsets, and the counter of a persistent kernel, carry no tag.
+        # A tree's flag bits for offsets, and the counter of a persistent kernel, carry no tag.
+        self.needs_zeroed_scratch = False
+        if plan.problem.formula.body:
+            return
         has_offset_flags = plan.view.has("offsets") and not plan.problem.request.reduce
         is_persistent = plan.kernel.variant.settings.strategy == "persistent"
         self.needs_zeroed_scratch = has_offset_flags or is_persistent

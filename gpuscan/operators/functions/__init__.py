@@ -6,7 +6,9 @@ so `torch.linalg.solve` is "linalg_solve"; a method has the name of its function
 
 from __future__ import annotations
 
-from ..symbols import FUNCTIONS, Symbol
+from typing import Any
+
+from ..symbols import FUNCTIONS, Symbol, current
 from . import elementwise, indexing, linear_algebra, products, rearranging, reductions  # noqa: F401
 
 _ALIASES = {"multiply": "mul", "divide": "div", "true_divide": "div", "subtract": "sub"}
@@ -24,6 +26,15 @@ FUNCTIONS |= {
     f"__r{sign}__": lambda a, b, name=name: FUNCTIONS[name](b, a)
     for sign, name in _BINARY_SIGNS.items()
 }
+
+
+def _number_over(x: Any, number: Any) -> Any:
+    """torch multiplies by the reciprocal, and a Loop must have the bits of torch's loop."""
+    divide = FUNCTIONS["div"]
+    return divide(1, x) * number if current.get().is_loop else divide(number, x)
+
+
+FUNCTIONS["__rtruediv__"] = _number_over
 for _name, _function in FUNCTIONS.items():
     if _name.startswith("__"):
         setattr(Symbol, _name, lambda *args, function=_function: function(*args))

@@ -114,6 +114,6 @@ def _index_select(x: Any, dim: int, index: Any) -> Any:
 @named("one_hot")
 def _one_hot(index: Any, num_classes: int = -1) -> Any:
     if num_classes < 1:
-        raise Untraceable("one_hot needs num_classes in an Operator, since shapes are fixed")
+        raise Untraceable("one_hot needs num_classes in a kernel, since shapes are fixed")
     classes = of_constant(torch.arange(num_classes, device="cpu"))
     return (elementwise("as_index", index)[..., None] == classes).long()

@@ -67,7 +67,7 @@ def _aligned(operand: Any, own: str, letters: str) -> Any:
 def _einsum(equation: Any, *given: Any) -> Any:
     """Multiplies from left to right, and sums over a letter once no later operand has it."""
     if not isinstance(equation, str):
-        raise Untraceable("einsum takes its equation as a string in an Operator")
+        raise Untraceable("einsum takes its equation as a string in a kernel")
     operands = [symbol(x) for x in (given[0] if isinstance(given[0], (tuple, list)) else given)]
     # torch checks the equation and the ranks, and broadcasting will check the sizes.
     torch.einsum(equation, *[torch.zeros((1,) * x.ndim, device="cpu") for x in operands])

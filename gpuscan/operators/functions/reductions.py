@@ -105,7 +105,7 @@ def _max_or_min(name: str, sign: str, x: Any, dim: Any = None, keepdim: bool = F
 @named("linalg_vector_norm")
 def _vector_norm(x: Any, ord: Any = 2, dim: Any = None, keepdim: bool = False) -> Any:
     if isinstance(ord, str):
-        raise Untraceable(f"a vector has no {ord!r} norm in an Operator; pass a number")
+        raise Untraceable(f"a vector has no {ord!r} norm in a kernel; pass a number")
     if ord == 2:
         return (x * x.conj()).real.sum(dim, keepdim).sqrt()
     sizes = x.abs()
@@ -122,7 +122,7 @@ def _matrix_norm(x: Any, ord: Any = "fro", dim: Any = (-2, -1), keepdim: bool = 
         return _vector_norm(x, 2, dim, keepdim)
     if ord not in (1, -1, math.inf, -math.inf):
         raise Untraceable(
-            f"a matrix's {ord!r} norm is not supported in an Operator; use 'fro', 1 or inf"
+            f"a matrix's {ord!r} norm is not supported in a kernel; use 'fro', 1 or inf"
         )
     sums = x.abs().sum(dim[math.isinf(ord)], True)
     return (sums.amax if ord > 0 else sums.amin)(dim, keepdim)

@@ -13,6 +13,7 @@ template <class Spec, class... Os> class Cursor<Spec, List<Os...>> {
   const TileBuffer* const buffers;
   char* const data[sizeof...(Os)];
   const uint8_t *const opens, *const closes;
+  const int* const segment_numbers;
   const Index last_segment, last_position;
   const unsigned columns, reciprocal, position_bits;
   const int inside;            // how many of the tile's positions the lines have
@@ -29,6 +30,7 @@ template <class Spec, class... Os> class Cursor<Spec, List<Os...>> {
         data{buffers[Os::kIndex].data...},
         opens(frame.opens),
         closes(frame.closes),
+        segment_numbers(frame.segment_numbers),
         last_segment(frame.segments - 1),
         last_position(frame.length - 1),
         columns(tile.columns),
@@ -49,12 +51,13 @@ template <class Spec, class... Os> class Cursor<Spec, List<Os...>> {
     template <class O> GPUSCAN_INLINE void write(typename O::Type value) const { elements<O>()[n] = value; }
 
     // Past the end of a line the entry asked for is meaningless.
-    template <class O> GPUSCAN_INLINE typename O::Type look_up(Index entry) const {
+    template <class O> GPUSCAN_INLINE typename O::Type& look_up(Index entry) const {
       const TileBuffer& buffer = all.buffers[O::kIndex];
       const unsigned place = all.row_and_position(n), row = place >> all.position_bits, column = n - place * all.columns;
       const Index last = O::kBySegment ? all.last_segment : all.last_position;
       return elements<O>()[row * buffer.row + column * buffer.column + min(max(entry, 0), last) * buffer.position];
     }
+    template <class O> GPUSCAN_INLINE void write_entry(Index entry, typename O::Type value) const { look_up<O>(entry) = value; }
   };
 
   GPUSCAN_INLINE At at(unsigned n) const { return {*this, n}; }
@@ -64,8 +67,10 @@ template <class Spec, class... Os> class Cursor<Spec, List<Os...>> {
 
   GPUSCAN_INLINE Position position(unsigned n) const {
     const int k = position_in_tile(n);
-    return E::position(Count(Spec::kReverse ? origin - k : origin + k), is_first(n) | is_at_offset(n),
-                       (k == closing) | (Spec::kOffsets && closes[n]));
+    const Ends of_line{is_first(n), k == closing};
+    const Ends of_segment{bool(of_line.opens | is_at_offset(n)), bool(of_line.closes | (Spec::kOffsets && closes[n]))};
+    const int segment = Spec::kNumbersSegments ? segment_numbers[k] : 0;
+    return E::position(Count(Spec::kReverse ? origin - k : origin + k), of_line, of_segment, segment);
   }
 
   // Only segments need it within a line.

@@ -45,6 +45,7 @@ struct Frame {
   void* states;  // an array for each field; a state is named by its place in them
   // With offsets: for each element, whether a segment begins there, and at the next position.
   const uint8_t *opens, *closes;
+  const int* segment_numbers;  // for each position of the tile; set only at the ends of segments
 };
 
 struct OperandKind {
@@ -66,7 +67,7 @@ struct Kernel {
   int operand_count, field_count, batch_rank, length_rank;
   const OperandKind* operands;
   const int* field_sizes;
-  bool reduces, reverses, is_exclusive, is_segmented, is_elementwise;
+  bool reduces, reverses, is_exclusive, is_segmented, is_elementwise, numbers_segments;
   int tile_size;
   int lanes;  // loops over states take so many at a time, and so may run on past their end
   Areas areas;

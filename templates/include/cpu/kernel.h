@@ -57,7 +57,7 @@ template <class Spec, class... Os> constexpr Kernel described(List<Os...>) {
   constexpr int kFields = sizeof Spec::kFieldSizes / sizeof(int) - !Spec::kSegmented;
   Kernel kernel{sizeof...(Os), Spec::kElementwise ? 0 : kFields, Spec::kBatchRank, Spec::kLengthRank, kKinds<Os...>,
                 Spec::kFieldSizes, Spec::kReduce, Spec::kReverse, Spec::kExclusive, Spec::kSegmented,
-                Spec::kElementwise, S::kTile, S::kLanes, S::kAreas};
+                Spec::kElementwise, Spec::kNumbersSegments, S::kTile, S::kLanes, S::kAreas};
   kernel.finish = finish<Spec>;
   if constexpr (!Spec::kElementwise) {
     kernel.fill_with_identity = fill_with_identity<Spec>, kernel.copy = copy<Spec>, kernel.lift = lift<Spec>;

@@ -26,6 +26,7 @@ template <class Spec> struct Chunk {
   const typename E::Value initial;
   unsigned at_offset[(kLength + 31) / 32] = {};
   bool ends_at_offset = false;
+  const int* segment_numbers = nullptr;  // by position; see mark_segments
   State left_totals[8];  // the totals that the way down needs, if recomputing them is expensive
 
   GPUSCAN_INLINE Chunk(const Tile<Spec>& tile, unsigned n)
@@ -43,6 +44,7 @@ template <class Spec> struct Chunk {
 #pragma unroll
       for (int word = 0; word * 32 < kLength; ++word)
         at_offset[word] = flags[start / 32 + word] >> start % 32;
+      segment_numbers = tile.args.template in_scratch<int>(tile.args.numbers_at) + start;
       ends_at_offset = flags[(start + kLength) / 32] >> (start + kLength) % 32 & 1;
     }
   }
@@ -65,7 +67,10 @@ template <class Spec> struct Chunk {
     using Count = typename Spec::Count;
     const Count forwards = (Count(start) & Count(~Word(0) >> (65 - 8 * sizeof(Count)))) | k;
     const Index index = Spec::kReverse ? length - 1 - start - k : forwards;
-    return E::position(index, is_first(k) | is_at_offset(k), (k == cursors.last) | is_at_offset(k + 1));
+    const Ends of_line{is_first(k), k == cursors.last};
+    const Ends of_segment{bool(of_line.opens | is_at_offset(k)), bool(of_line.closes | is_at_offset(k + 1))};
+    const bool is_numbered = Spec::kNumbersSegments && (of_segment.opens | of_segment.closes);
+    return E::position(index, of_line, of_segment, is_numbered ? segment_numbers[k] : 0);
   }
 
   GPUSCAN_INLINE State element(int k) {

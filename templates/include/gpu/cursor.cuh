@@ -132,7 +132,7 @@ template <class Spec, class O, Indexing kIndexing> struct Cursor<Spec, O, Layout
 // of a line, and with bad offsets the table may be empty.
 template <class Spec, class O> struct Table {
   const Index entries;
-  const typename O::Type* table;
+  typename O::Type* table;
   const unsigned last;
   const typename Spec::Stride stride;
 
@@ -143,7 +143,7 @@ template <class Spec, class O> struct Table {
         last(max(entries - 1, 0)),
         stride(tile.view().strides[O::kIndex].position[0]) {}
 
-  GPUSCAN_INLINE auto look_up(unsigned entry) const { return opaque(table)[Index(int(min(entry, last))) * stride]; }
+  GPUSCAN_INLINE auto& look_up(unsigned entry) const { return opaque(table)[Index(int(min(entry, last))) * stride]; }
 };
 
 template <class Spec, class O> struct Cursor<Spec, O, Layout::per_line, Indexing::segment> : Table<Spec, O> {
@@ -174,6 +174,9 @@ template <class Spec, class... Os> struct Cursors<Spec, List<Os...>> : Cursor<Sp
     template <class O> GPUSCAN_INLINE auto read() const { return cursor<O>().read(k); }
     template <class O> GPUSCAN_INLINE auto look_up(int entry) const { return cursor<O>().look_up(entry); }
 
+    template <class O> GPUSCAN_INLINE void write_entry(int entry, typename O::Type x) const {
+      if (all.is_real) cursor<O>().look_up(entry) = x;
+    }
     template <class O> GPUSCAN_INLINE void write(typename O::Type x) const {
       if constexpr (O::kIndexing != Indexing::last) cursor<O>().write(k, x);
       else if (all.is_real && k == all.last) all.line.template write<O>(x);

@@ -48,7 +48,8 @@ template <class Spec> Grid grid_of(const typename Spec::Geometry& geometry, cons
   grid.marks_at = grid.slots_at + covering(slot_bytes, kCacheLine) * kCacheLine;
   const Index mark_bytes =
       Spec::kReduce ? (steps + 1) * sizeof(SegmentMark) : (steps * Shape::kPositions / 32 + 1) * sizeof(unsigned);
-  grid.scratch_bytes = grid.marks_at + (Spec::kOffsets ? mark_bytes : 0);
+  grid.numbers_at = grid.marks_at + (Spec::kOffsets ? mark_bytes : 0);
+  grid.scratch_bytes = grid.numbers_at + (Spec::kNumbersSegments ? steps * Shape::kPositions * sizeof(int) : 0);
   return grid;
 }
 

@@ -22,6 +22,17 @@ template <class T, int kCount> struct alignas(alignment_of(sizeof(T) * kCount)) 
   T at[kCount];
 };
 
+template <int kCount> using Bytes = Vector<Either<kCount % 4 == 0, unsigned, unsigned char>, kCount % 4 ? kCount : kCount / 4>;
+
+// The low word of the pair, shifted down by fewer than 32 bits.
+GPUSCAN_INLINE unsigned shifted_down(unsigned low, unsigned high, unsigned bits) {
+#ifdef __CUDA_ARCH__
+  return __funnelshift_r(low, high, bits);
+#else
+  return (Word(high) << 32 | low) >> bits;
+#endif
+}
+
 // Keeps the compiler from folding constants into a value that many addresses share.
 GPUSCAN_INLINE int opaque(int value) {
   asm("" : "+r"(value));
@@ -75,6 +86,37 @@ template <class T> GPUSCAN_INLINE void copy_async(T* to, const T* from, bool wan
 #undef GPUSCAN_COPY
 #else
   if (wanted) *to = *from;
+#endif
+}
+
+// The same for the first `bytes` of an aligned piece. kWhole says that lanes take whole sectors
+// between them, so L1 need not keep anything.
+template <int kSize, bool kWhole> GPUSCAN_INLINE void copy_bytes_async(void* to, const void* from, int bytes, bool wanted) {
+#if __CUDA_ARCH__ >= 800
+#define GPUSCAN_COPY(level) \
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async." level ".shared.global [%0], [%1], %3, %4;}" \
+               ::"r"(unsigned(__cvta_generic_to_shared(to))), "l"(from), "r"(int(wanted)), "n"(kSize), "r"(bytes))
+  if constexpr (kSize == 16 && kWhole) GPUSCAN_COPY("cg");
+  else GPUSCAN_COPY("ca");
+#undef GPUSCAN_COPY
+#else
+  if (wanted && bytes == kSize) *static_cast<Bytes<kSize>*>(to) = *static_cast<const Bytes<kSize>*>(from);
+  else if (wanted) memcpy(to, from, bytes);
+#endif
+}
+
+GPUSCAN_INLINE void end_group_of_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#else
+  asm volatile("" ::: "memory");
+#endif
+}
+
+// Until only the thread's latest kPending groups may still be on their way.
+template <int kPending> GPUSCAN_INLINE void await_groups_of_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 #endif
 }
 
@@ -168,5 +210,15 @@ template <class T> struct Words32 {
   GPUSCAN_INLINE explicit Words32(T value) { memcpy(at, &value, sizeof value); }
   GPUSCAN_INLINE T value() const { return bit_cast<T>(*this); }
 };
+
+template <class T> GPUSCAN_INLINE T from_lane(T value, int lane) {
+  Words32<T> words32(value);
+#pragma unroll
+  for (unsigned& word : words32.at) word = __shfl_sync(0xffffffffu, word, lane);
+  return words32.value();
+}
+
+GPUSCAN_INLINE Index grid_thread() { return Index(blockIdx.x) * blockDim.x + threadIdx.x; }
+GPUSCAN_INLINE Index grid_threads() { return Index(gridDim.x) * blockDim.x; }
 
 }  // namespace gpuscan

@@ -5,17 +5,16 @@
 
 namespace gpuscan {
 
-GPUSCAN_INLINE Index grid_thread() { return Index(blockIdx.x) * blockDim.x + threadIdx.x; }
-GPUSCAN_INLINE Index grid_threads() { return Index(gridDim.x) * blockDim.x; }
-
 // For a scan: one flag bit a position, so that the work of a tile does not depend on how long its
 // segments are. A thread takes kEach segments. Where they are short, several can share an atomic.
+// If the formula needs them, each segment's number is written at its two ends; the rest stay unset.
 template <class Spec, int kEach>
 __global__ void mark_segments(const __grid_constant__ Arguments<Spec> args, int) {
   let_next_kernel_start();
   const Index length = args.tensors.view.length, segments = args.tensors.view.segments;
   const auto* offsets = args.tensors.offsets();
   auto* flags = args.template in_scratch<unsigned>(args.marks_at);
+  auto* numbers = args.template in_scratch<int>(args.numbers_at);
   for (Index first = grid_thread() * kEach; first < segments; first += grid_threads() * kEach) {
     Index bounds[kEach + 1];
 #pragma unroll
@@ -30,6 +29,7 @@ __global__ void mark_segments(const __grid_constant__ Arguments<Spec> args, int)
       } else if (begin < end) {
         if (bits && start / 32 != word) atomicOr(flags + word, bits), bits = 0;
         word = start / 32, bits |= 1u << start % 32;
+        if constexpr (Spec::kNumbersSegments) numbers[start] = numbers[start + (end - begin) - 1] = first + i;
       }
     }
     if (bits) atomicOr(flags + word, bits);
@@ -70,18 +70,14 @@ template <class Spec> __global__ void mark_steps(const __grid_constant__ Argumen
   }
 }
 
-template <class T> GPUSCAN_INLINE T poisoned(T) {
-  if constexpr (kIsFloat<T>) return cast<T>(not_a_number());
-  else return T(Word(1) << (8 * sizeof(T) - 1));
-}
-
-template <class T, int kCount> GPUSCAN_INLINE Pack<T, kCount> poisoned(Pack<T, kCount> element) {
-  for (T& component : element.at) component = poisoned(component);
-  return element;
+template <class Spec, class O> GPUSCAN_INLINE void write_poison(GlobalAccessor<Spec> result) {
+  const View<Spec>& view = result.tensors.view;
+  const Index entries = O::kBySegment ? view.segments : view.results.value;
+  for (; result.position < entries; result.position += view.results.value) result.template write<O>(poisoned(typename O::Type{}));
 }
 
 template <class Spec, class... Os> GPUSCAN_INLINE void write_poison(GlobalAccessor<Spec> result, List<Os...>) {
-  (result.template write<Os>(poisoned(typename Os::Type{})), ...);
+  (write_poison<Spec, Os>(result), ...);
 }
 
 template <class Spec, class Visit>
@@ -112,8 +108,7 @@ template <class Spec> GPUSCAN_INLINE bool fill_empty_segments(const Arguments<Sp
   return is_last && args.bad_offsets().is_raised();
 }
 
-// Seldom has work. The host cannot be told of bad offsets without a sync, so they must not leave
-// plausible numbers.
+// It has work only for bad offsets, or for very many empty segments.
 template <class Spec>
 __global__ void finish_segments(const __grid_constant__ Arguments<Spec> args, int) {
   const View<Spec>& view = args.tensors.view;

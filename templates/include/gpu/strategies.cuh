@@ -3,6 +3,7 @@
 #include "../unpack.h"
 #include "block.cuh"
 #include "grid.cuh"
+#include "launcher.cuh"
 #include "three_pass.cuh"
 
 namespace gpuscan {
@@ -39,36 +40,10 @@ GPUSCAN_TILE_KERNEL void join_totals(const __grid_constant__ Arguments<Spec> arg
   if (team.exists()) team.publish(sweep_up<Spec, Team<Spec>::kSize>(team.await(team.back_to_child(level))));
 }
 
-// Remembers the first error, and launches nothing after it.
-template <class Spec> struct Launcher {
-  using Kernel = void (*)(Arguments<Spec>, int);
-  Arguments<Spec> args;
-  cudaStream_t stream;
-  cudaError_t error = cudaSuccess;
-  bool starts_early = false;  // of the next kernel, which then calls await_previous_kernel
-
-  cudaError_t enqueue(const void* address, dim3 blocks, dim3 threads, void** parameters, size_t shared_bytes) {
-#if __CUDA_ARCH_LIST__ >= 900
-    // Older drivers cannot capture an early start.
-    cudaStreamCaptureStatus capture;
-    if (starts_early && !cudaStreamIsCapturing(stream, &capture) && capture == cudaStreamCaptureStatusNone) {
-      cudaLaunchAttribute early{cudaLaunchAttributeProgrammaticStreamSerialization};
-      early.val.programmaticStreamSerializationAllowed = 1;
-      const cudaLaunchConfig_t config{blocks, threads, shared_bytes, stream, &early, 1};
-      return cudaLaunchKernelExC(&config, address, parameters);
-    }
-#endif
-    return cudaLaunchKernel(address, blocks, threads, parameters, shared_bytes, stream);
-  }
-
-  void launch(Kernel kernel, Index blocks, int threads, int shared_bytes = 0, int level = 0) {
-    const void* address = reinterpret_cast<const void*>(kernel);
-    void* parameters[] = {&args, &level};
-    if (!error && shared_bytes > 48 * 1024)
-      error = cudaFuncSetAttribute(address, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes);
-    if (!error) error = enqueue(address, blocks, threads, parameters, shared_bytes);
-    starts_early = false;
-  }
+template <class Spec> struct Strategy : Launcher<Arguments<Spec>> {
+  using Base = Launcher<Arguments<Spec>>;
+  using typename Base::Kernel;
+  using Base::args, Base::launch, Base::starts_early;
 
   void over_tiles(Kernel kernel) { launch(kernel, args.blocks, Spec::Shape::kThreads, kSharedBytes<Spec>); }
   void over_gpu(Kernel kernel, int blocks_per_sm) { launch(kernel, args.multiprocessors * blocks_per_sm, 256); }
@@ -87,9 +62,6 @@ template <class Spec> struct Launcher {
   }
 
   void run() {
-    if (args.tag == 0 && args.scratch_bytes > 0)
-      error = cudaMemsetAsync(args.scratch, 0, args.scratch_bytes, stream);
-    args.tag = max(args.tag, Word(1));
     if constexpr (Spec::kOffsets && !Spec::kReduce) {
       const View<Spec>& view = args.tensors.view;
       over_gpu(view.length < 16 * view.segments ? mark_segments<Spec, 8> : mark_segments<Spec, 1>, 8);
@@ -123,12 +95,10 @@ template <class Spec> const char* run(const void* packed_geometry, const void* p
   const auto geometry = unpacked<typename Spec::Geometry>(packed_geometry);
   const auto buffers = unpacked<typename Spec::Buffers>(packed_buffers);
   const auto tensors = tensors_of<Spec>(geometry, buffers);
-  Launcher<Spec> launcher{{grid_of(geometry, tensors.view), buffers.scratch, buffers.tag, tensors},
-                          cudaStream_t(buffers.stream)};
-  launcher.run();
-  if (!launcher.error) return nullptr;
-  cudaGetLastError();  // clears it, or the next library to call the shared runtime would report it
-  return cudaGetErrorString(launcher.error);
+  Strategy<Spec> strategy{{{grid_of(geometry, tensors.view), nullptr, 0, tensors}, cudaStream_t(buffers.stream)}};
+  strategy.use_scratch(buffers.scratch, buffers.tag, strategy.args.numbers_at);
+  strategy.run();
+  return strategy.outcome();
 }
 
 }  // namespace gpuscan

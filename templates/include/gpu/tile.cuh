@@ -1,7 +1,7 @@
 // A tile is the box of rows x positions x columns that one block works on.
 #pragma once
 #include "../view.h"
-#include "hardware.cuh"
+#include "bad_offsets.cuh"
 
 namespace gpuscan {
 
@@ -42,18 +42,7 @@ struct Grid {
   Index prefetch_distance;                             // in tiles
   bool evicts_first;
   TileDivisor column_tiles, steps, row_tiles;          // steps: tiles along a line
-  Index slots_at, marks_at, scratch_bytes;             // in bytes from the start of the scratch
-};
-
-// From one kernel of a call to a later one. It carries the call's tag, so it needs no clearing.
-struct Signal {
-  Word* word;
-  Word tag;
-
-  GPUSCAN_INLINE void raise() const { *word = tag << 32; }
-  GPUSCAN_INLINE bool is_raised() const { return *static_cast<volatile Word*>(word) >> 32 == tag; }
-  // How many have arrived since it was raised, this caller included.
-  GPUSCAN_INLINE unsigned arrive() const { return unsigned(atomicAdd(word, Word(1))) + 1; }
+  Index slots_at, marks_at, numbers_at, scratch_bytes;  // in bytes from the start of the scratch
 };
 
 // What every kernel of a call receives.

@@ -11,13 +11,6 @@ template <class Spec> struct Prefixes {
   StateOf<Spec> before, through;
 };
 
-template <class T> GPUSCAN_INLINE T from_lane(T value, int lane) {
-  Words32<T> words32(value);
-#pragma unroll
-  for (unsigned& word : words32.at) word = __shfl_sync(0xffffffffu, word, lane);
-  return words32.value();
-}
-
 // A lane's node and its sibling, in order.
 template <class Spec> struct Siblings {
   bool is_right;

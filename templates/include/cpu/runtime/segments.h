@@ -11,6 +11,7 @@ class Segments {
   const bool are_wide = offsets && problem.kernel.operands[problem.offsets].size == 8;
   Index expected_start = -1;
   uint8_t *const in_a_line, *const opens, *const closes;
+  int* const numbers;
 
   // The first that ends after a position.
   Index search(Index position) const {
@@ -30,16 +31,28 @@ class Segments {
     return to;
   }
 
+  // An end that lies outside the tile goes to a spare entry, before or after the tile's.
+  void number_ends(Index start, Index end) {
+    for (Index segment = first; segment <= last && segment < problem.segments; ++segment) {
+      const Index from = bound(segment), to = bound(segment + 1);
+      const int number = problem.kernel.reverses ? problem.segments - 1 - segment : segment;
+      if (from < to) numbers[min(max(from - start, -1), end - start)] = numbers[min(to - 1, end) - start] = number;
+    }
+  }
+
  public:
   Index first = 0, last = 0;  // those from `first` up to `last` end in the tile
 
-  static size_t bytes(const Kernel& kernel) { return 3 * Arena::room_for(kernel.tile_size + 1); }
+  static size_t bytes(const Kernel& kernel) {
+    return 3 * Arena::room_for(kernel.tile_size + 1) + Arena::room_for((kernel.tile_size + 2) * sizeof(int));
+  }
 
   Segments(const Problem& problem, Arena& arena)
       : problem(problem),
         in_a_line(arena.take<uint8_t>(problem.kernel.tile_size + 1)),
         opens(arena.take<uint8_t>(problem.kernel.tile_size + 1)),
-        closes(arena.take<uint8_t>(problem.kernel.tile_size + 1)) {}
+        closes(arena.take<uint8_t>(problem.kernel.tile_size + 1)),
+        numbers(arena.take<int>(problem.kernel.tile_size + 2) + 1) {}
 
   // Where a segment begins.
   GPUSCAN_INLINE Index bound(Index segment) const {
@@ -57,6 +70,8 @@ class Segments {
     Index next = first;
     for (Index at; next < problem.segments && (at = bound(next + 1)) <= end; ++next) in_a_line[at - start] = 1;
     last = next;
+    if (problem.kernel.numbers_segments) number_ends(start, end);
+    frame.segment_numbers = numbers;
     frame.opens = for_each_line(tile, opens, in_a_line), frame.closes = for_each_line(tile, closes, in_a_line + 1);
   }
 };

@@ -1,0 +1,194 @@
+"""What a loop's forward pass saves, and how its derived loops are run on those tensors."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _torch
+from ..calls.problem import leading_shape
+from ..calls.request import Operands, Request, Results, Run, replace, resolved_dims, with_roles
+from ..calls.shapes import guard_or_false
+from ..operators import Formula
+from . import loop_formulas
+from .autograd_call import AutogradCall, check_is_differentiable
+from .backward import OFFSETS, Shape, Tensors, summed_to
+from .loop_formulas import Options
+from .reverse import Derived, Key
+
+# A partial sum takes some of a warp's 32 lines. Where other lines lie closer in memory, it leaves
+# room for a few of those, so that a warp still reads contiguous elements.
+_MAX_SUMMED_LINES, _MAX_SUMMED_OUTER_LINES = 32, 8
+
+_text_of = functools.lru_cache(maxsize=1024)(Formula.to_text)
+
+
+def _keys(roles: Sequence[str]) -> list[Key]:
+    return [Key(role, roles[:n].count(role)) for n, role in enumerate(roles)]
+
+
+def _run_derived(
+    derived: Derived, tensors: Tensors, request: Request, *, shape: Shape, run: Run
+) -> Tensors:
+    """`request` gives the dim and the direction, and `shape` is that of the forward call."""
+    if Key("shape") in derived.keys:
+        device = tensors[Key("device")].device
+        unread = torch.zeros((), dtype=torch.bool, device=device).expand(shape)
+        tensors = tensors | {Key("shape"): unread}
+    given, count = [tensors[key] for key in derived.keys], len(derived.formula.inputs)
+    operands = Operands(
+        tuple(given[:count]), offsets=tensors.get(OFFSETS), initial=tuple(given[count:])
+    )
+    results = run(replace(request, operator=_text_of(derived.formula)), operands)
+    return dict(zip(derived.targets, results))
+
+
+class LoopCall(AutogradCall):
+    """For reverse mode. The forward pass also writes checkpoints, if the VJP reads any state."""
+
+    def __init__(
+        self,
+        request: Request,
+        roles: tuple[str, ...],
+        run: Run,
+        *,
+        formula: Formula,
+        wanted: tuple[Key, ...],
+    ) -> None:
+        super().__init__(request, roles, run)
+        check_is_differentiable(formula)
+        self.backward_name, self.formula = f"{formula.name}_backward", formula
+        self.options = Options(
+            wanted, loop_formulas.differentiable_outputs(formula), request.reverse
+        )
+        self.stored = loop_formulas.checkpoints_for(formula, self.options)
+        read = {OFFSETS, *loop_formulas.backward(formula, self.options, self.stored).keys}
+        if self.stored.fields:
+            read.update(loop_formulas.every_state(formula, self.stored).keys)
+            storing = loop_formulas.storing(formula, self.stored)
+            self.forward_request = replace(request, operator=storing.to_text())
+            self.visible = len(formula.outputs)
+        self.places = {key: n for n, key in enumerate(_keys(roles))}
+        self.saved = [key for key in self.places if key in read]
+        self.saved_keys = self.saved + [Key("result", n) for n in range(len(self.stored.fields))]
+
+    def save(self, ctx: Any, results: Results, tensors: Results) -> None:
+        checkpoints = results[len(self.formula.outputs) :]
+        ctx.mark_non_differentiable(*checkpoints)
+        ctx.save_for_backward(*[tensors[self.places[key]] for key in self.saved], *checkpoints)
+
+    def gradients(self, ctx: Any, grads: Sequence[Tensor | None]) -> list[Tensor | None]:
+        """The gradient of each operand, from `grads`, which are those of the results."""
+        found: list[Tensor | None] = [None] * len(ctx.shapes)
+        given = {n: grad for n in self.options.given if (grad := grads[n]) is not None}
+        if not given:
+            return found
+        tensors = dict(zip(self.saved_keys, ctx.saved_tensors))
+        tensors |= {Key("grad", n): grad for n, grad in given.items()}
+        tensors[Key("device")] = next(iter(given.values()))
+        shape = leading_shape(ctx.shapes, self.formula.inputs)
+        (dim,) = resolved_dims(self.request.dims, len(shape))
+        run = functools.partial(_run_derived, shape=shape, run=self.run)
+
+        # Checkpoints have no derivative. So a gradient that may be differentiated takes every state
+        # from a loop that has one.
+        stored, is_differentiated = (
+            self.stored,
+            torch.is_grad_enabled() or _torch.is_in_forward_mode(),
+        )
+        if is_differentiated and stored.fields:
+            tensors |= run(loop_formulas.every_state(self.formula, stored), tensors, self.request)
+            stored = stored._replace(interval=0)
+
+        shapes = {
+            key: self._with_all_dims(key, ctx.shapes, len(shape), dim)
+            for key in self.options.wanted
+        }
+        options = self.options._replace(given=tuple(given))
+        request = replace(self.request, reverse=not self.request.reverse)
+        for one_pass in _passes(options, shapes, (shape, dim), sums_lines=not is_differentiated):
+            derived = loop_formulas.backward(self.formula, one_pass, stored)
+            for key, gradient in run(derived, tensors, request).items():
+                own = ctx.shapes[self.places[key]]
+                gradient = summed_to(gradient, shapes[key], self)
+                found[self.places[key]] = (
+                    gradient if len(own) == gradient.ndim else gradient.reshape(own)
+                )
+        return found
+
+    def _with_all_dims(self, key: Key, shapes: Sequence[Shape], rank: int, dim: int) -> Shape:
+        """An operand's shape, with size 1 for each of the call's dims that it lacks."""
+        spec = (self.formula.inputs if key.kind == "inputs" else self.formula.initials)[key.number]
+        own, lacks_dim = tuple(shapes[self.places[key]]), spec.indexing == "line"
+        padded = (1,) * (rank - lacks_dim + len(spec.shape) - len(own)) + own
+        return (*padded[:dim], 1, *padded[dim:]) if lacks_dim else padded
+
+
+def _passes(
+    options: Options, shapes: dict[Key, Shape], call: tuple[Shape, int], *, sums_lines: bool
+) -> list[Options]:
+    """The backward loops to run, so that no broadcast input's gradient is made at full size.
+
+    A loop sums along one dim, so inputs that share no broadcast dim take a pass each.
+    """
+    shape, dim = call
+    is_one = [guard_or_false(size == 1) for size in shape]
+    broadcast = {
+        key: [n for n in range(len(shape)) if guard_or_false(own[n] == 1) and not is_one[n]]
+        for key, own in shapes.items()
+        if key.kind == "inputs"
+    }
+    constant = tuple([key for key, dims in broadcast.items() if dim in dims])
+    left = {key: dims for key, dims in broadcast.items() if dims and dim not in dims and sums_lines}
+    wanted = [key for key in options.wanted if key not in left]
+    if not left:
+        return [options._replace(constant=constant)]
+
+    def summed_lines(n: int) -> int:
+        is_outer = dim != len(shape) - 1 and not all(is_one[n + 1 :])
+        lines = _MAX_SUMMED_OUTER_LINES if is_outer else _MAX_SUMMED_LINES
+        while lines > 2 and guard_or_false(shape[n] <= lines // 2):
+            lines //= 2
+        return lines
+
+    passes = []
+    while left:
+        counts = collections.Counter(n for dims in left.values() for n in dims)
+        summed = max(counts, key=lambda n: (counts[n], summed_lines(n), n))
+        shared = [key for key in left if summed in left[key]]
+        passes.append(
+            options._replace(
+                wanted=(*wanted, *shared),
+                constant=constant,
+                shared=tuple(shared),
+                summed_dim=summed - len(shape),
+                summed_lines=summed_lines(summed),
+            )
+        )
+        wanted, left = [], {key: dims for key, dims in left.items() if key not in shared}
+    return passes
+
+
+def tangents_of_results(
+    formula: Formula, request: Request, operands: Operands, *, tangents: Operands, run: Run
+) -> list[Tensor | None]:
+    """`tangents` has the form of `operands`, with None where there is none."""
+    roles, values = zip(*with_roles(operands))
+    tensors, changed = dict(zip(_keys(roles), values)), []
+    for role in ("inputs", "initial"):
+        for n, tangent in enumerate(getattr(tangents, role)):
+            if tangent is not None:
+                changed.append(Key(role, n))
+                tensors[Key(f"tangent of {role}", n)] = tangent
+    tensors[Key("device")] = operands.inputs[-1]
+    found: Tensors = {}
+    if loop_formulas.differentiable_outputs(formula):
+        shape = leading_shape([input.shape for input in operands.inputs], formula.inputs)
+        dual = loop_formulas.tangent(formula, tuple(changed))
+        found = _run_derived(dual, tensors, request, shape=shape, run=run)
+    return [found.get(Key("output", n)) for n in range(len(formula.outputs))]

@@ -1,0 +1,102 @@
+"""Runs a `Loop`'s step on symbols, once, to get its `LoopDefinition`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from .. import dtypes
+from ..expressions.nodes import make
+from . import limits, tracing
+from .definition import Array, Arrays, LoopDefinition
+from .structure import Structure, leaves_of
+from .symbols import Function, Trace, Untraceable
+from .tracing import Form, Returned, Shapes, State
+
+
+def state_of(initial: Any) -> State:
+    state = State(initial, "initial", limits.check_loop_state)
+    for part in leaves_of(initial):
+        if isinstance(part, torch.Tensor):
+            dtypes.check(part.dtype, "initial")
+            if part.requires_grad:
+                raise ValueError(
+                    "a Loop's initial is compiled in, and so cannot be learned; give the Loop "
+                    "zeros of this shape, and pass the tensor to scan or reduce as initial="
+                )
+    return state
+
+
+def _with_dtypes(state: State, initial: Any) -> Arrays:
+    """A tensor keeps its dtype, as it would in a Python loop. A number has none yet."""
+
+    def typed(array: Array, part: Any) -> Array:
+        if not isinstance(part, torch.Tensor):
+            return array
+        dtype = dtypes.name(part.dtype)
+        return Array(array.shape, tuple([make("cast", [x], "", dtype) for x in array.entries]))
+
+    return tuple(map(typed, state.identity, leaves_of(initial)))
+
+
+def _possible_shapes(step: Function, shapes: Any) -> list[Shapes]:
+    """The inputs' trailing dims, for each number of inputs that the loop may be given."""
+    counts = [n for n in range(1, limits.MAX_INPUTS + 1) if tracing.takes(step, 1 + n) is not False]
+    if not counts:
+        raise TypeError(
+            f"step must take the state and then 1 to {limits.MAX_INPUTS} inputs, by position, as "
+            "in step(state, x); to pass more, stack them and say so with shapes="
+        )
+    if shapes is None:
+        return [((),) * count for count in counts]
+    shapes = tracing.checked_shapes(shapes, limits.MAX_LOOP_NUMBERS, limits.MAX_LOOP_INPUT_NUMBERS)
+    if len(shapes) not in counts:
+        raise TypeError(f"shapes has {len(shapes)} entries; give one for each of step's inputs")
+    return [shapes]
+
+
+def _traced(step: Function, state: State, shapes: Shapes) -> tuple[Arrays, Returned]:
+    """The next state, and the outputs."""
+    with tracing.tracing("the Loop's step", step, Trace(has_position=True, is_loop=True)):
+        returned = tracing.applied(step, [state.leaves("a"), *tracing.of_shapes("x", shapes)])
+        if not (isinstance(returned, (tuple, list)) and len(returned) == 2):
+            raise Untraceable(
+                "it must return a pair, (state, output); to output the state, return it twice"
+            )
+        stepped, output = state.arrays_of(returned[0]), returned[1]
+        if output is None:
+            return stepped, Returned((), Structure(()))
+        return stepped, tracing.results_of(output, limits.MAX_LOOP_NUMBERS)
+
+
+def forms(step: Function, initial: Any, shapes: Any) -> dict[tuple[int, bool], Form | str]:
+    """By the number of inputs and whether the call reduces: a form, or why there is none.
+
+    Raises if there is none at all.
+    """
+    state = state_of(initial)
+    found: dict[tuple[int, bool], Form | str] = {}
+    for inputs in _possible_shapes(step, shapes):
+        scans, reduces = (len(inputs), False), (len(inputs), True)
+        try:
+            stepped, outputs = _traced(step, state, inputs)
+        except TypeError as error:
+            found[scans] = found[reduces] = str(error)
+            continue
+        definition = LoopDefinition(
+            inputs=inputs,
+            initials=state.shapes,
+            identity=_with_dtypes(state, initial),
+            lift=(),
+            start=state.arrays("initial"),
+            combine=stepped,
+            results=(),
+        )
+        found[reduces] = Form(definition, state.structure)
+        found[scans] = "this Loop's output is None, so it has nothing to scan; use reduce"
+        if outputs.arrays:
+            found[scans] = Form(definition._replace(results=outputs.arrays), outputs.structure)
+    if all(isinstance(form, str) for form in found.values()):
+        raise TypeError(next(iter(found.values())))
+    return found

@@ -1,0 +1,157 @@
+"""Calls that run in order: those of a `Loop`, and scans with `sequential=True`.
+
+Each becomes one call of a loop's formula, which `operators/loops.py` makes.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _torch
+from ..auxiliary import masks, scalars
+from ..calls.problem import check_line_operands, input_shape
+from ..calls.request import Operands, Request, Results, Run, replace, resolved_dims
+from ..calls.shapes import guard_or_false
+from ..operators import loops, texts
+from .kinds import Kinds, flag_dtypes, formula_of_kinds, kinds_of
+
+
+@_torch.constant_under_compile
+@_torch.cached
+def _loop_text(
+    request_fields: tuple[Any, ...], kinds: tuple[Kinds, Kinds, Kinds], options: tuple[Any, ...]
+) -> str:
+    """`kinds` are those of the inputs, of `initial` and of the carry."""
+    inputs, *starts = kinds
+    # A built-in's bare form has nothing in its state that a carry lacks, so chunks keep the bits.
+    formula, with_carry = (
+        formula_of_kinds(request_fields, inputs, start, prefers_bare=True) for start in starts
+    )
+    return loops.pruned(loops.as_loop(formula, with_carry, loops.LoopOptions(*options))).to_text()
+
+
+def indexings(operator: str, starts: Results, rank: int, offsets: Tensor | None) -> tuple[str, ...]:
+    """For each part of a carry or of `initial`: by "segment" if it keeps `dim`, else by "line"."""
+    pairs = zip(starts, texts.trailing_dims(operator)[1])
+    ranks = [start.ndim - len(own) for start, own in pairs]
+    return tuple(["segment" if offsets is not None and own == rank else "line" for own in ranks])
+
+
+def check_has_segments(offsets: Tensor | None, length: int) -> None:
+    """Bad offsets are otherwise found in the kernel, which would here have nothing to run."""
+    if offsets is not None and guard_or_false(offsets.shape[0] == 1) and guard_or_false(length > 0):
+        raise ValueError(f"offsets must run from 0 to {length}, and so need at least two entries")
+
+
+def without_elements(operator: str, inputs: Results, dim: int) -> Results:
+    """Inputs of the same lines and dtypes, with no positions."""
+    shape = input_shape(operator, inputs)
+    pairs = zip(inputs, texts.trailing_dims(operator)[0])
+    return tuple(
+        [x.detach().expand(*shape, *own).narrow(dim, 0, 0) if x.ndim else x for x, own in pairs]
+    )
+
+
+def _check_options(request: Request) -> None:
+    if request.strategy or request.block_size or request.warps:
+        raise ValueError("config describes a tree's tiles, and this call runs in order; drop it")
+    if texts.is_loop(request.operator) and (request.exclusive or request.include_initial):
+        raise ValueError(
+            "a Loop takes neither exclusive nor include_initial; to get the state before each "
+            "step, let the step output the state that it was given"
+        )
+
+
+def one_dim_of(request: Request, rank: int) -> int:
+    dims = resolved_dims(request.dims, rank)
+    if len(dims) > 1 or rank == 0:
+        raise ValueError(
+            f"a loop runs along one dim, and its inputs have {rank} in front of their trailing "
+            "dims; name one with dim=, or unsqueeze or flatten them"
+        )
+    return dims[0]
+
+
+def _has_no_dims(request: Request, operands: Operands) -> bool:
+    """As in torch, an operator takes a 0-d tensor as a line of one element. A Loop needs a dim."""
+    return not texts.is_loop(request.operator) and not input_shape(
+        request.operator, operands.inputs
+    )
+
+
+def is_one_call(request: Request, operands: Operands, out: Results) -> bool:
+    has_more_results_than_out = request.return_carry and len(out) > 0
+    return not (
+        request.include_initial or has_more_results_than_out or _has_no_dims(request, operands)
+    )
+
+
+def as_one_call(
+    request: Request, operands: Operands, run: Run, *, carry: Results, by_segment: bool
+) -> tuple[Request, Operands]:
+    """Its last state lacks `dim`, unless `by_segment` asks for one for each segment."""
+    _check_options(request)
+    inputs, offsets, initial = operands.inputs, operands.offsets, operands.initial
+    shape = input_shape(request.operator, inputs)
+    dim = one_dim_of(request, len(shape))
+    check_line_operands(request, replace(operands, initial=()), shape, (dim,))
+    check_has_segments(offsets, shape[dim])
+    if request.reduce:
+        by_segment = request.keepdim or offsets is not None
+    elif offsets is not None and guard_or_false(offsets.shape[0] == 1) and not by_segment:
+        # With no segment, the line still has a last state: the one that it began with.
+        carry = (
+            () if "segment" in indexings(request.operator, carry, len(shape), offsets) else carry
+        )
+        offsets = None
+
+    request, operands = masks.as_operand(request, operands, run)
+    flags = operands.mask, operands.resets
+    options = (
+        *flag_dtypes(flags),
+        request.reverse,
+        request.exclusive,
+        indexings(request.operator, initial, len(shape), offsets),
+        indexings(request.operator, carry, len(shape), offsets),
+        "segment" if by_segment else "line",
+    )
+    text = _loop_text(
+        tuple(request), (kinds_of(inputs), kinds_of(initial), kinds_of(carry)), options
+    )
+    # The last input names the device, and a loop's last is often a constant such as a threshold.
+    device = [input.device for input in inputs if input.ndim][-1]
+    given = [*[flag.detach() if flag.requires_grad else flag for flag in flags if flag is not None]]
+    given += [*inputs[:-1], scalars.to_device(inputs[-1], device)]
+    return (
+        Request(text, (dim,), reverse=request.reverse),
+        Operands(tuple(given), offsets=offsets, initial=(*initial, *carry)),
+    )
+
+
+def scan(
+    request: Request, operands: Operands, run: Run, *, carry: Results = (), by_segment: bool = False
+) -> Results:
+    """A carry that is asked for follows the results."""
+    if _has_no_dims(request, operands):
+        line = replace(operands, inputs=(*operands.inputs[:-1], operands.inputs[-1][None]))
+        results = scan(request, line, run, carry=carry, by_segment=by_segment)
+        if request.include_initial or operands.offsets is not None:
+            return results
+        shown = len(results) - request.return_carry * len(texts.trailing_dims(request.operator)[1])
+        return (*[result[0] for result in results[:shown]], *results[shown:])
+    results = run(*as_one_call(request, operands, run, carry=carry, by_segment=by_segment))
+    if not request.include_initial:
+        return results
+    # With no elements to bracket, tree order gives the same result for the initial value.
+    dim = one_dim_of(request, len(input_shape(request.operator, operands.inputs)))
+    nothing = without_elements(request.operator, operands.inputs, dim)
+    in_front = run(
+        replace(request, return_carry=False, static_mask=None),
+        Operands(nothing, initial=carry or operands.initial),
+    )
+    order = -1 if request.reverse else 1
+    joined = [torch.cat([*pair][::order], dim) for pair in zip(in_front, results)]
+    return (*joined, *results[len(joined) :])

@@ -1,0 +1,150 @@
+// A loop on a GPU. A thread walks one segment of one line, with its state in registers, while later
+// tiles of its inputs are on their way to shared memory. Warps never wait for each other.
+#pragma once
+#include "../../gpu/launcher.cuh"
+#include "rows.cuh"
+
+namespace gpuscan {
+
+template <class Spec, class = typename Spec::Operands> struct Walker;
+
+template <class Spec, class... Os> struct Walker<Spec, List<Os...>> : Stream<Spec, Os>... {
+  using Loop = typename Spec::Loop;
+  static constexpr int kChunk = Spec::kChunk, kStages = Spec::kStages;
+
+  const Lane<Spec>& lane;
+  typename Loop::State state;
+
+  GPUSCAN_INLINE explicit Walker(const Lane<Spec>& lane) : Stream<Spec, Os>(lane)..., lane(lane) {}
+
+  template <class O> GPUSCAN_INLINE Stream<Spec, O>& stream() { return *this; }
+
+  // The Accessor of position k of the chunk.
+  template <bool kUnrolled> struct At {
+    Walker& walker;
+    const int k;
+
+    template <class O> GPUSCAN_INLINE typename O::Type read() const { return walker.stream<O>().template read<kUnrolled>(k); }
+    template <class O> GPUSCAN_INLINE void write(typename O::Type x) const { walker.stream<O>().template write<kUnrolled>(k, x); }
+  };
+
+  // Positions `begin` to `end` of the chunk that starts at `first` in the tile.
+  template <bool kUnrolled> GPUSCAN_INLINE void walk_chunk(Window window, int stage, int first, int begin, int end) {
+    constexpr int kTogether = kUnrolled ? kChunk : 1;
+    using Accessor = At<kUnrolled>;
+    const int position = lane.origin + window.offset + first;
+    (stream<Os>().template open<kUnrolled>(window, stage, first), ...);
+    Loop::save(Accessor{*this, 0}, state);
+
+    typename Loop::Replayed before[Spec::kReplays ? kChunk : 1];
+    if constexpr (Spec::kReplays) {
+      auto replayed = Loop::restore(Accessor{*this, 0});
+#pragma unroll kTogether
+      for (int n = begin; n < end; ++n) {
+        const int k = Spec::kReverse ? n : begin + end - 1 - n;
+        before[k] = replayed;
+        replayed = Loop::replay(Accessor{*this, k}, lane.segment.at(position + k), replayed);
+      }
+    }
+#pragma unroll kTogether
+    for (int n = begin; n < end; ++n) {
+      const int k = Spec::kReverse ? begin + end - 1 - n : n;
+      state = Loop::step(Accessor{*this, k}, lane.segment.at(position + k), state, before[Spec::kReplays ? k : 0]);
+    }
+    (stream<Os>().template close<kUnrolled>(), ...);
+  }
+
+  GPUSCAN_INLINE void walk_tile(Window window, int stage) {
+#pragma unroll 1
+    for (int done = 0; done < Spec::kPositions; done += kChunk) {
+      const int first = Spec::kReverse ? Spec::kPositions - kChunk - done : done;
+      const int begin = max(window.begin - first, 0), end = min(window.end - first, kChunk);
+      if constexpr (Spec::kUnrolls) {
+        if (end - begin == kChunk) {
+          walk_chunk<true>(window, stage, first, 0, kChunk);
+          continue;
+        }
+      }
+      if (begin < end) walk_chunk<false>(window, stage, first, begin, end);
+    }
+    (stream<Os>().flush(window), ...);
+  }
+
+  GPUSCAN_INLINE void walk() {
+    state = Loop::start(At<false>{*this, 0}, lane.segment.at(0));
+    const int tiles = lane.tiles();
+    // A turn fetches one tile into the stage that the last turn emptied, and walks an earlier one.
+    for (int fetched = 0, stage = 0; fetched < tiles + kStages - 1; ++fetched) {
+      if (fetched < tiles) (stream<Os>().fetch(lane.window(fetched), stage), ...);
+      end_group_of_copies();
+      stage = stage + 1 == kStages ? 0 : stage + 1;
+      if (fetched < kStages - 1) continue;
+      await_groups_of_copies<kStages - 1>();
+      __syncwarp();
+      walk_tile(lane.window(fetched - (kStages - 1)), stage);
+    }
+    Loop::finish(At<false>{*this, 0}, lane.segment.at(0), state);
+  }
+};
+
+template <class Spec> __global__ void check_offsets(const __grid_constant__ LoopArguments<Spec> args, int) {
+  let_next_kernel_start();
+  const Index length = args.tensors.view.length, segments = args.tensors.view.segments;
+  const auto* offsets = args.tensors.offsets();
+  if (grid_thread() == 0 && (offsets[0] != 0 || offsets[segments] != length)) args.bad_offsets().raise();
+  for (Index n = grid_thread(); n < segments; n += grid_threads())
+    if (offsets[n] > offsets[n + 1]) args.bad_offsets().raise();
+}
+
+// In place of the walk. The segments of a line share its positions evenly.
+template <class Spec, class O> GPUSCAN_INLINE void poison(const Lane<Spec>& lane) {
+  if constexpr (kIsOutput<O> && O::kIndexing != Indexing::checkpoint) {
+    const View<Spec>& view = lane.tensors.view;
+    const Index end = O::kLayout == Layout::per_line ? view.segments : view.length;
+    for (Index position = lane.segment.number; lane.exists && position < end; position += view.segments)
+      lane.template global_at<O>(position).template write<O>(poisoned(typename O::Type{}));
+  }
+}
+
+template <class Spec, class... Os> GPUSCAN_INLINE void poison(const Lane<Spec>& lane, List<Os...>) { (poison<Spec, Os>(lane), ...); }
+
+template <class Spec>
+__global__ __launch_bounds__(32 * Spec::kWarps) void walk_lines(const __grid_constant__ LoopArguments<Spec> args, int) {
+  const Index warp = Index(blockIdx.x) * Spec::kWarps + threadIdx.x / 32;
+  if (warp >= args.warps) return;
+  if constexpr (Spec::kOffsets) await_previous_kernel();
+  const Lane<Spec> lane(args, warp);
+  if constexpr (Spec::kOffsets)
+    if (args.bad_offsets().is_raised()) return poison(lane, typename Spec::Outputs{});
+  Walker<Spec>(lane).walk();
+}
+
+template <class Spec> LoopArguments<Spec> loop_arguments(const Tensors<Spec>& tensors) {
+  const View<Spec>& view = tensors.view;
+  const Index row_groups = covering(view.rows.value, Spec::kSummedLines);
+  Index slots = view.columns.value * row_groups * view.batches;
+  // Lanes in one segment take their steps together, which is quicker and which partial sums need.
+  if (slots > 32 || Spec::kSummedLines > 1) slots = covering(slots, kColumnLanes<Spec>) * kColumnLanes<Spec>;
+  return {tensors, nullptr, 0, Divisor::of(row_groups), Divisor::of(slots), covering(slots * view.segments, kColumnLanes<Spec>)};
+}
+
+template <class Spec> Index scratch_bytes(const void* packed_geometry) {
+  const auto geometry = unpacked<typename Spec::Geometry>(packed_geometry);
+  if (loop_arguments<Spec>({view_of<Spec>(geometry, typename Spec::Operands{})}).warps > INT32_MAX) return -1;
+  return Spec::kOffsets ? sizeof(Word) : 0;
+}
+
+template <class Spec> const char* run(const void* packed_geometry, const void* packed_buffers) {
+  const auto geometry = unpacked<typename Spec::Geometry>(packed_geometry);
+  const auto buffers = unpacked<typename Spec::Buffers>(packed_buffers);
+  Launcher<LoopArguments<Spec>> launcher{loop_arguments(tensors_of<Spec>(geometry, buffers)), cudaStream_t(buffers.stream)};
+  launcher.use_scratch(buffers.scratch, buffers.tag, Spec::kOffsets ? sizeof(Word) : 0);
+  if constexpr (Spec::kOffsets) {
+    launcher.launch(check_offsets<Spec>, min(covering(geometry.segments, 256), 8 * geometry.multiprocessors), 256);
+    launcher.starts_early = true;
+  }
+  launcher.launch(walk_lines<Spec>, covering(launcher.args.warps, Spec::kWarps), 32 * Spec::kWarps, Spec::kWarps * Spec::kWarpBytes);
+  return launcher.outcome();
+}
+
+}  // namespace gpuscan

@@ -1,0 +1,81 @@
+// Which segment of which line a thread takes, and the tiles that it walks.
+#pragma once
+#include "../../gpu/bad_offsets.cuh"
+#include "../place.h"
+
+namespace gpuscan {
+
+// The lanes of a warp lie along the columns. With partial sums they also lie along the rows.
+template <class Spec> constexpr int kColumnLanes = 32 / Spec::kSummedLines;
+
+template <class Spec> struct LoopArguments {
+  Tensors<Spec> tensors;
+  char* scratch;
+  Word tag;
+  Divisor row_groups;         // the rows, counted in partial sums
+  Divisor slots_per_segment;  // its columns x row_groups x batches, maybe with padding to whole warps
+  Index warps;
+
+  GPUSCAN_INLINE Signal bad_offsets() const { return {reinterpret_cast<Word*>(scratch), tag}; }
+};
+
+// One of a lane's tiles. They are aligned in the line, so a segment may cover only part of one.
+struct Window {
+  int offset;      // from the lane's first tile to this one, in positions
+  int begin, end;  // the segment's positions, counted within the tile
+};
+
+template <class Spec> struct Lane {
+  static constexpr int kPositions = Spec::kPositions;
+
+  const Tensors<Spec>& tensors;
+  const int number = threadIdx.x % 32;
+  unsigned char* const shared = gpuscan_shared + threadIdx.x / 32 * Spec::kWarpBytes;
+  LineIndex line;
+  bool exists;  // if not, it walks a line that does exist, and writes nothing
+  Segment segment;
+  int origin;  // the lowest position of its first tile
+
+  GPUSCAN_INLINE Lane(const LoopArguments<Spec>& args, Index warp) : tensors(args.tensors) {
+    const View<Spec>& view = tensors.view;
+    Index rest = warp * kColumnLanes<Spec> + number % kColumnLanes<Spec>, segment_number = 0;
+    if constexpr (Spec::kOffsets) segment_number = rest, rest = args.slots_per_segment.split(segment_number);
+    // Warps that run side by side should be neighbours in memory.
+    if constexpr (kColumnLanes<Spec> == 1) line.row = args.row_groups.split(rest), line.column = view.columns.split(rest);
+    else line.column = view.columns.split(rest), line.row = args.row_groups.split(rest);
+    line.row = line.row * Spec::kSummedLines + number / kColumnLanes<Spec>;
+    exists = (rest < view.batches) & (line.row < view.rows.value) & (segment_number < view.segments);
+    line.batch = min(rest, view.batches - 1), line.row = min(line.row, view.rows.value - 1);
+    segment = Segment::of(tensors, min(segment_number, view.segments - 1));
+    origin = (Spec::kReverse ? max(segment.end - 1, 0) : segment.begin) & -kPositions;
+  }
+
+  // The most that any lane of the warp has, since they move tiles together.
+  GPUSCAN_INLINE int tiles() const {
+    int count = segment.begin < segment.end ? (segment.end - 1) / kPositions - segment.begin / kPositions + 1 : 0;
+    if constexpr (Spec::kOffsets)
+      for (int bit = 1; bit < 32; bit *= 2) count = max(count, int(__shfl_sync(0xffffffffu, count, number ^ bit)));
+    return count;
+  }
+
+  GPUSCAN_INLINE Window window(int tile) const {
+    const int offset = tile * (Spec::kReverse ? -kPositions : kPositions);
+    auto within = [&](int position) { return min(max(position - origin - offset, 0), kPositions); };
+    return {offset, within(segment.begin), within(segment.end)};
+  }
+
+  template <class O> GPUSCAN_INLINE GlobalAccessor<Spec> global_at(int position) const {
+    const Index row = O::kIndexing == Indexing::partial_sum ? line.row / Spec::kSummedLines : line.row;
+    return {tensors, {line.batch, row, line.column}, segment.entry<Spec, O>(position)};
+  }
+
+  template <class O> GPUSCAN_INLINE char* first_address() const {
+    return reinterpret_cast<char*>(global_at<O>(origin).template address<O>());
+  }
+
+  template <class O> GPUSCAN_INLINE Index stride_in_bytes() const {
+    return tensors.view.strides[O::kIndex].position[0] * Index(sizeof(typename O::Type));
+  }
+};
+
+}  // namespace gpuscan

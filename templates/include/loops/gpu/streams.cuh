@@ -1,0 +1,156 @@
+// A stream brings one operand's elements to a thread, or takes them away. The kernel calls:
+//
+//   fetch   to start copying a later tile into a stage of shared memory
+//   open    before a chunk, whose first position in the tile is `first`
+//   read    and write, for position k of the chunk
+//   close   after the chunk
+//   flush   after the tile
+//
+// In an unrolled chunk k is a constant, so `held` stays in registers. Reading a whole chunk before
+// its first step keeps the latency of shared memory out of the chain of steps.
+#pragma once
+#include "lane.cuh"
+
+namespace gpuscan {
+
+// In as few instructions as the element's alignment allows.
+template <class T> GPUSCAN_INLINE T load_element(const void* from) {
+  const Vector<T, 1> element = *static_cast<const Vector<T, 1>*>(from);
+  return element.at[0];
+}
+template <class T> GPUSCAN_INLINE void store_element(void* to, T value) { *static_cast<Vector<T, 1>*>(to) = {value}; }
+
+// The defaults, for a stream that has nothing to do at some point. O only keeps the bases distinct.
+template <class O> struct Idle {
+  GPUSCAN_INLINE void fetch(Window, int) {}
+  template <bool kUnrolled> GPUSCAN_INLINE void open(Window, int, int) {}
+  template <bool kUnrolled> GPUSCAN_INLINE void close() {}
+  GPUSCAN_INLINE void flush(Window) {}
+};
+
+template <class Spec, class O, Layout = O::kLayout, bool = kIsOutput<O>> struct Stream;
+
+// Read before the first step, or written after the last.
+template <class Spec, class O, bool kWrites> struct Stream<Spec, O, Layout::per_line, kWrites> : Idle<O> {
+  using T = typename O::Type;
+  const Lane<Spec>& lane;
+  T held{};
+
+  GPUSCAN_INLINE explicit Stream(const Lane<Spec>& lane) : lane(lane) {
+    if constexpr (kIsInput<O>)
+      if (O::kIndexing != Indexing::own || lane.tensors.view.length > 0) held = lane.template global_at<O>(0).template read<O>();
+  }
+
+  template <bool> GPUSCAN_INLINE const T& read(int) const { return held; }
+
+  template <bool> GPUSCAN_INLINE void write(int, T value) const {
+    if (lane.exists && lane.segment.template writes<Spec, O>()) lane.template global_at<O>(0).template write<O>(value);
+  }
+};
+
+// Straight from or to global memory. That suits outputs whose lanes are neighbours there, and inputs
+// too wide for shared memory.
+template <class Spec, class O, bool kWrites> struct Stream<Spec, O, Layout::direct, kWrites> : Idle<O> {
+  using T = typename O::Type;
+  const Lane<Spec>& lane;
+  char* const origin = lane.template first_address<O>();
+  const Index stride = lane.template stride_in_bytes<O>();
+  char* chunk;
+
+  GPUSCAN_INLINE explicit Stream(const Lane<Spec>& lane) : lane(lane) {}
+
+  template <bool> GPUSCAN_INLINE void open(Window window, int, int first) {
+    chunk = opaque(origin + (window.offset + first) / kPositionsPerEntry<Spec, O> * stride);
+  }
+
+  template <bool> GPUSCAN_INLINE T read(int k) const { return load_element<T>(chunk + k * stride); }
+
+  template <bool> GPUSCAN_INLINE void write(int k, T value) const {
+    bool is_wanted = lane.exists;
+    if constexpr (O::kIndexing == Indexing::partial_sum) value = summed(value), is_wanted &= lane.number < kColumnLanes<Spec>;
+    if constexpr (sizeof(T) == alignment_of(sizeof(T))) store_if(is_wanted, reinterpret_cast<T*>(chunk + k * stride), value);
+    else if (is_wanted) store_element(chunk + k * stride, value);
+  }
+
+  // Over the warp's rows, in tree order.
+  GPUSCAN_INLINE T summed(T element) const {
+#pragma unroll
+    for (int n = 0; n < kComponents<T>; ++n) {
+      auto& total = components_of(element)[n];
+      total = lane.exists ? total : 0;
+#pragma unroll
+      for (int bit = kColumnLanes<Spec>; bit < 32; bit *= 2) total += from_lane(total, lane.number ^ bit);
+    }
+    return element;
+  }
+};
+
+// Each thread fetches its own elements, so it takes any strides. It is quick if the lanes'
+// elements are neighbours in memory.
+template <class Spec, class O> struct Stream<Spec, O, Layout::along_columns, false> : Idle<O> {
+  using T = typename O::Type;
+  static constexpr int kSize = sizeof(T), kPerEntry = kPositionsPerEntry<Spec, O>;
+  static constexpr int kEntries = Spec::kPositions / kPerEntry, kChunkEntries = Spec::kChunk / kPerEntry;
+  static constexpr int kSharedAt = Spec::kSharedAt[O::kIndex], kPitch = Spec::kPitches[O::kIndex];
+  // Copies move aligned words at least. So a smaller or odd element lies somewhere within its words.
+  static constexpr int kUnit = max(alignment_of(kSize), 4), kSlack = kSize % 4 ? 4 - alignment_of(kSize) : 0;
+  static constexpr int kUnits = covering(kSize + kSlack, kUnit);
+
+  const Lane<Spec>& lane;
+  const char* const origin = lane.template first_address<O>();
+  const Index stride = lane.template stride_in_bytes<O>();
+  const unsigned char* chunk;
+  unsigned low_address;  // of the chunk in global memory
+  T held[kChunkEntries];
+
+  GPUSCAN_INLINE explicit Stream(const Lane<Spec>& lane) : lane(lane) {}
+
+  GPUSCAN_INLINE unsigned char* slot(int stage, int entry) const {
+    return lane.shared + kSharedAt + ((stage * kEntries + entry) * 32 + lane.number) * kPitch;
+  }
+
+  // kClipped reads nothing beyond the element, where otherwise it may read the rest of its words.
+  template <bool kClipped> static GPUSCAN_INLINE void copy(unsigned char* to, const char* from) {
+    const int skipped = kSlack ? size_t(from) % 4 : 0;
+#pragma unroll
+    for (int at = 0; at < kUnits * kUnit; at += kUnit) {
+      const int bytes = kClipped && kSlack ? min(skipped + kSize - at, kUnit) : kUnit;
+      copy_bytes_async<kUnit, false>(to + at, from - skipped + at, bytes, at < kSize || at < skipped + kSize);
+    }
+  }
+
+  GPUSCAN_INLINE void fetch(Window window, int stage) {
+    const char* from = origin + window.offset / kPerEntry * stride;
+    bool is_whole = window.end - window.begin == Spec::kPositions;
+    if constexpr (kSlack > 0) {
+      const auto* end = lane.tensors.template pointer<O>() + lane.tensors.view.strides[O::kIndex].extent;
+      is_whole &= kPerEntry == 1 && from + (kEntries - 1) * stride + kSize + 3 <= reinterpret_cast<const char*>(end);
+    }
+    if (is_whole) {
+      constexpr int kTogether = min(max(16 / kUnits, 1), kEntries);
+#pragma unroll kTogether
+      for (int entry = 0; entry < kEntries; ++entry, from += stride) copy<false>(slot(stage, entry), from);
+    } else if (window.begin < window.end) {
+#pragma unroll 1
+      for (int entry = window.begin / kPerEntry; entry * kPerEntry < window.end; ++entry)
+        copy<true>(slot(stage, entry), from + entry * stride);
+    }
+  }
+
+  template <bool kUnrolled> GPUSCAN_INLINE void open(Window window, int stage, int first) {
+    chunk = slot(stage, first / kPerEntry);
+    // Where a chunk is a multiple of four elements, every chunk begins at the same place in its word.
+    low_address = size_t(origin) + (kChunkEntries % 4 ? (window.offset + first) / kPerEntry * stride : 0);
+    if constexpr (kUnrolled) {
+#pragma unroll
+      for (int k = 0; k < kChunkEntries; ++k) held[k] = read<false>(k);
+    }
+  }
+
+  template <bool kUnrolled> GPUSCAN_INLINE T read(int k) const {
+    if constexpr (kUnrolled) return held[k];
+    else return load_element<T>(chunk + (kSlack ? (low_address + k % 4 * unsigned(stride)) % 4 : 0) + k * 32 * kPitch);
+  }
+};
+
+}  // namespace gpuscan
