@@ -10,6 +10,7 @@ import json
 from pathlib import Path
 
 import cpu
+import loops
 import report
 import targets
 import torch
@@ -24,7 +25,7 @@ TIMED_BESIDE_A_COPY = (
     "models",
     "wide",
 )
-ON_A_GPU = (*TIMED_BESIDE_A_COPY, "calls", "loaded", "loader", "stalls", "warm")
+ON_A_GPU = (*TIMED_BESIDE_A_COPY, "loops", "calls", "loaded", "loader", "stalls", "warm")
 
 
 def measure_gpu(args: argparse.Namespace) -> dict:
@@ -56,6 +57,8 @@ def measure_gpu(args: argparse.Namespace) -> dict:
     kernels.build_in_parallel([case for group in chosen.values() for case in group], compile)
     for part, group in chosen.items():
         results[part] = [kernels.measure(case, compile) for case in group]
+    if "loops" in args.only:
+        results["loops"], results["loop builds"] = loops.measure_gpu(), loops.first_calls()
     if "loader" in args.only:
         results["loader"] = waits.first_calls()
     if "stalls" in args.only:
@@ -79,6 +82,7 @@ def main() -> None:
     results = measure_gpu(args) if set(args.only) & set(ON_A_GPU) else {}
     if "cpu" in args.only:
         results["cpu"] = cpu.measure()
+        results["CPU loops"] = loops.measure_cpu()
 
     print(report.markdown(results), targets.missed(results), sep="\n")
     args.out.mkdir(parents=True, exist_ok=True)

@@ -68,6 +68,15 @@ def listed() -> list[Case]:
     def carried(x, **options):
         return gpuscan.cumsum(x, carry=0.0, return_carry=True, **options)
 
+    def packed(length, *lines, count):
+        return rand(length, *lines), segments(length, count), 0 * rand(count, *lines)
+
+    def by_segment(x, offsets, carry):
+        return gpuscan.cumsum(x, 0, offsets=offsets, carry=carry, return_carry="segments")
+
+    def first_line(result, x, offsets, carry):
+        return restarted(result, x.reshape(len(x), -1)[:, 0], offsets)
+
     def jagged(x, offsets):
         return gpuscan.cumsum(torch.nested.nested_tensor_from_jagged(x, offsets), 1).values()
 
@@ -95,6 +104,11 @@ def listed() -> list[Case]:
         Case("cumsum 2^26, carry and resets", lambda: (rand(N), rand(N) < 0.01),
              lambda x, flags: carried(x, resets=flags), restarted),
         Case("cumsum 2^26, carry and offsets", ragged,
-             lambda x, at: carried(x, offsets=at), restarted),
+             lambda x, at: carried(x, offsets=at), restarted, target=0.85),
+        Case("cumsum 2^26, a carry for each segment", lambda: packed(N, count=N // 100),
+             by_segment, first_line),
+        Case("cumsum (65536, 1024) dim 0, a carry for each of 64 segments",
+             lambda: packed(65536, 1024, count=64), by_segment, first_line,
+             checked=lambda result: result[:, 0]),
         Case("cumsum 2^26, jagged", ragged, jagged, restarted),
     ]  # fmt: skip

@@ -8,6 +8,7 @@ from pathlib import Path
 PEERS = ("torch", "compiled", "CUB")
 TABLES = {"cases": PEERS, "sums": ("torch", "CUB", "two kernels"), "corners": ("torch",)}
 TABLES |= {"operators": (), "models": ("torch",), "wide": ("torch",)}
+TABLES |= {"loops": ("Python loop", "lax.scan"), "CPU loops": ()}
 OPTIONS = ("mask", "offsets", "resets")
 
 
@@ -140,6 +141,8 @@ def markdown(results: dict) -> str:
             for name, times in results["loader"].items()
         ]
         parts.append(_table(["First call in a process", "Empty cache", "Warm cache"], rows))
+    for name, seconds in results.get("loop builds", {}).items():
+        parts.append(f"A loop's first call on an empty cache, {name}: {seconds:.1f} s.\n")
     if "cpu" in results:
         parts.append(_cpu(results["cpu"]))
     return "\n".join(parts)

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import torch
+from loops import NEURON
 from waits import TEMPLATE
 
 import gpuscan
@@ -23,6 +24,7 @@ def _pairs() -> dict[str, tuple]:
     offsets = torch.tensor([0, 100, 300, 512], device="cuda")
     matrices, products = x.view(8, 128, 2, 2), gpuscan.Operator(torch.matmul, torch.eye(2))
     carry = torch.zeros(8, device="cuda")
+    token, voltage = x[:, None], torch.zeros_like(x)
     own = gpuscan.jit.load(TEMPLATE, coefficients=[2, 0, -1], block_size=256).polynomial
     own_op = own.as_op("benchmark::polynomial", lambda x, n: torch.empty_like(x))
 
@@ -48,6 +50,8 @@ def _pairs() -> dict[str, tuple]:
         "`offsets=`": (lambda: gpuscan.cumsum(x, 1, offsets=offsets), cumsum, 2.5),
         "a carry in and out": (lambda: gpuscan.cumsum(x, 1, carry=carry, return_carry=True),
                                cumsum, None),
+        "one step of a loop, with a carry in and out": (
+            lambda: gpuscan.scan(token, NEURON, 1, carry=voltage, return_carry=True), cumsum, 1.5),
         PATCHED: (cumsum, cumsum, 1.6),
         "a kernel of your own": (lambda: own(x, out, 4096), lambda: torch.neg(x, out=out), 1.0),
         "the same, by `as_op`": (lambda: own_op(x, 4096), lambda: torch.neg(x), None),

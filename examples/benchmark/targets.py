@@ -10,7 +10,7 @@ MOST_CONTEST_RATIO = 1.03  # to the kernel's time
 MOST_CPU_RATIO, MOST_SMALL_CPU_RATIO = 1.1, 1.5  # to torch's time
 MOST_STALLS, MOST_KERNELS = 2, 6
 MOST_RATIO_AFTER_500_KERNELS, MOST_MEGABYTES_A_KERNEL = 1.03, 0.15
-MOST_SECONDS = {"cold": 3, "warm": 0.1, "gpuscan warm": 60}
+MOST_SECONDS = {"cold": 3, "warm": 0.1, "gpuscan warm": 60, "forward": 4, "forward and backward": 8}
 
 Figures = Iterator[tuple[str, float, float | None]]  # name, figure and target
 
@@ -46,6 +46,10 @@ def _ceilings(results: dict) -> Figures:
             yield f"kernels of {name}", row["kernels"], MOST_KERNELS
     for cache, seconds in results.get("loader", {}).get("gpuscan.cumsum", {}).items():
         yield f"first call, {cache}", seconds, MOST_SECONDS[cache]
+    for name, seconds in results.get("loop builds", {}).items():
+        yield f"a loop's first call, {name}", seconds, MOST_SECONDS[name]
+    for row in (*results.get("loops", ()), *results.get("CPU loops", ())):
+        yield f"{row['name']}, ns a step", row["nanoseconds"], row["most_nanoseconds"]
     if "warm" in results:
         yield "gpuscan warm", results["warm"]["seconds"], MOST_SECONDS["gpuscan warm"]
     cpu = results.get("cpu", {"large": [], "small": {}})

@@ -14,7 +14,7 @@ from ...calls.problem import Problem
 from ...jit.source import Source
 from ...operators import Formula
 from .. import loops, render
-from ..backend import Plan
+from ..backend import Kernel, Plan
 from ..view import Layout, Operand, View
 from ..work import Variant, Work
 from .cards import KB, Card
@@ -44,6 +44,7 @@ class LoopTiling(NamedTuple):
     chunk: int  # the positions between checkpoints, and those that are unrolled
     unrolls: bool
     stages: int  # tiles of each input in shared memory: the one in use, and those being fetched
+    long_strides: bool  # strides along the line may reach 2^31
     warps: int = 1  # in a block
 
 
@@ -99,6 +100,10 @@ def _layout(view: View, n: int) -> Layout:
     return "direct" if operand.role == "outputs" else "along_columns"
 
 
+def _has_long_strides(view: View) -> bool:
+    return max(view.positions[0].strides) >= 2**31
+
+
 def _warps_of(problem: Problem, view: View) -> int:
     lines = view.rows.size * view.columns.size * view.batches * problem.segments
     return -(-lines // WARP)
@@ -117,7 +122,13 @@ class CudaLoops(loops.LoopBackend):
     def best(self, problem: Problem, view: View) -> Variant:
         layouts = [_layout(view, n) for n in range(len(view.operands))]
         resident = min(-(-_warps_of(problem, view) // self.card.multiprocessors), 2 * _ENOUGH_WARPS)
-        return self._fitted(problem, view, layouts, resident=1 << max(resident - 1, 3).bit_length())
+        return self._fitted(
+            problem,
+            view,
+            layouts,
+            resident=1 << max(resident - 1, 3).bit_length(),
+            long_strides=_has_long_strides(view),
+        )
 
     def general(self, problem: Problem, view: View) -> Variant:
         layouts: list[Layout] = [
@@ -128,10 +139,16 @@ class CudaLoops(loops.LoopBackend):
             else "along_columns"
             for operand in view.operands
         ]
-        return self._fitted(problem, view, layouts, resident=_ENOUGH_WARPS)
+        return self._fitted(problem, view, layouts, resident=_ENOUGH_WARPS, long_strides=True)
 
     def _fitted(
-        self, problem: Problem, view: View, layouts: list[Layout], *, resident: int
+        self,
+        problem: Problem,
+        view: View,
+        layouts: list[Layout],
+        *,
+        resident: int,
+        long_strides: bool,
     ) -> Variant:
         """With as much fetched ahead as lets so many warps share a multiprocessor."""
         operands = view.operands
@@ -148,7 +165,9 @@ class CudaLoops(loops.LoopBackend):
 
         def smallest() -> LoopTiling:
             whole_vectors = [16 // _alignment(itemsize) for itemsize in rows()]
-            return LoopTiling(max([chunk, *whole_vectors]), chunk, unrolls, stages=2)
+            return LoopTiling(
+                max([chunk, *whole_vectors]), chunk, unrolls, stages=2, long_strides=long_strides
+            )
 
         # The widest operands skip shared memory, if it cannot hold them all.
         for n in sorted(moving, key=lambda n: -operands[n].itemsize):
@@ -171,6 +190,10 @@ class CudaLoops(loops.LoopBackend):
                 break
             tiling = deeper
         return loops.variant_of(view, layouts, tiling)
+
+    def adapt(self, best: Plan, kernel: Kernel) -> Plan | None:
+        fits = kernel.variant.settings.long_strides or not _has_long_strides(best.view)
+        return super().adapt(best, kernel) if fits else None
 
     def estimate(self, plan: Plan) -> float:
         problem, view, kernel = plan

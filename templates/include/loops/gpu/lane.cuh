@@ -73,8 +73,10 @@ template <class Spec> struct Lane {
     return reinterpret_cast<char*>(global_at<O>(origin).template address<O>());
   }
 
-  template <class O> GPUSCAN_INLINE Index stride_in_bytes() const {
-    return tensors.view.strides[O::kIndex].position[0] * Index(sizeof(typename O::Type));
+  // So many of the operand's entries further along the line. With a 32-bit stride it is one instruction.
+  template <class O, class Offset> GPUSCAN_INLINE char* moved(char* address, Offset entries) const {
+    const typename Spec::Stride stride = tensors.view.strides[O::kIndex].position[0];
+    return address + Index(stride) * (entries * Offset(sizeof(typename O::Type)));
   }
 };
 

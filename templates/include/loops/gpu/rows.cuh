@@ -27,9 +27,17 @@ template <class Spec, class O> struct Rows : Idle<O> {
 
   GPUSCAN_INLINE explicit Rows(const Lane<Spec>& lane) : lane(lane) {}
 
+  GPUSCAN_INLINE Bytes<16>* table() const { return reinterpret_cast<Bytes<16>*>(lane.shared); }
   GPUSCAN_INLINE unsigned char* row_in(int stage, int row) const { return lane.shared + kSharedAt + (stage * 32 + row) * kPitch; }
 
-  // Calls `move(row, at, in_shared)` for each piece of kUnit bytes, with consecutive pieces on consecutive lanes.
+  struct Piece {
+    Row row;
+    int at;  // in bytes from the row's address
+    unsigned char* in_shared;
+  };
+
+  // Cuts the rows into pieces of kUnit bytes, with consecutive pieces on consecutive lanes. `move` gets
+  // a few at a time, so that their reads of shared memory overlap.
   template <int kUnit, class Move> GPUSCAN_INLINE void for_pieces(int stage, Move move) const {
     constexpr unsigned kPieces = kRowBytes / kUnit;
     // Where 32 pieces are whole rows, or a row is whole turns, most of each address is a constant.
@@ -37,7 +45,7 @@ template <class Spec, class O> struct Rows : Idle<O> {
       unsigned row = (turn * 32 + lane.number) / kPieces, piece = (turn * 32 + lane.number) % kPieces;
       if constexpr (32 % kPieces == 0) row = turn * (32 / kPieces) + lane.number / kPieces, piece = lane.number % kPieces;
       if constexpr (kPieces % 32 == 0) row = turn / (kPieces / 32), piece = turn % (kPieces / 32) * 32 + lane.number;
-      return Piece{reinterpret_cast<const Row*>(lane.shared)[row], int(piece * kUnit), row_in(stage, row) + piece * kUnit};
+      return Piece{bit_cast<Row>(table()[row]), int(piece * kUnit), row_in(stage, row) + piece * kUnit};
     };
     constexpr int kTogether = min(kPieces & -kPieces, 8u);
 #pragma unroll 1
@@ -49,15 +57,9 @@ template <class Spec, class O> struct Rows : Idle<O> {
     }
   }
 
-  struct Piece {
-    Row row;
-    int at;  // in bytes
-    unsigned char* in_shared;
-  };
-
   GPUSCAN_INLINE void publish(Row row) const {
     __syncwarp();  // until all lanes are done with the table, and with their rows
-    reinterpret_cast<Row*>(lane.shared)[lane.number] = row;
+    table()[lane.number] = bit_cast<Bytes<16>>(row);
     __syncwarp();
   }
 };

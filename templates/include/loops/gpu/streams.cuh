@@ -54,22 +54,22 @@ template <class Spec, class O, bool kWrites> struct Stream<Spec, O, Layout::dire
   using T = typename O::Type;
   const Lane<Spec>& lane;
   char* const origin = lane.template first_address<O>();
-  const Index stride = lane.template stride_in_bytes<O>();
   char* chunk;
 
   GPUSCAN_INLINE explicit Stream(const Lane<Spec>& lane) : lane(lane) {}
 
   template <bool> GPUSCAN_INLINE void open(Window window, int, int first) {
-    chunk = opaque(origin + (window.offset + first) / kPositionsPerEntry<Spec, O> * stride);
+    chunk = opaque(lane.template moved<O>(origin, Index((window.offset + first) / kPositionsPerEntry<Spec, O>)));
   }
 
-  template <bool> GPUSCAN_INLINE T read(int k) const { return load_element<T>(chunk + k * stride); }
+  template <bool> GPUSCAN_INLINE T read(int k) const { return load_element<T>(lane.template moved<O>(chunk, k)); }
 
   template <bool> GPUSCAN_INLINE void write(int k, T value) const {
     bool is_wanted = lane.exists;
     if constexpr (O::kIndexing == Indexing::partial_sum) value = summed(value), is_wanted &= lane.number < kColumnLanes<Spec>;
-    if constexpr (sizeof(T) == alignment_of(sizeof(T))) store_if(is_wanted, reinterpret_cast<T*>(chunk + k * stride), value);
-    else if (is_wanted) store_element(chunk + k * stride, value);
+    char* const to = lane.template moved<O>(chunk, k);
+    if constexpr (sizeof(T) == alignment_of(sizeof(T))) store_if(is_wanted, reinterpret_cast<T*>(to), value);
+    else if (is_wanted) store_element(to, value);
   }
 
   // Over the warp's rows, in tree order.
@@ -97,10 +97,9 @@ template <class Spec, class O> struct Stream<Spec, O, Layout::along_columns, fal
   static constexpr int kUnits = covering(kSize + kSlack, kUnit);
 
   const Lane<Spec>& lane;
-  const char* const origin = lane.template first_address<O>();
-  const Index stride = lane.template stride_in_bytes<O>();
+  char* const origin = lane.template first_address<O>();
   const unsigned char* chunk;
-  unsigned low_address;  // of the chunk in global memory
+  char* in_global;  // the chunk, or any other that begins at the same place within its word
   T held[kChunkEntries];
 
   GPUSCAN_INLINE explicit Stream(const Lane<Spec>& lane) : lane(lane) {}
@@ -120,27 +119,30 @@ template <class Spec, class O> struct Stream<Spec, O, Layout::along_columns, fal
   }
 
   GPUSCAN_INLINE void fetch(Window window, int stage) {
-    const char* from = origin + window.offset / kPerEntry * stride;
+    char* from = lane.template moved<O>(origin, Index(window.offset / kPerEntry));
     bool is_whole = window.end - window.begin == Spec::kPositions;
     if constexpr (kSlack > 0) {
       const auto* end = lane.tensors.template pointer<O>() + lane.tensors.view.strides[O::kIndex].extent;
-      is_whole &= kPerEntry == 1 && from + (kEntries - 1) * stride + kSize + 3 <= reinterpret_cast<const char*>(end);
+      is_whole &= kPerEntry == 1 && lane.template moved<O>(from, kEntries - 1) + kSize + 3 <= reinterpret_cast<const char*>(end);
     }
     if (is_whole) {
-      constexpr int kTogether = min(max(16 / kUnits, 1), kEntries);
-#pragma unroll kTogether
-      for (int entry = 0; entry < kEntries; ++entry, from += stride) copy<false>(slot(stage, entry), from);
+      constexpr int kTogether = min(int(power_of_two_below(16 / kUnits)), kEntries);
+#pragma unroll 1
+      for (int first = 0; first < kEntries; first += kTogether, from = lane.template moved<O>(from, kTogether)) {
+        from = opaque(from);
+#pragma unroll
+        for (int n = 0; n < kTogether; ++n) copy<false>(slot(stage, first + n), lane.template moved<O>(from, n));
+      }
     } else if (window.begin < window.end) {
 #pragma unroll 1
       for (int entry = window.begin / kPerEntry; entry * kPerEntry < window.end; ++entry)
-        copy<true>(slot(stage, entry), from + entry * stride);
+        copy<true>(slot(stage, entry), lane.template moved<O>(from, entry));
     }
   }
 
   template <bool kUnrolled> GPUSCAN_INLINE void open(Window window, int stage, int first) {
     chunk = slot(stage, first / kPerEntry);
-    // Where a chunk is a multiple of four elements, every chunk begins at the same place in its word.
-    low_address = size_t(origin) + (kChunkEntries % 4 ? (window.offset + first) / kPerEntry * stride : 0);
+    in_global = lane.template moved<O>(origin, Index(kChunkEntries % 4 ? (window.offset + first) / kPerEntry : 0));
     if constexpr (kUnrolled) {
 #pragma unroll
       for (int k = 0; k < kChunkEntries; ++k) held[k] = read<false>(k);
@@ -149,7 +151,7 @@ template <class Spec, class O> struct Stream<Spec, O, Layout::along_columns, fal
 
   template <bool kUnrolled> GPUSCAN_INLINE T read(int k) const {
     if constexpr (kUnrolled) return held[k];
-    else return load_element<T>(chunk + (kSlack ? (low_address + k % 4 * unsigned(stride)) % 4 : 0) + k * 32 * kPitch);
+    else return load_element<T>(chunk + (kSlack ? int(size_t(lane.template moved<O>(in_global, k % 4)) % 4) : 0) + k * 32 * kPitch);
   }
 };
 
