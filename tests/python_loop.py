@@ -23,10 +23,11 @@ def _where(flags, yes, no):
     return tree_map(lambda a, b: a.where(flags.view(-1, *[1] * (a.ndim - 1)), b), yes, no)
 
 
-def run(case, inputs, dim, *, state_dtype=None, offsets=None, reverse=False, **options):
+def run(case, inputs, dim, *, offsets=None, reverse=False, **options):
     """The outputs, and each segment's last state with `dim` kept.
 
-    The options are `mask`, `resets`, `initial` and `carry`. Python numbers in a state get `state_dtype`.
+    The options are `mask`, `resets`, `initial` and `carry`. A Python number in the state gets the
+    first input's dtype.
     """
     leading = [x.shape[: x.ndim - len(own)] for x, own in zip(inputs, case.shapes)]
     shape = torch.broadcast_shapes(*leading)
@@ -43,7 +44,7 @@ def run(case, inputs, dim, *, state_dtype=None, offsets=None, reverse=False, **o
             torch.stack(slices).reshape(len(slices), *lines, *slices[0].shape[1:]).movedim(0, dim)
         )
 
-    dtype = state_dtype or inputs[0].dtype
+    dtype = inputs[0].dtype
     model = tree_map(
         lambda x: x if torch.is_tensor(x) else torch.tensor(x, dtype=dtype), case.initial
     )

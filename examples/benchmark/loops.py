@@ -1,5 +1,7 @@
-"""A spiking neuron as a `Loop`, beside a copy, the Python loop and `jax.lax.scan` if JAX is there."""
+"""A spiking neuron as a `Loop`, beside a copy, the Python loop and, given JAX, `lax.scan`."""
 
+import ctypes
+import functools
 import importlib.util
 import inspect
 import itertools
@@ -20,6 +22,7 @@ from gpuscan.timing import microseconds
 
 SHARE_WITH_AN_OPTION = 0.8  # of the plain case's
 _CHECKED_LINES, _SEGMENT = 8, 100
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # as in glibc's malloc.h
 
 
 def step(v, x):
@@ -116,7 +119,7 @@ ON_THE_CPU = [
 
 
 def _lax_scan_microseconds(case: Case) -> float:
-    """Wall time, with 16 steps unrolled. It scans along dim 0, so time last takes two transposes."""
+    """Wall time, with 16 steps unrolled. It scans dim 0, so time last takes two transposes."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax
 
@@ -186,9 +189,9 @@ def measure_gpu(peers: bool = True) -> list[dict]:
         x, work, source = _settled(case, "cuda")
         copy = torch.empty_like(source)
         times = {
-            "copy": microseconds(lambda: copy.copy_(source), 31),
+            "copy": microseconds(functools.partial(copy.copy_, source), 31),
             "gpuscan": microseconds(work, 31),
-        }  # noqa: B023
+        }
         if peers and not case.option:
             times["Python loop"] = _python_loop_microseconds(x, case.dim)
             if importlib.util.find_spec("jax"):
@@ -200,7 +203,9 @@ def measure_gpu(peers: bool = True) -> list[dict]:
 
 
 def measure_cpu() -> list[dict]:
-    """`scan` has no out=, so the copy is a `clone`, which pays for fresh memory too."""
+    """`scan` has no out=, so malloc is told to keep freed memory, or page faults would be timed."""
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(_M_MMAP_MAX, 0), mallopt(_M_TRIM_THRESHOLD, -1)
     rows, most = [], len(os.sched_getaffinity(0))
     for case, threads in itertools.product(ON_THE_CPU, (1, 2, 16)):
         if threads <= (most if case.lines > 1 else 1):

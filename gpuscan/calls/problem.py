@@ -31,7 +31,9 @@ class Problem:
     @property
     def name(self) -> str:
         """Of its kernels. Tuning results are stored under it."""
-        return f"{kind_of(self.request)}_{self.formula.name}_{dtypes.name(self.input_dtype)}"
+        # A loop's last input is often a constant, or only gives a gradient its shape.
+        dtype = self.result_dtypes[0] if self.formula.body else self.input_dtype
+        return f"{kind_of(self.request)}_{self.formula.name}_{dtypes.name(dtype)}"
 
     @property
     def field_dtypes(self) -> tuple[torch.dtype, ...]:

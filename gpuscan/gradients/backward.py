@@ -12,7 +12,7 @@ from ..calls.problem import leading_shape
 from ..calls.request import Operands, Request, replace, resolved_dims, unflatten
 from ..calls.shapes import guard_or_false, with_length
 from .autograd_call import AutogradCall, Derivative, ReverseCall
-from .reverse import Key
+from .reverse import SHAPE, Key
 
 Tensors = dict[Key, Tensor]
 Shape = tuple[int, ...]
@@ -25,6 +25,11 @@ def recomputed_states(call: ReverseCall, tensors: Tensors, request: Request) -> 
     given = [(key.kind, t) for key, t in tensors.items() if key.kind in Operands._fields]
     results = call.run(replace(request, operator=call.only_states), unflatten(*zip(*given)))
     return {Key("result", n): result for n, result in zip(call.states, results)}
+
+
+def unread_input(like: Tensor) -> Tensor:
+    """For the key `SHAPE`, to be expanded. Under vmap it is batched if `like` is."""
+    return like.new_zeros((), dtype=torch.bool)
 
 
 def summed_to(gradient: Tensor, shape: Shape, call: AutogradCall) -> Tensor:
@@ -63,6 +68,8 @@ class Backward:
             shapes = {"own": whole, "last": with_length(whole, self.dim, 1)}
             specs = zip(targets, formula.outputs)
             return {key: zero.expand(shapes[spec.indexing] + spec.shape) for key, spec in specs}
+        if SHAPE in keys:
+            tensors = tensors | {SHAPE: unread_input(self.of_kind("grad")[0][1])}
         *others, last_input = [tensors[key] for key in keys]
         if derivative.is_copy:
             return {targets[0]: last_input}

@@ -13,6 +13,7 @@ from .. import _torch, profiling
 from ..calls import three_pass
 from ..calls.problem import formula_of
 from ..calls.request import Results, unflatten
+from ..operators import texts
 from . import backward, loops, reductions, scans, tangents
 from .autograd_call import AutogradCall, ReverseCall, check_is_differentiable
 
@@ -76,6 +77,8 @@ class _Attached(torch.autograd.Function):
         ctx.set_materialize_grads(False)
         if not is_eager:
             ctx.save_for_forward(*tensors)
+        if checkpoints := texts.checkpoint_outputs(call.forward_request.operator):
+            ctx.mark_non_differentiable(*[results[n] for n in checkpoints])
         if isinstance(call, loops.LoopCall):
             call.save(ctx, results, tensors)
         elif call.saved_keys:

@@ -20,7 +20,7 @@ from ..expressions.nodes import FLOATS, INDEX, Node, Nodes, cast, leaf, number, 
 from ..expressions.storage import nodes_in
 from ..operators import Formula, TensorSpec, loops
 from ..operators.formula import Body, Indexing, computed_in
-from .reverse import Derived, Key
+from .reverse import SHAPE, Derived, Key
 
 _LEAF_OPS = {"inputs": "x", "initial": "initial"}
 # A GPU thread holds the states from one checkpoint to the next, in registers or in local memory.
@@ -103,7 +103,7 @@ class _Derivation:
         as_before = dict(zip(self.cotangent, self.before))
         self.replay = substituted(_body(forward).step, as_before)
 
-        seeds, final_seeds = list(zip(self.replay, self.cotangent)), []
+        seeds, final_seeds = list(zip(self.replay, self.cotangent)), list[tuple[Node, Node]]()
         for n in options.given:
             spec, result = forward.outputs[n], substituted(forward.results[n], as_before)
             if spec.indexing == "own":
@@ -181,7 +181,7 @@ def _without_unread(
         formula = loops.renumbered(formula, op, loops.places_among(kept[role], len(keys[role])))
     inputs = [(keys["inputs"][n], formula.inputs[n]) for n in kept["inputs"]]
     if not inputs or inputs[-1][0].kind != "grad":  # the others may all be broadcast
-        inputs.append((Key("shape"), TensorSpec("bool")))
+        inputs.append((SHAPE, TensorSpec("bool")))
     formula = formula._replace(
         inputs=tuple([spec for _, spec in inputs]),
         initials=tuple([formula.initials[n] for n in kept["initial"]]),

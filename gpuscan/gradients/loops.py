@@ -17,9 +17,9 @@ from ..calls.shapes import guard_or_false
 from ..operators import Formula
 from . import loop_formulas
 from .autograd_call import AutogradCall, check_is_differentiable
-from .backward import OFFSETS, Shape, Tensors, summed_to
+from .backward import OFFSETS, Shape, Tensors, summed_to, unread_input
 from .loop_formulas import Options
-from .reverse import Derived, Key
+from .reverse import SHAPE, Derived, Key
 
 # A partial sum takes some of a warp's 32 lines. Where other lines lie closer in memory, it leaves
 # room for a few of those, so that a warp still reads contiguous elements.
@@ -33,13 +33,11 @@ def _keys(roles: Sequence[str]) -> list[Key]:
 
 
 def _run_derived(
-    derived: Derived, tensors: Tensors, request: Request, *, shape: Shape, run: Run
+    derived: Derived, tensors: Tensors, request: Request, *, shape: Shape, like: Tensor, run: Run
 ) -> Tensors:
-    """`request` gives the dim and the direction, and `shape` is that of the forward call."""
-    if Key("shape") in derived.keys:
-        device = tensors[Key("device")].device
-        unread = torch.zeros((), dtype=torch.bool, device=device).expand(shape)
-        tensors = tensors | {Key("shape"): unread}
+    """`request` gives the dim and the direction, `shape` the call's, and `like` its device."""
+    if SHAPE in derived.keys:
+        tensors = tensors | {SHAPE: unread_input(like).expand(shape)}
     given, count = [tensors[key] for key in derived.keys], len(derived.formula.inputs)
     operands = Operands(
         tuple(given[:count]), offsets=tensors.get(OFFSETS), initial=tuple(given[count:])
@@ -79,7 +77,6 @@ class LoopCall(AutogradCall):
 
     def save(self, ctx: Any, results: Results, tensors: Results) -> None:
         checkpoints = results[len(self.formula.outputs) :]
-        ctx.mark_non_differentiable(*checkpoints)
         ctx.save_for_backward(*[tensors[self.places[key]] for key in self.saved], *checkpoints)
 
     def gradients(self, ctx: Any, grads: Sequence[Tensor | None]) -> list[Tensor | None]:
@@ -90,10 +87,11 @@ class LoopCall(AutogradCall):
             return found
         tensors = dict(zip(self.saved_keys, ctx.saved_tensors))
         tensors |= {Key("grad", n): grad for n, grad in given.items()}
-        tensors[Key("device")] = next(iter(given.values()))
         shape = leading_shape(ctx.shapes, self.formula.inputs)
         (dim,) = resolved_dims(self.request.dims, len(shape))
-        run = functools.partial(_run_derived, shape=shape, run=self.run)
+        run = functools.partial(
+            _run_derived, shape=shape, like=next(iter(given.values())), run=self.run
+        )
 
         # Checkpoints have no derivative. So a gradient that may be differentiated takes every state
         # from a loop that has one.
@@ -185,10 +183,11 @@ def tangents_of_results(
             if tangent is not None:
                 changed.append(Key(role, n))
                 tensors[Key(f"tangent of {role}", n)] = tangent
-    tensors[Key("device")] = operands.inputs[-1]
+    device = operands.inputs[-1].device
+    like = [tensor for tensor in tensors.values() if tensor.device == device][-1]
     found: Tensors = {}
     if loop_formulas.differentiable_outputs(formula):
         shape = leading_shape([input.shape for input in operands.inputs], formula.inputs)
         dual = loop_formulas.tangent(formula, tuple(changed))
-        found = _run_derived(dual, tensors, request, shape=shape, run=run)
+        found = _run_derived(dual, tensors, request, shape=shape, like=like, run=run)
     return [found.get(Key("output", n)) for n in range(len(formula.outputs))]

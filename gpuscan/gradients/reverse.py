@@ -37,6 +37,10 @@ class Key(NamedTuple):
     number: int = 0
 
 
+# A last input that is never read. It gives the call its shape, where the others cannot.
+SHAPE = Key("shape")
+
+
 class Options(NamedTuple):
     """All about a call, apart from its formula, that its derivative depends on."""
 
@@ -218,7 +222,11 @@ class _Derivation:
         last_input = Key("inputs", len(self.formula.inputs) - 1)
         order = sorted(keys, key=lambda key: (key == last_input, _ORDER.index(key.kind)))
         formula, kept = rewrites.without_unread_inputs(formula, list(map(keys.index, order)))
-        return Derived(formula, tuple([keys[n] for n in kept]), tuple(targets))
+        read = [keys[n] for n in kept]
+        if read and formula.inputs[-1].indexing == "segment":
+            formula = formula._replace(inputs=(*formula.inputs, TensorSpec("bool")))
+            read.append(SHAPE)
+        return Derived(formula, tuple(read), tuple(targets))
 
 
 def _holds(formula: Formula, spec: TensorSpec, field: Node) -> bool:

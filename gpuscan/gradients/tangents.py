@@ -53,6 +53,8 @@ def _dual(
     ids = [*range(count), *inputs]
     order = sorted(range(len(ids)), key=lambda place: ids[place])
     dual, read = rewrites.without_unread_inputs(rewrites.simplified(dual), order, at_least=1)
+    if dual.inputs[-1].indexing == "segment":  # a table cannot give the call its shape
+        dual, read = dual._replace(inputs=(*dual.inputs, formula.inputs[-1])), [*read, count - 1]
     return dual.to_text(), read, inexact
 
 

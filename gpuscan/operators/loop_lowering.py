@@ -1,4 +1,4 @@
-"""From a `Loop` and a call's dtypes to a formula, which `loops.py` then gives the call's options."""
+"""From a `Loop` and a call's dtypes to a formula. `loops.py` then adds the call's options."""
 
 from __future__ import annotations
 

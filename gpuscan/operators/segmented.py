@@ -50,7 +50,7 @@ def segmented(
     of_restarts: Formula,
     of_carries: Formula | None = None,
 ) -> Formula:
-    """Restarts begin from `of_restarts.start`, but offsets from `of_carries.start` if that is given.
+    """Restarts begin from `of_restarts.start`, but offsets from `of_carries.start` if given.
 
     The initial values of both become inputs, after the flags.
     """

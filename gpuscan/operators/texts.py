@@ -59,6 +59,13 @@ def is_loop_formula(text: str) -> bool:
     return is_formula(text) and _parsed(text).body is not None  # type: ignore[union-attr]
 
 
+@functools.lru_cache(maxsize=1024)
+def checkpoint_outputs(text: str) -> tuple[int, ...]:
+    found = _parsed(text)
+    outputs = found.outputs if isinstance(found, Formula) else ()
+    return tuple([n for n, spec in enumerate(outputs) if spec.indexing == "checkpoint"])
+
+
 def _definition(text: str) -> Definition:
     kind = "loop" if is_loop(text) else "definition"
     inputs, initials, *graphs, defeats_identity = storage.loads(kind, text)

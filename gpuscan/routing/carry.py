@@ -163,8 +163,8 @@ def scan(
     parts = count(request.operator) * request.return_carry
     if guard_or_false(length == 0):
         results = _in_order(request, operands, run, carry=carry or (), by_segment=by_segment)
-        shown = len(results) - parts * (not by_segment)
-        return (*results[:shown], *[last.unsqueeze(dim) for last in results[shown:]])
+        cut = len(results) - parts * (not by_segment)
+        return (*results[:cut], *[last.unsqueeze(dim) for last in results[cut:]])
 
     line_start, segment_starts = operands.initial if carry is None else carry, ()
     if offsets is not None and "segment" in indexings:
@@ -179,7 +179,7 @@ def scan(
     first, last = (-1, 0) if request.reverse else (0, -1)
     if offsets is not None:
         is_empty = offsets[1:] == offsets[:-1]
-        starts_empty = is_empty[first] if carry is not None and not len(segment_starts) else None
+        starts_empty = is_empty[first] if carry is not None and len(segment_starts) == 0 else None
         ends_empty = is_empty[last] if request.return_carry and not writes_segments else None
     request, operands = masks.as_operand(request, operands, run)
     flags = operands.mask, resets, starts_empty, ends_empty

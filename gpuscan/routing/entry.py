@@ -51,6 +51,7 @@ def call(
     A caller should pass at most 13 by name: beyond that CPython builds a dict, which takes 0.6 µs.
     """
     # The operands in their kernel's order, and `Options`: plain tuples take far less time to make.
+    tensors: tuple[Any, ...]
     if sequential:
         caller, tensors = "loop", (mask, resets, inputs, offsets, initial, carry)
     else:

@@ -77,9 +77,8 @@ def one_dim_of(request: Request, rank: int) -> int:
 
 def _has_no_dims(request: Request, operands: Operands) -> bool:
     """As in torch, an operator takes a 0-d tensor as a line of one element. A Loop needs a dim."""
-    return not texts.is_loop(request.operator) and not input_shape(
-        request.operator, operands.inputs
-    )
+    rank = len(input_shape(request.operator, operands.inputs))
+    return rank == 0 and not texts.is_loop(request.operator)
 
 
 def is_one_call(request: Request, operands: Operands, out: Results) -> bool:

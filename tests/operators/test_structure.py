@@ -103,7 +103,7 @@ def test_another_structure_is_refused():
     for call, words in [
         (lambda: gpuscan.scan((x[:, 0], x), op), "without lift, the input must be nested as"),
         (lambda: gpuscan.scan(given, op, initial={"gain": 1}), "initial must .*'shift': \\.\\.\\."),
-        (lambda: gpuscan.scan(given, op, carry=(1, 0)), "carry must be nested as identity is"),
+        (lambda: gpuscan.scan(given, op, carry=(1, 0)), "carry must be nested as the state is"),
         (lambda: Operator(lambda p, q: {"gain": 1}, op.identity), "combine: .*its result must be"),
         (lambda: gpuscan.scan(given, Operator(torch.add, 0)), "pass a tuple, not a dict"),
         (lambda: Operator(torch.add, {"gain": None}), "identity must be a number"),

@@ -185,3 +185,76 @@ def test_an_operator_in_c_plus_plus_may_use_the_maths_library_beside_resets():
     assert gpuscan.scan(x, norm, **options).tolist() == [5, 3, 5]
     with pytest.raises(RuntimeError, match="no gradient"):
         gpuscan.scan(x.requires_grad_(), norm, **options)
+
+
+def each_segment_alone(call, inputs, offsets, carry, **options):
+    """Along dim 1, by a call for each segment. `carry` has an entry for each, or is None."""
+    results, ends = [], []
+    for n, (begin, end) in enumerate(itertools.pairwise(offsets.tolist())):
+        own = {k: v[:, begin:end] if k in ("mask", "resets") else v for k, v in options.items()}
+        start = None if carry is None else carry[:, n]
+        found, last = call(
+            *[x[:, begin:end] for x in inputs], 1, carry=start, return_carry=True, **own
+        )
+        results.append(found)
+        ends.append(last)
+    return torch.cat(results, 1), torch.stack(ends, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "names", "has_carry"),
+    [
+        ("linear_recurrence", "reverse", True),
+        slow("linear_recurrence", "resets initial exclusive mask", True),
+        slow("cumsum", "resets", True),
+        slow("logcumsumexp", "initial reverse", False),
+        slow("cumprod", "exclusive", False),
+    ],
+)
+def test_a_carry_for_each_segment(device, name, names, has_carry):
+    call, options = getattr(gpuscan, name), options_named(names, device)
+    inputs = [torch.randn(3, 16).double().to(device) for _ in range(1 + ("linear" in name))]
+    offsets = torch.tensor([0, 0, 3, 4, 4, 11, 16, 16], device=device)
+    carry = torch.randn(3, 7).double().to(device) if has_carry else None
+    leaves = [x.requires_grad_() for x in (*inputs, carry, options.get("initial")) if x is not None]
+    found = call(*inputs, 1, offsets=offsets, carry=carry, return_carry="segments", **options)
+    expected = each_segment_alone(call, inputs, offsets, carry, **options)
+    assert_close(found, expected)
+    weights = [torch.randn_like(result) for result in expected]
+    assert_close(*[torch.autograd.grad(results, leaves, weights) for results in (found, expected)])
+
+
+@pytest.mark.parametrize("reverse", [slow(False), True])
+@pytest.mark.parametrize("shape", [(20_001,), slow((3000, 5))])
+def test_segments_carries_across_many_tiles(backend, shape, reverse):
+    """Sums of small integers are exact in any order."""
+    x, cuts = torch.randint(9, shape).float(), torch.randint(shape[0], (300,)).sort().values
+    offsets = torch.cat([cuts[:1] * 0, cuts[:100], cuts[99:100], torch.arange(-40, 1) + shape[0]])
+    carry = torch.randint(99, (len(offsets) - 1, *shape[1:])).float()
+    options = {"offsets": offsets.to(backend), "carry": carry.to(backend), "reverse": reverse}
+    found, ends = gpuscan.cumsum(x.to(backend), 0, return_carry="segments", **options)
+    parts = x.split(offsets.diff().tolist())
+    sums = [part.flip(0).cumsum(0).flip(0) if reverse else part.cumsum(0) for part in parts]
+    assert_same(found, torch.cat([start + part for start, part in zip(carry, sums)]))
+    assert_same(ends, carry + torch.stack([part.sum(0) for part in parts]))
+    last = gpuscan.cumsum(x.to(backend), 0, return_carry=True, **options)[1]
+    assert_same(last, ends[0 if reverse else -1])
+
+
+@pytest.mark.slow
+def test_transforms_of_segments_carries():
+    def step(x, carry):
+        offsets = torch.tensor([0, 1, 1, 4])
+        return gpuscan.cumprod(x, 0, offsets=offsets, carry=carry, return_carry="segments")
+
+    inputs = [torch.randn(shape).double().requires_grad_() for shape in ((4, 2), (3, 1))]
+    assert gradcheck(step, inputs, check_forward_ad=True, check_batched_grad=True)
+    assert torch.autograd.gradgradcheck(step, inputs)
+    with pytest.raises(RuntimeError, match=r"a carry for each segment has shape \(4, 2\)"):
+        step(inputs[0], inputs[0])
+
+
+def test_bad_offsets_poison_each_segment_s_carry(gpu):
+    x, offsets = torch.ones(2, device=gpu), torch.tensor([0, 1, 9, 0, 2], device=gpu)
+    results = gpuscan.cumsum(x, offsets=offsets, carry=x.repeat(2), return_carry="segments")
+    assert all(result.isnan().all() for result in results)

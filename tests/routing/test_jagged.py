@@ -35,6 +35,17 @@ def test_scans(x):
     assert_each(found, x, lambda seq, first, keep: first + (seq * keep).cumsum(0), initial, keep)
 
 
+@pytest.mark.slow
+def test_each_sequence_has_its_own_carry(x):
+    carry = torch.rand(4, 1, 3, device=x.device)
+    for options in ({"carry": carry}, {"initial": carry}, {"carry": carry, "initial": 2 * carry}):
+        found, last = gpuscan.cumsum(x, 1, return_carry=True, **options)
+        assert_each(found, x, lambda seq, first: first + seq.cumsum(0), carry)
+        assert_each(last, x, lambda seq, first: first + seq.sum(0), carry)
+    assert_each(gpuscan.cumsum(x, 1, carry=2.0), x, lambda seq: 2 + seq.cumsum(0))
+    assert_each(gpuscan.cummax(x, 1, return_carry=True)[1], x, lambda seq: seq.amax(0))
+
+
 def test_reductions(x):
     assert_each(gpuscan.sum(x, 1), x, lambda seq: seq.sum(0))
     assert_each(gpuscan.sum(x, (1, 3), True), x, lambda seq: seq.sum((0, 2), True))
@@ -88,7 +99,8 @@ def test_mistakes():
         "being dense": {"mask": torch.ones(3, 2)},
         "differ in length": {"dim": 0},
         "do not go with a jagged": {"include_initial": True},
-        "does not go with a jagged": {"carry": 0},
+        r"carry .* has shape \(3, 2\)": {"carry": torch.ones(3, 2)},
+        "there is no carry": {"carry": 0, "dim": 2},
         "out= does not": {"out": other},
     }.items():
         with pytest.raises((ValueError, RuntimeError), match=words):

@@ -53,7 +53,7 @@ def _alignment(size: int) -> int:
 
 
 def _pitch(operand: Operand, layout: Layout, tiling: LoopTiling) -> int:
-    """The bytes between lanes in shared memory. It is an odd multiple, to spread them over banks."""
+    """The bytes between lanes in shared memory: an odd multiple, to spread them over banks."""
     size = operand.itemsize
     if layout == "along_positions":
         return (tiling.positions * size // 16 + 1 | 1) * 16
