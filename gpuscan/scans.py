@@ -110,9 +110,9 @@ def logcumsumexp(
     tensor([0.0000, 0.6932])
     """
     results = call(
-        "logsumexp", (input,), dim, axis, sequential, dtype=dtype, out=out, mask=mask, resets=resets,
-        offsets=offsets, initial=initial, include_initial=include_initial, exclusive=exclusive,
-        reverse=reverse, accumulate=accumulate, config=config, carry=carry,
+        "logsumexp", (input,), dim, axis, sequential, dtype=dtype, out=out, mask=mask,
+        resets=resets, offsets=offsets, initial=initial, include_initial=include_initial,
+        exclusive=exclusive, reverse=reverse, accumulate=accumulate, config=config, carry=carry,
         return_carry=return_carry,
     )
     return _with_carry(*results) if return_carry else results[0]

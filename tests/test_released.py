@@ -91,6 +91,14 @@ def test_a_warm_up_list_still_serves_its_job(release, programs, digests, tmp_pat
     assert run_python(job, GPUSCAN_NO_BUILD=1).stdout.strip() == digests["job"]
 
 
+@pytest.mark.slow
+def test_a_list_with_a_carry_and_offsets_still_serves_its_job(tmp_path, monkeypatch):
+    monkeypatch.setenv("GPUSCAN_CACHE_DIR", str(tmp_path))
+    gpuscan.warm(from_file=RELEASED / "20aeee3" / "kernels-carry.txt")
+    job = "from tests.released.programs_20aeee3 import packed_job; print(packed_job())"
+    assert run_python(job, GPUSCAN_NO_BUILD=1).stdout.strip() == "[6.0, 7.0, 1.0] [2.0, 1.0, 2.0]"
+
+
 @pytest.mark.parametrize(
     ("call", "passes", "positions", "warps"),
     [

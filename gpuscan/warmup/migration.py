@@ -20,7 +20,10 @@ from ..calls.request import (
     unflatten,
     with_roles,
 )
+from ..expressions.nodes import topological_order
+from ..expressions.storage import nodes_in
 from ..operators import formula, texts
+from ..routing import carry
 from .catalog import Recorder
 
 Call = tuple[Request, Operands, Results]
@@ -42,10 +45,53 @@ def calls_since(version: int, call: Call) -> list[Call]:
     """The calls that a job now makes for `call`, beyond those that its older list recorded."""
     request, operands, outputs = call
     if version == 1:
-        return _calls_of_gradients(*call)
+        is_built_in = not operators.traits_of(request.operator).is_custom
+        return _calls_of_gradients(*call) if is_built_in else []
     if _is_outdated_var_mean(request.operator):
         return _calls_of_gradients(replace(request, operator="var_mean"), operands, outputs)
-    return []
+    scans = _scans_with_offsets(request, operands)
+    return scans + [call for scan in scans for call in _calls_of_gradients(*scan)]
+
+
+def _flag_of_offsets(stored: formula.Formula) -> int | None:
+    """The input by which gpuscan 0.1 marked offsets for a carry. Above 1, it meant bad offsets."""
+    for node in topological_order(nodes_in(stored.results)):
+        if node.op == "lt" and node.args[0].value == 1 and node.args[1].dtype == "uint8":
+            return node.args[1].detail[0] if node.args[1].op == "x" else None
+    return None
+
+
+def _scans_with_offsets(request: Request, operands: Operands) -> list[Call]:
+    """For a built-in that gpuscan 0.1 ran with a carry and offsets: all the calls it may have been.
+
+    Its inputs were a mask and resets if it had them, that flag, one more if it returned a carry,
+    what its segments began from, and the operator's own.
+    """
+    if not texts.is_formula(request.operator):
+        return []
+    stored = formula.from_text(request.operator)
+    name = stored.name.removesuffix("_segmented")
+    if name == stored.name or name not in texts.BUILT_IN:
+        return []
+    if (flag := _flag_of_offsets(stored)) is None:
+        return []
+    given, first_own = operands.inputs, -len(texts.trailing_dims(name)[0])
+    restart = given[flag + 1 + request.return_carry : first_own]
+    # Only where segments had a value to begin from can the line's have been `initial` too.
+    carries = [operands.initial, None] if restart else [operands.initial or None]
+    calls = Recorder()
+    for roles, start, dtype in itertools.product(
+        itertools.combinations(("mask", "resets"), flag), carries, (torch.int32, torch.int64)
+    ):
+        original = Operands(
+            inputs=given[first_own:],
+            offsets=torch.empty(2, dtype=dtype, device="meta"),
+            initial=operands.initial if start is None else (),
+            **dict(zip(roles, given)),  # type: ignore[arg-type]
+        )
+        scan = replace(request, operator=name)
+        carry.scan(scan, original, calls.run, carry=start, restart=restart)
+    return [(*call, ()) for call in calls]
 
 
 def _is_outdated_var_mean(operator: str) -> bool:
@@ -74,7 +120,7 @@ def _calls_of_gradients(request: Request, operands: Operands, outputs: Results) 
     A list does not say which gradients its job took, so the job is given all that it could have.
     """
     calls = Recorder()
-    if outputs or operators.traits_of(request.operator).is_custom:
+    if outputs:
         return []
     given = with_roles(operands)
     floats = [

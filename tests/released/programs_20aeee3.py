@@ -109,3 +109,11 @@ class Model(torch.nn.Module):
             *gpuscan.var_mean(x, 1),
             gpuscan.cdf(x.abs()),
         )
+
+
+def packed_job():
+    """The release ran it under GPUSCAN_RECORD, to write kernels-carry.txt."""
+    x, offsets = torch.ones(3, requires_grad=True), torch.tensor([0, 2, 3])
+    y, carry = gpuscan.cumsum(x, offsets=offsets, carry=5.0, return_carry=True)
+    torch.autograd.backward((y, carry), (torch.ones(3), torch.ones(())))
+    return f"{y.tolist()} {x.grad.tolist()}"

@@ -170,7 +170,7 @@ class CudaLoops(loops.LoopBackend):
             )
 
         # The widest operands skip shared memory, if it cannot hold them all.
-        for n in sorted(moving, key=lambda n: -operands[n].itemsize):
+        for n in sorted(moving, key=lambda n: (n not in own, -operands[n].itemsize)):
             if size(smallest()) > _MAX_SHARED_BYTES:
                 layouts[n] = "direct"
 

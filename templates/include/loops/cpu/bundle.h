@@ -36,9 +36,40 @@ template <class Spec, int kLanes, class... Os> class Bundle<Spec, kLanes, List<O
 
   static Index states_bytes(BundleShape shape) { return covering(shape.lines / kLanes * sizeof(States), kCacheLine) * kCacheLine; }
 
+  // Where the next tile lies in memory. Step k of a block prefetches its share of that, which lies at
+  // `first + k % kLanes * near + k / kLanes * far`, so that memory and arithmetic overlap.
+  struct Ahead {
+    const char* first;
+    Index near, far;
+  } ahead[sizeof...(Os)] = {};
+
   struct Block {
     char* data[sizeof...(Os)];
+    Ahead ahead[sizeof...(Os)];
   };
+
+  template <class O> static constexpr bool kPrefetches = kLanes > 1 && kMoves<O> && O::kIndexing == Indexing::own;
+
+  // After the segment's last tile comes the first of the next bundle.
+  template <class O> GPUSCAN_INLINE void look_ahead(int origin) {
+    if constexpr (kPrefetches<O>) {
+      const Patch own = patch<O>(origin, 0, 1);
+      const bool is_last = Spec::kReverse ? origin <= segment.begin : origin + shape.positions >= segment.end;
+      const int first = (Spec::kReverse ? segment.end - 1 : segment.begin) / shape.positions * shape.positions;
+      const int next = is_last ? first : origin + (Spec::kReverse ? -shape.positions : shape.positions);
+      const bool has_contiguous_lines = own.position_stride == sizeof(typename O::Type);
+      ahead[O::kIndex] = {own.memory + (next - origin) * own.position_stride + is_last * shape.lines * own.line_stride,
+                          has_contiguous_lines ? own.line_stride : own.position_stride, kLanes * own.position_stride};
+    }
+  }
+
+  template <class O> static GPUSCAN_INLINE void prefetch(const Block& block, size_t k) {
+    if constexpr (kPrefetches<O>) {
+      const Ahead& next = block.ahead[O::kIndex];
+      const char* const address = next.first + k % kLanes * next.near + k / kLanes * next.far;
+      for (int at = 0; at < kLanes * sizeof(typename O::Type); at += kCacheLine) __builtin_prefetch(address + at, 0, 2);
+    }
+  }
 
   // The Accessor of one lane, at position k of the tile.
   struct At {
@@ -63,7 +94,15 @@ template <class Spec, int kLanes, class... Os> class Bundle<Spec, kLanes, List<O
     }
   };
 
-  GPUSCAN_INLINE Block block_at(int number) const { return {{buffers[Os::kIndex] + number * block_bytes<Os>(shape)...}}; }
+  template <class O> GPUSCAN_INLINE Ahead ahead_of(int block) const {
+    if constexpr (!kPrefetches<O>) return {};
+    const Ahead& all = ahead[O::kIndex];
+    return {all.first + block * kLanes * tensors.view.strides[O::kIndex].row * Index(sizeof(typename O::Type)), all.near, all.far};
+  }
+
+  GPUSCAN_INLINE Block block_at(int number) const {
+    return {{buffers[Os::kIndex] + number * block_bytes<Os>(shape)...}, {ahead_of<Os>(number)...}};
+  }
 
   // Positions `begin` to `end` of the tile that starts at `origin`.
   template <class O> GPUSCAN_INLINE Patch patch(int origin, int begin, int end) const {
@@ -127,6 +166,7 @@ template <class Spec, int kLanes, class... Os> class Bundle<Spec, kLanes, List<O
     }
     for (Index n = begin; n < end; ++n) {
       const Index k = Spec::kReverse ? begin + end - 1 - n : n;
+      (prefetch<Os>(block, k), ...);
       const auto& replayed = before[Spec::kReplays ? k - begin : 0];
       for_lanes([&](Index lane) GPUSCAN_INLINE_LAMBDA {
         state.set(lane, Loop::step(At{block, k, lane}, place(k), state.get(lane), replayed.get(lane)));
@@ -178,6 +218,7 @@ template <class Spec, int kLanes, class... Os> class Bundle<Spec, kLanes, List<O
 
     for_runs(segment.begin, segment.end, shape.positions, [&](int origin, int begin, int end) {
       (transfer<Os, kIsInput<Os> && kMoves<Os>>(origin, begin, end), ...);
+      (look_ahead<Os>(origin), ...);
       for (int block = 0; block < blocks; ++block) walk_block(block, origin, begin, end);
       (transfer<Os, kIsOutput<Os> && kMoves<Os>>(origin, begin, end), ...);
     });

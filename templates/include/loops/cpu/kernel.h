@@ -6,9 +6,9 @@
 
 namespace gpuscan::cpu {
 
-constexpr Index kTileBytes = 48 << 10;  // about a first-level cache
-// Memory is quickest in long runs. These many positions make one, if a line is contiguous.
-constexpr Index kLongRun = 256, kShortRun = 4;
+constexpr Index kTileBytes = 96 << 10;  // well within a second-level cache
+// The least positions in a tile. Memory is quickest in long runs, so contiguous lines need many.
+constexpr Index kLongRun = 512, kShortRun = 4;
 constexpr Index kMinVectorisedRows = 3;
 constexpr Index kElementsPerClaim = 4096;
 

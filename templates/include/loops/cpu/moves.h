@@ -60,10 +60,8 @@ template <class T, int kLanes, bool kStores> GPUSCAN_OUTLINED void move(Patch pa
     moved_lines = patch.lines / kLanes * kLanes;
     for (Index position = 0; position < patch.positions; ++position) {
       char *buffer = in_buffer(0, position), *memory = patch.memory + position * patch.position_stride;
-      for (Index line = 0; line < moved_lines; line += kLanes, buffer += patch.block_stride, memory += kRowBytes) {
-        __builtin_prefetch(memory + patch.position_stride, kStores);
+      for (Index line = 0; line < moved_lines; line += kLanes, buffer += patch.block_stride, memory += kRowBytes)
         move_bytes<kRowBytes, kStores>(buffer, memory);
-      }
     }
   }
   for (Index line = moved_lines; line < patch.lines;) {

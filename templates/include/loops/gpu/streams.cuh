@@ -49,7 +49,7 @@ template <class Spec, class O, bool kWrites> struct Stream<Spec, O, Layout::per_
 };
 
 // Straight from or to global memory. That suits outputs whose lanes are neighbours there, and inputs
-// too wide for shared memory.
+// too wide for shared memory, which are only prefetched into L2.
 template <class Spec, class O, bool kWrites> struct Stream<Spec, O, Layout::direct, kWrites> : Idle<O> {
   using T = typename O::Type;
   const Lane<Spec>& lane;
@@ -57,6 +57,15 @@ template <class Spec, class O, bool kWrites> struct Stream<Spec, O, Layout::dire
   char* chunk;
 
   GPUSCAN_INLINE explicit Stream(const Lane<Spec>& lane) : lane(lane) {}
+
+  GPUSCAN_INLINE void fetch(Window window, int) const {
+    constexpr int kPerEntry = kPositionsPerEntry<Spec, O>;
+#pragma unroll 1
+    for (int k = window.begin & -kPerEntry; !kWrites && k < window.end; k += kPerEntry) {
+      const char* element = lane.template moved<O>(origin, Index((window.offset + k) / kPerEntry));
+      for (int at = 0; at < sizeof(T); at += 128) prefetch_to_l2(element + at);
+    }
+  }
 
   template <bool> GPUSCAN_INLINE void open(Window window, int, int first) {
     chunk = opaque(lane.template moved<O>(origin, Index((window.offset + first) / kPositionsPerEntry<Spec, O>)));
