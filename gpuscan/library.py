@@ -39,9 +39,13 @@ _SCHEMA_TYPES = {
 # Exported programs hold calls to it, so it only ever gains optional parameters at the end.
 # gpuscan 0.1 passed its one scalar as `if_empty`, or in its first release as the text `empty`.
 # `revision` is not read. It keeps torch's compile cache from serving another version's gradients.
+# Nor is `mapped_like`. torch's dispatcher does not look into optional lists, so it would miss a
+# vmap over `initial` alone.
 _OTHER_TYPES = {"empty": str, "if_empty": Tensor | None, "revision": str | None}
+_OTHER_TYPES["mapped_like"] = Tensor | None
 _TYPES = get_type_hints(Operands) | get_type_hints(Request) | _OTHER_TYPES
 _OPTIONAL = {"if_empty": "=None", "revision": "=None", "return_carry": "=False", "scalars": "=None"}
+_OPTIONAL["mapped_like"] = "=None"
 _PARAMETERS = (*[name for name in _TYPES if name not in _OPTIONAL], *_OPTIONAL)
 _SCHEMA = "({}) -> Tensor[]".format(
     ", ".join(
@@ -56,7 +60,11 @@ _REVISION = digest_of([read_text(p) for folder in _DERIVING for p in sorted(fold
 
 
 def arguments(request: Request, operands: Operands) -> tuple[Any, ...]:
-    named: dict[str, Any] = dict(zip(_TYPES, (*operands, *request, "nan", None, _REVISION)))
+    mapped_like = None
+    if len(operands.initial) > 0 and _torch.is_transforming():
+        mapped_like = torch.stack([x.new_zeros((), dtype=torch.bool) for x in operands.initial])
+    values = (*operands, *request, "nan", None, _REVISION, mapped_like)
+    named: dict[str, Any] = dict(zip(_TYPES, values))
     return tuple([list(named[n]) if n in PLURAL_ROLES else named[n] for n in _PARAMETERS])
 
 

@@ -141,8 +141,8 @@ def blamed_on_operator(error: BuildError, formula: Formula) -> BuildError:
         return error
     texts = [node for node in nodes.topological_order(nodes_in(formula)) if node.op == "text"]
     combine = list(dict.fromkeys(node.detail for node in texts if node.args))
-    identity = [node.detail for node in formula.identity or formula.start]
-    types = ", ".join(map(printer.cxx_type, formula.fields))
+    identity = [node.detail for node in formula.identity or formula.start[: len(combine)]]
+    types = ", ".join(map(printer.cxx_type, formula.fields[: len(identity)]))
     return BuildError(
         f"the Operator with combine={combine} and identity={identity} "
         f"does not compile for {types}; {error}",

@@ -154,6 +154,14 @@ def test_transforms():
     assert_close(torch.vmap(step)(*inputs), step(*inputs))
 
 
+@pytest.mark.parametrize("sequential", [False, slow(True)])
+def test_vmap_over_the_carry_alone(sequential):
+    def scan(carry):
+        return gpuscan.cumsum(torch.ones(2), carry=carry, sequential=sequential)
+
+    assert torch.vmap(scan)(torch.tensor([0.0, 10])).tolist() == [[1, 2], [11, 12]]
+
+
 def test_decoding_is_native(device, needs_native_path, python_calls):
     x, carry = torch.ones(2, 3, device=device), torch.zeros(2, device=device)
     carry = gpuscan.cumsum(x, carry=carry, return_carry=True)[1]
