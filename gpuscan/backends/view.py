@@ -14,7 +14,7 @@ import torch
 from .. import masks
 from ..calls.problem import Problem, lacks_dims
 from ..calls.request import Operands, with_roles
-from ..operators.formula import TABLES, Indexing
+from ..operators.formula import TABLES, Formula, Indexing
 from . import trailing_dims
 
 ROWS, POSITIONS, COLUMNS = range(3)  # the sides of a tile
@@ -135,6 +135,10 @@ class View(NamedTuple):
 
     def has(self, role: str) -> bool:
         return any(operand.role == role for operand in self.operands)
+
+    def restarts(self, formula: Formula) -> bool:
+        """Whether the kernel adds a flag to the state, and starts each segment afresh."""
+        return self.has("resets") or (self.has("offsets") and not formula.restarts_itself)
 
     def in_memory_order(self, axes: list[Axis]) -> list[Axis]:
         """Fastest first in the last input, or in the last output where that input broadcasts."""

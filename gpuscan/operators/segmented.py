@@ -9,7 +9,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..expressions.nodes import FALSE, TRUE, Node, Nodes, cast, leaf, make, select_each, substituted
+from ..expressions.nodes import (
+    FALSE,
+    TRUE,
+    Node,
+    Nodes,
+    apply,
+    cast,
+    leaf,
+    make,
+    select_each,
+    substituted,
+)
 from .formula import SEGMENT, Formula, TensorSpec, segment_ends
 
 
@@ -18,9 +29,11 @@ class Flags(NamedTuple):
 
     mask: str | None = None
     resets: str | None = None
-    # One flag each, for a line's own carry: the offsets' first, or last, segment has no elements.
-    starts_empty: str | None = None
-    ends_empty: str | None = None
+    # For a line's own carry, the two offsets of its first segment, and those of its last.
+    first_begin: str | None = None
+    first_end: str | None = None
+    last_begin: str | None = None
+    last_end: str | None = None
 
 
 class Segmenting(NamedTuple):
@@ -56,8 +69,10 @@ def segmented(
     """
     specs = [TensorSpec(flag) for flag in options.flags if flag]
     components = iter([spec.leaves("x", n)[0] for n, spec in enumerate(specs)])
-    mask, resets, starts_empty, ends_empty = [
-        next(components) if f else None for f in options.flags
+    mask, resets, *bounds = [next(components) if flag else None for flag in options.flags]
+    starts_empty, ends_empty = [
+        apply("eq", begin, end) if begin and end else None
+        for begin, end in (bounds[:2], bounds[2:])
     ]
     restart = _start_from_inputs(of_restarts, specs) or formula.identity
     carried_in = _start_from_inputs(of_carries, specs) if of_carries else restart

@@ -128,6 +128,13 @@ def _with_empty_segments(
     return tuple([torch.where(segments.along(is_empty, dim, b.ndim), a, b) for a, b in pairs])
 
 
+def _bounds(offsets: Tensor | None, *, is_highest: bool) -> tuple[Tensor | None, Tensor | None]:
+    """Those of the lowest or the highest segment."""
+    if offsets is None:
+        return None, None
+    return (offsets[-2], offsets[-1]) if is_highest else (offsets[0], offsets[1])
+
+
 def _check_carries(
     request: Request, carry: Results, indexings: tuple[str, ...], by_segment: tuple[int, ...]
 ) -> None:
@@ -175,14 +182,13 @@ def scan(
     check_line_operands(request, replace(operands, initial=line_start), shape, (dim,))
     writes_segments = request.return_carry and (by_segment or len(segment_starts) > 0)
 
-    starts_empty = ends_empty = None
-    first, last = (-1, 0) if request.reverse else (0, -1)
-    if offsets is not None:
-        is_empty = offsets[1:] == offsets[:-1]
-        starts_empty = is_empty[first] if carry is not None and len(segment_starts) == 0 else None
-        ends_empty = is_empty[last] if request.return_carry and not writes_segments else None
+    # A line's own carry depends on whether the segments at its ends are empty.
+    continues, last = carry is not None and len(segment_starts) == 0, 0 if request.reverse else -1
+    of_first = _bounds(offsets if continues else None, is_highest=request.reverse)
+    returns_line = request.return_carry and not writes_segments
+    of_last = _bounds(offsets if returns_line else None, is_highest=not request.reverse)
     request, operands = masks.as_operand(request, operands, run)
-    flags = operands.mask, resets, starts_empty, ends_empty
+    flags = operands.mask, resets, *of_first, *of_last
     if resets is None and offsets is None:
         restart = ()
     elif restart is None:

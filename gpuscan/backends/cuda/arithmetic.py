@@ -73,7 +73,7 @@ def outlines_combine(formula: Formula) -> bool:
 
 def arithmetic_of(formula: Formula, view: View, reduces: bool) -> Arithmetic:
     bare = _of_formula(formula)
-    restarts = bool(formula.fields) and not reduces and (view.has("resets") or view.has("offsets"))
+    restarts = bool(formula.fields) and not reduces and view.restarts(formula)
     to_restart = _RESTART_INSTRUCTIONS + _RESTART_INSTRUCTIONS_PER_FIELD * len(formula.fields)
     return bare._replace(
         lift=bare.lift + _MASK_INSTRUCTIONS * view.has("mask"),

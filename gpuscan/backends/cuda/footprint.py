@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import torch
 
+from ...calls.problem import Problem
 from ..view import POSITIONS, View
 from .arithmetic import Arithmetic
 from .cards import KB, Card
@@ -101,7 +102,8 @@ def _state_words(fields: Sequence[torch.dtype], is_segmented: bool) -> int:
     return -(-end // 4)
 
 
-def footprint_of(view: View, fields: Sequence[torch.dtype], reduces: bool) -> Footprint:
+def footprint_of(problem: Problem, view: View, fields: Sequence[torch.dtype]) -> Footprint:
+    reduces = problem.request.reduce
     pairs, owners = (
         list(zip(view.operands, view.accesses)),
         shared_owners(view.operands, view.accesses),
@@ -125,6 +127,6 @@ def footprint_of(view: View, fields: Sequence[torch.dtype], reduces: bool) -> Fo
         unaligned_sides=tuple(unaligned_sides),
         direct_words=sum(-(-o.itemsize // 4) for o in direct if o.role != "outputs"),
         operand_registers=registers,
-        state_words=_state_words(fields, view.has("offsets") or view.has("resets")),
+        state_words=_state_words(fields, view.restarts(problem.formula)),
         has_offset_flags=view.has("offsets") and not reduces,
     )

@@ -25,6 +25,7 @@ _MAX_UNROLLED_STATEMENTS = 2400  # more would overflow the instruction cache
 _MAX_HELD_BYTES = 640  # of a chunk's elements and replayed states, in a thread's registers
 _ROW_BYTES = 256  # memory is quickest when a line is read at least so much at a time
 _MAX_POSITIONS = 128
+_COLUMN_POSITIONS, _COLUMN_WARPS = 32, 4  # of a tile and a block, where no operand is in rows
 _MAX_SHARED_BYTES = 47 * KB  # of a warp
 _RESERVED_BYTES = KB  # for each block, by the driver
 _ROW_TABLE_BYTES = 16 * WARP
@@ -179,16 +180,21 @@ class CudaLoops(loops.LoopBackend):
 
         tiling = smallest()
         wanted = min(_ROW_BYTES // max(rows()), _MAX_POSITIONS) if rows() else 0
-        while tiling.positions < wanted:
+        while tiling.positions < min(wanted, view.length):
             longer = tiling._replace(positions=2 * tiling.positions)
             if size(longer) > budget(min(resident, _ENOUGH_WARPS)):
                 break
+            tiling = longer
+        longer = tiling._replace(positions=_COLUMN_POSITIONS, stages=3)
+        if not rows() and size(longer) <= budget(resident):
             tiling = longer
         while held and tiling.stages * tiling.positions <= _MAX_POSITIONS_AHEAD:
             deeper = tiling._replace(stages=tiling.stages + 1)
             if size(deeper) > budget(resident):
                 break
             tiling = deeper
+        if not rows() and size(tiling) <= budget(2 * _COLUMN_WARPS):
+            tiling = tiling._replace(warps=_COLUMN_WARPS)
         return loops.variant_of(view, layouts, tiling)
 
     def adapt(self, best: Plan, kernel: Kernel) -> Plan | None:

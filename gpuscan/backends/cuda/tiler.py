@@ -43,7 +43,7 @@ class Tiler:
         self.problem, self.view, self.card, self.tuned = problem, view, card, tuned
         self.size_class = size_classes.of_problem(problem)
         fields = field_dtypes(problem.formula, long_lines or has_long_lines(view))
-        self.needs = footprint_of(view, fields, problem.request.reduce)
+        self.needs = footprint_of(problem, view, fields)
         self.load = workload_of(problem, view)
 
     def _strategy(self, levels: int) -> str:

@@ -128,6 +128,19 @@ template <class Spec, class O, Indexing kIndexing> struct Cursor<Spec, O, Layout
   GPUSCAN_INLINE auto read(int) const { return held; }
 };
 
+// An output that keeps only a line's last result.
+template <class Spec, class O> struct Cursor<Spec, O, Layout::per_line, Indexing::last> {
+  typename O::Type* const address;
+
+  GPUSCAN_INLINE Cursor(const Tile<Spec>& tile, Coord coord)
+      : address(opaque(tile.global_at(coord.row, coord.column).template address<O>())) {}
+
+  GPUSCAN_INLINE void write_if(bool is_last, typename O::Type value) const {
+    if constexpr (sizeof value == alignment_of(sizeof value)) store_if(is_last, address, value);
+    else if (is_last) *address = value;
+  }
+};
+
 // An operand that is looked up by an index. The index is clamped, since it is meaningless past the end
 // of a line, and with bad offsets the table may be empty.
 template <class Spec, class O> struct Table {
@@ -157,13 +170,11 @@ template <class Spec, class O> struct Cursor<Spec, O, Layout::per_line, Indexing
 template <class Spec, class Operands> struct Cursors;
 
 template <class Spec, class... Os> struct Cursors<Spec, List<Os...>> : Cursor<Spec, Os>... {
-  const GlobalAccessor<Spec> line;
   const bool is_real;  // the tensor has this line
   const int last;      // the k of the line's last element
 
   GPUSCAN_INLINE Cursors(const Tile<Spec>& tile, Coord coord, int last)
-      : Cursor<Spec, Os>(tile, coord)..., line(tile.global_at(coord.row, coord.column)),
-        is_real(tile.holds(coord.row, coord.column)), last(last) {}
+      : Cursor<Spec, Os>(tile, coord)..., is_real(tile.holds(coord.row, coord.column)), last(last) {}
 
   // The Accessor of one element. If k were a member of Cursors, they might be put in local memory.
   struct At {
@@ -179,7 +190,7 @@ template <class Spec, class... Os> struct Cursors<Spec, List<Os...>> : Cursor<Sp
     }
     template <class O> GPUSCAN_INLINE void write(typename O::Type x) const {
       if constexpr (O::kIndexing != Indexing::last) cursor<O>().write(k, x);
-      else if (all.is_real && k == all.last) all.line.template write<O>(x);
+      else cursor<O>().write_if(all.is_real & (k == all.last), x);
     }
   };
 

@@ -1,5 +1,5 @@
 // A loop on a GPU. A thread walks one segment of one line, with its state in registers, while later
-// tiles of its inputs are on their way to shared memory. Warps never wait for each other.
+// tiles of its inputs are on their way to shared memory.
 #pragma once
 #include "../../gpu/launcher.cuh"
 #include "rows.cuh"
@@ -11,6 +11,8 @@ template <class Spec, class = typename Spec::Operands> struct Walker;
 template <class Spec, class... Os> struct Walker<Spec, List<Os...>> : Stream<Spec, Os>... {
   using Loop = typename Spec::Loop;
   static constexpr int kChunk = Spec::kChunk, kStages = Spec::kStages;
+  // Neighbouring warps share sectors of memory, which cost less if both reach them at the same time.
+  static constexpr bool kKeepsInStep = Spec::kWarps > 1 && !Spec::kOffsets && !kHasRows<Spec>;
 
   const Lane<Spec>& lane;
   typename Loop::State state;
@@ -80,7 +82,7 @@ template <class Spec, class... Os> struct Walker<Spec, List<Os...>> : Stream<Spe
       stage = stage + 1 == kStages ? 0 : stage + 1;
       if (fetched < kStages - 1) continue;
       await_groups_of_copies<kStages - 1>();
-      __syncwarp();
+      kKeepsInStep ? __syncthreads() : __syncwarp();
       walk_tile(lane.window(fetched - (kStages - 1)), stage);
     }
     Loop::finish(At<false>{*this, 0}, lane.segment.at(0), state);
@@ -109,9 +111,8 @@ template <class Spec, class O> GPUSCAN_INLINE void poison(const Lane<Spec>& lane
 template <class Spec, class... Os> GPUSCAN_INLINE void poison(const Lane<Spec>& lane, List<Os...>) { (poison<Spec, Os>(lane), ...); }
 
 template <class Spec>
-__global__ __launch_bounds__(32 * Spec::kWarps) void walk_lines(const __grid_constant__ LoopArguments<Spec> args, int) {
+__global__ __launch_bounds__(32 * Spec::kWarps, 1) void walk_lines(const __grid_constant__ LoopArguments<Spec> args, int) {
   const Index warp = Index(blockIdx.x) * Spec::kWarps + threadIdx.x / 32;
-  if (warp >= args.warps) return;
   if constexpr (Spec::kOffsets) await_previous_kernel();
   const Lane<Spec> lane(args, warp);
   if constexpr (Spec::kOffsets)
@@ -125,7 +126,8 @@ template <class Spec> LoopArguments<Spec> loop_arguments(const Tensors<Spec>& te
   Index slots = view.columns.value * row_groups * view.batches;
   // Lanes in one segment take their steps together, which is quicker and which partial sums need.
   if (slots > 32 || Spec::kSummedLines > 1) slots = covering(slots, kColumnLanes<Spec>) * kColumnLanes<Spec>;
-  return {tensors, nullptr, 0, Divisor::of(row_groups), Divisor::of(slots), covering(slots * view.segments, kColumnLanes<Spec>)};
+  return {tensors, nullptr, 0, Divisor::of(row_groups), Divisor::of(slots), Divisor::of(view.segments),
+          covering(slots * view.segments, kColumnLanes<Spec>)};
 }
 
 template <class Spec> Index scratch_bytes(const void* packed_geometry) {

@@ -20,8 +20,7 @@ template <class Spec, class O> struct Rows : Idle<O> {
   const Lane<Spec>& lane;
   char* const origin = lane.template first_address<O>();
   // Whether every row of every tile begins at a multiple of 16 bytes.
-  const bool is_aligned =
-      (size_t(lane.tensors.template pointer<O>()) | lane.tensors.view.strides[O::kIndex].alignment * kSize) % 16 == 0;
+  const bool is_aligned = __all_sync(0xffffffffu, size_t(origin) % 16 == 0);
   unsigned char* chunk;
   T held[Spec::kChunk];
 
