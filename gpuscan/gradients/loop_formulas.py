@@ -74,12 +74,12 @@ def _body(formula: Formula) -> Body:
     return formula.body
 
 
-def _spec_of(formula: Formula, key: Key) -> TensorSpec:
+def spec_of(formula: Formula, key: Key) -> TensorSpec:
     return (formula.inputs if key.kind == "inputs" else formula.initials)[key.number]
 
 
 def _leaves_of(formula: Formula, key: Key) -> Nodes:
-    return _spec_of(formula, key).leaves(_LEAF_OPS[key.kind], key.number)
+    return spec_of(formula, key).leaves(_LEAF_OPS[key.kind], key.number)
 
 
 def _summed_in(spec: TensorSpec, indexing: Indexing, is_wide: bool) -> TensorSpec:
@@ -126,7 +126,7 @@ class _Derivation:
         return spec.leaves(_LEAF_OPS[role], len(self.operands[role]) - 1)
 
     def _gradient(self, key: Key) -> tuple[TensorSpec, Nodes]:
-        spec, leaves = _spec_of(self.forward, key), _leaves_of(self.forward, key)
+        spec, leaves = spec_of(self.forward, key), _leaves_of(self.forward, key)
         is_wide, terms = "float64" in self.forward.fields, [self.at_each_step[x] for x in leaves]
         if key in self.options.shared:
             return _summed_in(spec, "partial_sum", is_wide), tuple(terms)
@@ -253,7 +253,7 @@ def tangent(forward: Formula, changed: tuple[Key, ...]) -> Derived:
         if node.dtype in FLOATS
     }
     for key in changed:
-        role, spec = key.kind, _spec_of(forward, key)
+        role, spec = key.kind, spec_of(forward, key)
         tangents |= zip(_leaves_of(forward, key), spec.leaves(_LEAF_OPS[role], len(specs[role])))
         specs[role].append(spec)
         keys[role].append(Key(f"tangent of {role}", key.number))

@@ -14,7 +14,7 @@ from .. import _torch
 from ..calls.problem import leading_shape
 from ..calls.request import Operands, Request, Results, Run, replace, resolved_dims, with_roles
 from ..calls.shapes import guard_or_false
-from ..operators import Formula
+from ..operators import Formula, TensorSpec
 from . import loop_formulas
 from .autograd_call import AutogradCall, check_is_differentiable
 from .backward import OFFSETS, Shape, Tensors, summed_to, unread_input
@@ -95,46 +95,46 @@ class LoopCall(AutogradCall):
 
         # Checkpoints have no derivative. So a gradient that may be differentiated takes every state
         # from a loop that has one.
-        stored, is_differentiated = (
-            self.stored,
-            torch.is_grad_enabled() or _torch.is_in_forward_mode(),
-        )
+        stored = self.stored
+        is_differentiated = torch.is_grad_enabled() or _torch.is_in_forward_mode()
         if is_differentiated and stored.fields:
             tensors |= run(loop_formulas.every_state(self.formula, stored), tensors, self.request)
             stored = stored._replace(interval=0)
 
+        given_shapes = {key: ctx.shapes[self.places[key]] for key in self.options.wanted}
         shapes = {
-            key: self._with_all_dims(key, ctx.shapes, len(shape), dim)
-            for key in self.options.wanted
+            key: _with_all_dims(
+                own, loop_formulas.spec_of(self.formula, key), rank=len(shape), dim=dim
+            )
+            for key, own in given_shapes.items()
         }
         options = self.options._replace(given=tuple(given))
         request = replace(self.request, reverse=not self.request.reverse)
-        for one_pass in _passes(options, shapes, (shape, dim), sums_lines=not is_differentiated):
+        for one_pass in _passes(options, shapes, shape=shape, dim=dim, sums=not is_differentiated):
             derived = loop_formulas.backward(self.formula, one_pass, stored)
             for key, gradient in run(derived, tensors, request).items():
-                own = ctx.shapes[self.places[key]]
-                gradient = summed_to(gradient, shapes[key], self)
+                gradient, own = summed_to(gradient, shapes[key], self), given_shapes[key]
                 found[self.places[key]] = (
-                    gradient if len(own) == gradient.ndim else gradient.reshape(own)
+                    gradient.reshape(own) if len(own) < gradient.ndim else gradient
                 )
         return found
 
-    def _with_all_dims(self, key: Key, shapes: Sequence[Shape], rank: int, dim: int) -> Shape:
-        """An operand's shape, with size 1 for each of the call's dims that it lacks."""
-        spec = (self.formula.inputs if key.kind == "inputs" else self.formula.initials)[key.number]
-        own, lacks_dim = tuple(shapes[self.places[key]]), spec.indexing == "line"
-        padded = (1,) * (rank - lacks_dim + len(spec.shape) - len(own)) + own
-        return (*padded[:dim], 1, *padded[dim:]) if lacks_dim else padded
+
+def _with_all_dims(shape: Shape, spec: TensorSpec, *, rank: int, dim: int) -> Shape:
+    """An operand's shape, with size 1 for each of the call's dims that it lacks."""
+    lacks_dim = spec.indexing == "line"
+    padded = (*[1] * (rank - lacks_dim + len(spec.shape) - len(shape)), *shape)
+    return (*padded[:dim], 1, *padded[dim:]) if lacks_dim else padded
 
 
 def _passes(
-    options: Options, shapes: dict[Key, Shape], call: tuple[Shape, int], *, sums_lines: bool
+    options: Options, shapes: dict[Key, Shape], *, shape: Shape, dim: int, sums: bool
 ) -> list[Options]:
     """The backward loops to run, so that no broadcast input's gradient is made at full size.
 
-    A loop sums along one dim, so inputs that share no broadcast dim take a pass each.
+    `sums` allows partial sums. Those run along one dim, so inputs that share no broadcast dim take
+    a pass each.
     """
-    shape, dim = call
     is_one = [guard_or_false(size == 1) for size in shape]
     broadcast = {
         key: [n for n in range(len(shape)) if guard_or_false(own[n] == 1) and not is_one[n]]
@@ -142,7 +142,7 @@ def _passes(
         if key.kind == "inputs"
     }
     constant = tuple([key for key, dims in broadcast.items() if dim in dims])
-    left = {key: dims for key, dims in broadcast.items() if dims and dim not in dims and sums_lines}
+    left = {key: dims for key, dims in broadcast.items() if dims and dim not in dims and sums}
     wanted = [key for key in options.wanted if key not in left]
     if not left:
         return [options._replace(constant=constant)]

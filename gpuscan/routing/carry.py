@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from .. import _torch
 from ..auxiliary import masks, segments
@@ -21,6 +22,8 @@ from . import loops
 from .kinds import Kinds, flag_dtypes, formula_of_kinds, kinds_of
 
 
+@_torch.constant_under_compile
+@_torch.cached
 def count(operator: str) -> int:
     """How many tensors its carry has."""
     return len(texts.trailing_dims(operator)[1])
@@ -42,10 +45,10 @@ def is_last_state(request: Request, operands: Operands, out: Results) -> bool:
 
 def split_off(results: Results, operator: str, dim: int | None) -> tuple[Any, ...]:
     """The last results are the carries. They become one tuple, and lose `dim` if that is given."""
-    trailing = texts.trailing_dims(operator)[1]
-    shown = len(results) - len(trailing)
+    shown = len(results) - count(operator)
     if dim is None:
         return (*results[:shown], results[shown:])
+    trailing = texts.trailing_dims(operator)[1]
     carries = [x.squeeze(dim - len(own) * (dim < 0)) for x, own in zip(results[shown:], trailing)]
     return (*results[:shown], tuple(carries))
 
