@@ -15,7 +15,7 @@ from ..work import Variant, Work
 from . import instructions
 
 _LANES = 16  # lines that step together, in one or two vectors
-_MAX_VECTORISED_STATEMENTS = 1000  # a longer step takes too long to build twice
+_MAX_VECTORISED_STATEMENTS = 500  # a longer step takes too long to build twice
 
 # Rough figures for one core. They only decide how soon a fallback kernel is replaced.
 _BYTES_PER_MICROSECOND = 5000
