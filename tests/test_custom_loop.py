@@ -19,6 +19,7 @@ from tests.python_loop import NEURON, Case
 LEAKY = Case(lambda h, x: (0.5 * h + x, h * x), 0.0)
 
 
+@pytest.mark.slow
 def test_reduce_gives_the_last_state(device):
     x, offsets, loop = torch.rand(3, 20), torch.tensor([0, 7, 7, 20]), LEAKY.loop()
     assert_same(gpuscan.reduce(x.to(device), loop, 1), python_loop.run(LEAKY, (x,), 1)[1][:, 0])

@@ -212,7 +212,7 @@ def each_segment_alone(call, inputs, offsets, carry, **options):
 @pytest.mark.parametrize(
     ("name", "names", "has_carry"),
     [
-        ("linear_recurrence", "reverse", True),
+        slow("linear_recurrence", "reverse", True),
         slow("linear_recurrence", "resets initial exclusive mask", True),
         slow("cumsum", "resets", True),
         slow("logcumsumexp", "initial reverse", False),

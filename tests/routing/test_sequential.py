@@ -6,7 +6,6 @@ import torch
 from torch.testing import assert_close
 
 import gpuscan
-from tests.marks import quick_and_slow
 from tests.oracle import assert_same
 from tests.routing.test_carry import AFFINE, DIGITS, in_chunks, options_named
 
@@ -40,7 +39,8 @@ def test_products_and_recurrences_are_plain_loops(backend):
     assert_same(found, torch.stack(states[1:]))
 
 
-@pytest.mark.parametrize("name", quick_and_slow(NAMES, ["logcumsumexp"]))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NAMES)
 def test_chunks_and_packing_keep_the_bits(device, name):
     call = getattr(gpuscan, name)
     inputs = [x.to(device) for x in inputs_for(name, 3, 200, dtype=torch.bfloat16)]
