@@ -105,7 +105,7 @@ def listed() -> list[Case]:
              lambda x, flags: carried(x, resets=flags), restarted),
         Case("cumsum 2^26, carry and offsets", ragged,
              lambda x, at: carried(x, offsets=at), restarted, target=0.85),
-        Case("cumsum 2^26, a carry for each segment", lambda: packed(N, count=N // 100),
+        Case("cumsum 2^26, a carry for each segment of 100", lambda: packed(N, count=N // 100),
              by_segment, first_line),
         Case("cumsum (65536, 1024) dim 0, a carry for each of 64 segments",
              lambda: packed(65536, 1024, count=64), by_segment, first_line,
