@@ -111,7 +111,8 @@ class _Derivation:
                 continue
             grads = self.read("initial", Key("grad", n), spec)
             if spec.indexing == "line":
-                grads = tuple([select(loops.end_segments(options.reverse)[1], g, 0) for g in grads])
+                _, in_last_segment = loops.in_first_and_last_segment(options.reverse)
+                grads = tuple([select(in_last_segment, grad, 0) for grad in grads])
             final_seeds += zip(result, grads)
 
         wanted = [node for key in options.wanted for node in _leaves_of(forward, key)]

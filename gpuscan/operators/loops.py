@@ -39,7 +39,7 @@ class LoopOptions(NamedTuple):
     last_state: Indexing  # that of the outputs that hold it
 
 
-def end_segments(reverse: bool) -> tuple[Node, Node]:
+def in_first_and_last_segment(reverse: bool) -> tuple[Node, Node]:
     """Whether a segment is its line's first, and its last, in the direction of the loop."""
     lowest, highest = leaf("in_lowest_segment", "bool"), leaf("in_highest_segment", "bool")
     return (highest, lowest) if reverse else (lowest, highest)
@@ -155,7 +155,8 @@ def as_loop(formula: Formula, with_carry: Formula, options: LoopOptions) -> Form
     start = restart = _start_of(formula)
     if options.carry:
         moved = renumbered(with_carry, "initial", range(len(formula.initials), len(initials)))
-        applies = TRUE if "segment" in options.carry else end_segments(options.reverse)[0]
+        in_first_segment, _ = in_first_and_last_segment(options.reverse)
+        applies = TRUE if "segment" in options.carry else in_first_segment
         start = select_each(applies, _start_of(moved), restart)
 
     if formula.body:

@@ -13,7 +13,6 @@ from ..expressions.nodes import (
     Nodes,
     cast,
     leaf,
-    make,
     number,
     substituted,
     topological_order,
@@ -98,16 +97,11 @@ def without_unread_inputs(
     formula: Formula, order: Sequence[int], at_least: int = 0
 ) -> tuple[Formula, list[int]]:
     """The rest come in the given order. Also returns their former numbers."""
-    read = {node.detail[0] for node in topological_order(nodes_in(formula)) if node.op == "x"}
+    read = loops.numbers_read("x", nodes_in(formula))
     kept = [n for n in order if n in read] or list(order[len(order) - at_least :])
-
-    def renumbered(node: Node, args: list[Node]) -> Node | None:
-        if node.op != "x":
-            return None
-        return make("x", args, node.dtype, (kept.index(node.detail[0]), node.detail[1]))
-
+    new_numbers = loops.places_among(kept, len(formula.inputs))
     formula = formula._replace(inputs=tuple([formula.inputs[n] for n in kept]))
-    return formula.rewritten(renumbered), kept
+    return loops.renumbered(formula, "x", new_numbers), kept
 
 
 def with_state_outputs(formula: Formula, fields: Sequence[int]) -> Formula:

@@ -17,11 +17,11 @@ from ..expressions.nodes import (
     apply,
     cast,
     leaf,
-    make,
     select_each,
     substituted,
 )
 from .formula import SEGMENT, Formula, TensorSpec, segment_ends
+from .loops import renumbered
 
 
 class Flags(NamedTuple):
@@ -77,12 +77,7 @@ def segmented(
     restart = _start_from_inputs(of_restarts, specs) or formula.identity
     carried_in = _start_from_inputs(of_carries, specs) if of_carries else restart
 
-    def renumbered(node: Node, args: list[Node]) -> Node | None:
-        if node.op != "x":
-            return None
-        return make("x", args, node.dtype, (len(specs) + node.detail[0], node.detail[1]))
-
-    formula = formula.rewritten(renumbered)
+    formula = renumbered(formula, "x", range(len(specs), len(specs) + len(formula.inputs)))
     a, b = formula.state("a"), formula.state("b")
 
     def at(graph: Sequence[Node], earlier: Nodes, later: Nodes = ()) -> Nodes:

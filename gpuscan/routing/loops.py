@@ -122,7 +122,7 @@ def as_one_call(
     )
     # The last input names the device, and a loop's last is often a constant such as a threshold.
     device = [input.device for input in inputs if input.ndim][-1]
-    given = [*[flag.detach() if flag.requires_grad else flag for flag in flags if flag is not None]]
+    given = [flag.detach() if flag.requires_grad else flag for flag in flags if flag is not None]
     given += [*inputs[:-1], scalars.to_device(inputs[-1], device)]
     return (
         Request(text, (dim,), reverse=request.reverse),
