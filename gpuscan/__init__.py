@@ -14,8 +14,9 @@ if TYPE_CHECKING:
     from .custom_loop import Loop
     from .custom_operator import Operator
     from .distributions import cdf, softmax
+    from .mamba import selective_scan
     from .masks import StaticMask
-    from .operators.primitives import position, quick_exp, quick_log1p, with_gradient_of
+    from .operators.primitives import position, quick_exp, quick_exp2, quick_log1p, quick_sigmoid, with_gradient_of
     from .patching import patch
     from .reductions import (
         amax,
@@ -40,8 +41,10 @@ _NAMES_BY_MODULE = {
     "custom_loop": "Loop",
     "custom_operator": "Operator",
     "distributions": "cdf softmax",
+    "mamba": "selective_scan",
     "masks": "StaticMask",
-    "operators.primitives": "position quick_exp quick_log1p with_gradient_of",
+    "operators.primitives": "position quick_exp quick_exp2 quick_log1p quick_sigmoid "
+    "with_gradient_of",
     "patching": "patch",
     "reductions": "amax amin argmax argmin logsumexp masked_sum mean prod reduce sum var var_mean",
     "scans": "cummax cummin cumprod cumsum linear_recurrence logcumsumexp scan",
@@ -75,9 +78,12 @@ __all__ = [
     "position",
     "prod",
     "quick_exp",
+    "quick_exp2",
     "quick_log1p",
+    "quick_sigmoid",
     "reduce",
     "scan",
+    "selective_scan",
     "softmax",
     "sum",
     "var",

@@ -32,7 +32,8 @@ class Operator:
     [8.0, 4.0, 3.0]
 
     They may use Python's arithmetic, comparisons and indexing; gpuscan's `position`,
-    `with_gradient_of`, `quick_exp` and `quick_log1p`; and these of torch's, also as methods:
+    `with_gradient_of`, `quick_exp`, `quick_exp2`, `quick_log1p` and `quick_sigmoid`; and these of
+    torch's, also as methods:
 
     - where, masked_fill, maximum, minimum, fmax, fmin, clamp, clamp_min, clamp_max, relu, abs,
       sign, copysign, isnan, isinf, isfinite, nan_to_num, logical_and and its kin

@@ -109,3 +109,46 @@ NEURON = Case(_neuron, 0.0, ((), ()))
 FOLLOWER = Case(_follower, (0.25, torch.tensor(0)))
 ROTATION = Case(_rotation, torch.zeros(3), ((), (3,)))
 SELECTIVE = Case(_selective, torch.zeros(4, dtype=torch.float64), ((), (), (4,), (4,), (4,)))
+
+
+def _mamba_1(h, u, dt, A, B, C):
+    h = torch.exp(-dt * A) * h + dt * u * B
+    return h, (h * C).sum()
+
+
+def _mamba_2(h, x, dt, A, B, C):
+    h = torch.exp(-dt * A) * h + B * (dt * x)
+    return h, h @ C
+
+
+def _gated_linear_attention(s, v, q, k, g):
+    s = g * s + k * v
+    return s, torch.dot(q, s)
+
+
+def _gated_delta_rule(s, v, q, k, decay, beta):
+    s, k = decay * s, torch.nn.functional.normalize(k, dim=-1)
+    s = s + beta * (v - (s * k).sum()) * k
+    return s, (s * q).sum()
+
+
+def _rwkv_7(s, v, r, w, k, a, b):
+    s = s * w - (s * a).mean() * b + v * k
+    return s, (s * r).sum()
+
+
+# Each input's form: "line" differs between lines, "shared" does not, and "constant" is the same at
+# every step. A capital makes it wide.
+RECURRENCES = {
+    "Mamba-1": (_mamba_1, "line line Constant Shared Shared"),
+    "Mamba-2": (_mamba_2, "line shared constant Shared Shared"),
+    "gated linear attention": (_gated_linear_attention, "line Shared Shared Shared"),
+    "gated delta rule": (_gated_delta_rule, "line Shared Shared shared shared"),
+    "RWKV-7": (_rwkv_7, "line Shared Shared Shared Shared Shared"),
+}
+
+
+def recurrence(name, width, dtype=torch.float32):
+    step, forms = RECURRENCES[name]
+    shapes = tuple((width,) if form.istitle() else () for form in forms.split())
+    return Case(step, torch.zeros(width, dtype=dtype), shapes)

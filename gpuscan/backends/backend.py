@@ -70,7 +70,7 @@ class Backend(abc.ABC):
         """What its kernels are compiled for."""
 
     @abc.abstractmethod
-    def for_loops(self) -> Backend:
+    def for_loops(self, is_wide: bool) -> Backend:
         """The one that plans formulas that run in order, for the same device."""
 
     # Choosing a variant.
@@ -134,7 +134,8 @@ class Backend(abc.ABC):
         """With the quickest kernel. `outputs` gives the results' strides, if they are not dense."""
         problem = describe(request, operands)
         view = view_of(problem, operands, outputs or problem.meta_results())
-        backend = self.for_loops() if problem.formula.body else self
+        body = problem.formula.body
+        backend = self.for_loops(is_wide=body.width > 0) if body else self
         view, variant = backend.choose(problem, view)
         return Plan(problem, view, Kernel(work_of(problem, view), variant, backend))
 

@@ -42,6 +42,31 @@ def line_axes(view: View) -> list[Axis]:
     return sorted(view.line_axes, key=order)
 
 
+def are_wide(problem: Problem, view: View) -> list[bool]:
+    roles = [operand.role for operand in view.operands]
+    return [spec.is_wide for spec in problem.formula.specs_of(roles)]
+
+
+def _moving_wide_inputs(problem: Problem, view: View) -> list[int]:
+    specs = enumerate(problem.formula.inputs)
+    return [n for n, s in specs if s.is_wide and s.indexing == "own" and not is_constant(view, n)]
+
+
+def is_shared_by_rows(problem: Problem, view: View, n: int) -> bool:
+    """Whether it is a wide input that a tile's rows can read as one, in the layout `broadcast`."""
+    return view.rows.strides[n] == 0 and n in _moving_wide_inputs(problem, view)
+
+
+def fullest_axis(problem: Problem, view: View, enough: int) -> Axis | None:
+    """For a tile's rows: one with `enough` lines, and along which most wide inputs are shared."""
+    wide = _moving_wide_inputs(problem, view)
+
+    def merit(axis: Axis) -> int:
+        return min(axis.size, enough) * (1 + sum(axis.strides[n] == 0 for n in wide))
+
+    return max(line_axes(view), key=merit, default=None)
+
+
 def summed_axis(problem: Problem, view: View) -> Axis | None:
     """That of the partial sums, which kernels take as their rows."""
     body = problem.formula.body
@@ -85,7 +110,7 @@ class LoopBackend(Backend):
     def checks_offsets_on_host(self) -> bool:  # type: ignore[override]
         return self.device.checks_offsets_on_host
 
-    def for_loops(self) -> Backend:
+    def for_loops(self, is_wide: bool) -> Backend:
         return self
 
     def choose(self, problem: Problem, view: View) -> tuple[View, Variant]:
@@ -101,6 +126,8 @@ class LoopBackend(Backend):
             if access.layout == "per_line" and not is_constant(best.view, n):
                 return None
             if access.layout == "along_positions" and strides[n] != 1 and best.view.length > 1:
+                return None
+            if access.layout == "broadcast" and best.view.rows.strides[n] != 0:
                 return None
         view = view_for(kernel.variant, best.view)
         return Plan(best.problem, view, kernel) if view else None

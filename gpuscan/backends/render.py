@@ -16,8 +16,7 @@ from ..jit import BuildError
 from ..jit.source import digest_of
 from ..operators import Formula
 from ..operators.formula import SEGMENT
-from ..operators.loops import FINAL
-from . import structs
+from . import loop_code, structs
 from .view import Operand
 from .work import Variant, Work, field_dtypes
 
@@ -64,41 +63,6 @@ def numbers_segments(formula: Formula) -> bool:
     )
 
 
-def statements_in_a_step(formula: Formula) -> int:
-    assert formula.body is not None
-    own = [r for spec, r in zip(formula.outputs, formula.results) if spec.indexing not in FINAL]
-    return len(nodes.topological_order(nodes_in((formula.body.step, formula.body.replay, *own))))
-
-
-def _loop(formula: Formula) -> dict[str, Any]:
-    """The parameters of `body.j2`."""
-    body = formula.body
-    assert body is not None
-
-    def function(state: nodes.Nodes, *indexings: str) -> dict[str, Any]:
-        """It returns a state, and writes the outputs that have these indexings."""
-        written = [n for n, spec in enumerate(formula.outputs) if spec.indexing in indexings]
-        results = [formula.results[n] for n in written]
-        found = printer.function(nodes_in((*results, state)), "step")
-        values = iter(found["roots"])
-        writes = [(n, [next(values) for _ in formula.results[n]]) for n in written]
-        return {"statements": found["statements"], "writes": writes, "state": list(values)}
-
-    return {
-        "fields": [printer.cxx_type(field) for field in formula.fields],
-        "replayed_fields": [printer.cxx_type(node.dtype) for node in body.restore],
-        "start": function(formula.start),
-        "step": function(body.step, "own", "partial_sum"),
-        "save": function((), "checkpoint"),
-        "finish": function((), *FINAL),
-        "restore": function(body.restore),
-        "replay": function(body.replay),
-        "interval": body.interval,
-        "summed_lines": body.summed_lines,
-        "has_cxx": formula.has_cxx(),
-    }
-
-
 def parameters(work: Work, variant: Variant, shared_owners: Sequence[int]) -> dict[str, Any]:
     """`shared_owners` has, for each operand, the operand whose shared memory it uses."""
     operands: list[dict[str, Any]] = []
@@ -120,7 +84,7 @@ def parameters(work: Work, variant: Variant, shared_owners: Sequence[int]) -> di
         "operands": operands,
         **{role: by_role[role] for role in (*Operands._fields, "outputs")},
         **(
-            _loop(work.formula)
+            loop_code.parameters(work.formula, [operand.role for operand in work.operands])
             if work.formula.body
             else _operator(work.formula, variant.long_lines)
         ),

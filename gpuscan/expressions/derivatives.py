@@ -6,6 +6,7 @@ taken, or behind a zero, never reaches a gradient.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 
 from .nodes import COMPARISONS, FLOATS, Node, Nodes, apply, cast, number, topological_order
@@ -21,7 +22,9 @@ def _operation_of(node: Node) -> Operation:
     return OPERATIONS.get(node.op, Operation())
 
 
-def _partials(node: Node) -> Iterable[tuple[Node, Partial]]:
+def _partials(node: Node, is_reverse: bool) -> Iterable[tuple[Node, Partial]]:
+    if transpose := _operation_of(node).transpose:
+        return [(node.args[0], functools.partial(apply, transpose if is_reverse else node.op))]
     if (derivative := _operation_of(node).derivative) is None:
         raise NotImplementedError(f"gpuscan has no derivative for {node.op}")
     return zip(node.args, derivative(node, *node.args))
@@ -49,7 +52,7 @@ def jvp(outputs: Sequence[Node], tangents: Mapping[Node, Node]) -> Nodes:
     for node in nodes:
         if node in active and node not in tangents:
             total = number(0, node.dtype)
-            for arg, partial in _partials(node):
+            for arg, partial in _partials(node, is_reverse=False):
                 if arg in known and partial is not None:
                     total = add_gradients(total, _times(partial, cast(known[arg], node.dtype)))
             known[node] = total
@@ -72,7 +75,7 @@ def vjp(seeds: Iterable[tuple[Node, Node]], leaves: Sequence[Node]) -> Nodes:
     interior = active - set(leaves)
     for node in reversed(nodes):
         if node in cotangents and node in interior:
-            for arg, partial in _partials(node):
+            for arg, partial in _partials(node, is_reverse=True):
                 if arg in active and partial is not None:
                     accumulate(arg, _times(partial, cotangents[node]))
     return tuple([cotangents.get(leaf) or number(0, leaf.dtype) for leaf in leaves])

@@ -10,7 +10,7 @@ import operator
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 FLOATS = ("float32", "float64")
@@ -171,7 +171,7 @@ def _folded_pair(op: str, a: Node, b: Node) -> Node | None:
 def _folded(op: str, args: Sequence[Node], dtype: str) -> Node | None:
     first, values = args[0], [arg.value for arg in args]
     is_whole = first.dtype not in FLOATS
-    if op == "cast" and first.dtype == dtype:
+    if (op == "cast" and first.dtype == dtype) or (op, first.op) == ("broadcast", "number"):
         return first
     if None not in values and (value := _of_numbers(op, values, first.dtype, dtype)) is not None:
         return number(value, dtype)
@@ -186,13 +186,13 @@ def _folded(op: str, args: Sequence[Node], dtype: str) -> Node | None:
     return _folded_pair(op, *args) if len(args) == 2 else None
 
 
-def topological_order(roots: Iterable[Node]) -> list[Node]:
-    """Every node that the roots need, each after its arguments."""
+def topological_order(roots: Iterable[Node], given: Container[Node] = ()) -> list[Node]:
+    """Every node that the roots need, each after its arguments. `given` nodes count as leaves."""
     done: dict[Node, None] = {}
     stack = list(roots)[::-1]
     while stack:
         waiting = [arg for arg in stack[-1].args if arg not in done]
-        if waiting and stack[-1] not in done:
+        if waiting and stack[-1] not in done and stack[-1] not in given:
             stack += waiting[::-1]
         else:
             done[stack.pop()] = None

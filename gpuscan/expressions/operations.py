@@ -50,6 +50,10 @@ class Operation(NamedTuple):
     is_modular: bool = False  # on integers, it gives the same low bits whether they wrap or not
     is_never_zero: bool = False  # except by underflow
 
+    # For those that act across a loop's wide dim.
+    reducer: str | None = None  # the C++ that joins two entries, if it reduces that dim
+    transpose: str | None = None  # if it is linear, the operation that is its VJP
+
 
 def _same(x: Any, *others: Any) -> Any:
     return x
@@ -114,6 +118,7 @@ OPERATIONS: dict[str, Operation] = {
     "in_lowest_segment": Operation("at.in_lowest_segment"),
     "in_highest_segment": Operation("at.in_highest_segment"),
     "text": Operation(),  # a user's C++ expression
+    "table": Operation(),  # a number for each entry of a wide dim
 
     # Arithmetic.
     **_infix("add", "+", lambda y, a, b: (1, 1), on_complex=complex.by_parts("add"),
@@ -161,6 +166,10 @@ OPERATIONS: dict[str, Operation] = {
     # Quicker forms, from `include/exponentials.h`. `operators/primitives.py` gives their ranges.
     **_float_call("quick_exp", lambda y, x: (y,), torch_name=None, instructions=(1, 40),
                   on_floats=math.exp, is_never_zero=True),
+    **_float_call("quick_exp2", lambda y, x: (y * math.log(2),), torch_name=None,
+                  instructions=(1, 40), on_floats=lambda x: 2.0**x, is_never_zero=True),
+    **_float_call("quick_sigmoid", lambda y, x: (y * (1 - y),), torch_name=None,
+                  instructions=(4, 60), on_floats=lambda x: 1 / (1 + math.exp(-x))),
     **_float_call("quick_log1p", lambda y, x: (apply("quick_reciprocal", x + 1),), torch_name=None,
                   instructions=(1, 50), on_floats=math.log1p),
     **_call("quick_reciprocal", lambda y, x: (-(y * y),), torch_name=None, is_never_zero=True),
@@ -204,6 +213,19 @@ OPERATIONS: dict[str, Operation] = {
     # Constants of their argument's dtype.
     "largest": Operation(promotion="largest"),  # that is finite
     "invalid": Operation(promotion="invalid"),  # NaN, or an integer that is hardly ever meant
+
+    # A loop's sums and the like. Tracing makes one node of all the terms, and
+    # `operators/rerolling.py` turns that into a tree of pairs, or into one of those below.
+    "fold": Operation(),
+    # From a scalar to a wide dim, and back. A kernel broadcasts wherever the two meet, so only
+    # derivatives need to be told.
+    "broadcast": Operation(value=_same, transpose="wide_sum", is_modular=True,
+                           on_complex=complex.by_parts("broadcast")),
+    "wide_sum": Operation(reducer="Sum", transpose="broadcast", is_modular=True,
+                          on_complex=complex.by_parts("wide_sum")),
+    # `amax` and its kin give these their derivatives, through `with_gradient_of`.
+    "wide_maximum": Operation(reducer="Maximum", is_piecewise_constant=True),
+    "wide_minimum": Operation(reducer="Minimum", is_piecewise_constant=True),
 
     # For derivatives. A sum from which a zero may be dropped, whatever its sign:
     **_infix("add_gradients", "+", lambda y, a, b: (1, 1), torch_name=None),

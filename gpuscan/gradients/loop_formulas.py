@@ -20,11 +20,10 @@ from ..expressions.nodes import FLOATS, INDEX, Node, Nodes, cast, leaf, number, 
 from ..expressions.storage import nodes_in
 from ..operators import Formula, TensorSpec, loops
 from ..operators.formula import Body, Indexing, computed_in
+from . import loop_sizes
 from .reverse import SHAPE, Derived, Key
 
 _LEAF_OPS = {"inputs": "x", "initial": "initial"}
-# A GPU thread holds the states from one checkpoint to the next, in registers or in local memory.
-_MAX_INTERVAL, _MIN_INTERVAL, _MAX_REPLAYED_BYTES = 16, 4, 1024
 
 
 class Options(NamedTuple):
@@ -41,18 +40,19 @@ class Options(NamedTuple):
 
 
 class StoredStates(NamedTuple):
-    """How a loop hands states to its gradient: as a tensor for each dtype."""
+    """How a loop hands states to its gradient: as a tensor for each dtype, wide or not."""
 
     fields: tuple[tuple[int, ...], ...]  # those in each tensor
     interval: int  # the positions between checkpoints; 0 if every state is stored
 
     def specs(self, formula: Formula) -> list[TensorSpec]:
         indexing: Indexing = "checkpoint" if self.interval else "own"
-        names = [formula.fields[fields[0]] for fields in self.fields]
-        return [
-            TensorSpec("int32" if name == INDEX else name, (len(fields),), indexing)
-            for name, fields in zip(names, self.fields)
-        ]
+        body, specs = _body(formula), []
+        for fields in self.fields:
+            dtype, is_wide = formula.fields[fields[0]], body.wide_fields[fields[0]]
+            shape = (len(fields), body.width) if is_wide else (len(fields),)
+            specs.append(TensorSpec("int32" if dtype == INDEX else dtype, shape, indexing, is_wide))
+        return specs
 
 
 def differentiable_outputs(formula: Formula) -> tuple[int, ...]:
@@ -82,12 +82,18 @@ def _leaves_of(formula: Formula, key: Key) -> Nodes:
     return spec_of(formula, key).leaves(_LEAF_OPS[key.kind], key.number)
 
 
-def _summed_in(spec: TensorSpec, indexing: Indexing, is_wide: bool) -> TensorSpec:
-    """For a sum of such gradients: in float64 if `is_wide`, and else never below float32."""
-    name = "float64" if is_wide else computed_in(spec.dtype)
+def _summed_in(spec: TensorSpec, indexing: Indexing, fields: Sequence[str]) -> TensorSpec:
+    """For a sum of such gradients: in float64 if any field is, and else in float32 at least.
+
+    Wide partial sums take as much memory as a whole input. Those of bfloat16 are added up in
+    float32, and then rounded: that costs about as much accuracy as rounding their total does.
+    """
+    name = "float64" if "float64" in fields else computed_in(spec.dtype)
+    if (name, spec.dtype, indexing, spec.is_wide) == ("float32", "bfloat16", "partial_sum", True):
+        name = "bfloat16"
     if spec.torch_dtype.is_complex:
         name = "complex128" if name == "float64" else "complex64"
-    return TensorSpec(name, spec.shape, indexing)
+    return spec._replace(dtype=name, indexing=indexing)
 
 
 class _Derivation:
@@ -118,6 +124,7 @@ class _Derivation:
         wanted = [node for key in options.wanted for node in _leaves_of(forward, key)]
         found = vjp(seeds, [*self.before, *wanted])
         self.step, self.start = list(found[: len(self.before)]), list(vjp(final_seeds, self.before))
+        self.wide_fields = list(_body(forward).wide_fields)
         self.at_each_step = dict(zip(wanted, found[len(self.before) :]))
         self.at_the_start = dict(zip(wanted, vjp(zip(forward.start, self.cotangent), wanted)))
         self.outputs = [self._gradient(key) for key in options.wanted]
@@ -128,23 +135,24 @@ class _Derivation:
 
     def _gradient(self, key: Key) -> tuple[TensorSpec, Nodes]:
         spec, leaves = spec_of(self.forward, key), _leaves_of(self.forward, key)
-        is_wide, terms = "float64" in self.forward.fields, [self.at_each_step[x] for x in leaves]
+        fields, terms = self.forward.fields, [self.at_each_step[x] for x in leaves]
         if key in self.options.shared:
-            return _summed_in(spec, "partial_sum", is_wide), tuple(terms)
+            return _summed_in(spec, "partial_sum", fields), tuple(terms)
         if key.kind == "inputs" and key not in self.options.constant:
             return spec, tuple(terms)
-        summed = _summed_in(spec, "segment", is_wide)
+        summed = _summed_in(spec, "segment", fields)
         dtype, totals = computed_in(summed.dtype), []
         for node, term in zip(leaves, terms):
             total = number(0, dtype)
             if term.value != 0:
                 self.start.append(total)
+                self.wide_fields.append(spec.is_wide)
                 total = leaf("a", dtype, len(self.step))
                 self.step.append(add_gradients(total, cast(term, dtype)))
             totals.append(add_gradients(total, cast(self.at_the_start[node], dtype)))
         return summed, tuple(totals)
 
-    def formula(self, restore: Nodes, interval: int = 0) -> Formula:
+    def formula(self, restore: Nodes, interval: int) -> Formula:
         specs, results = zip(*self.outputs)
         return Formula(
             name=f"{self.forward.name}_backward"[-100:],
@@ -161,6 +169,9 @@ class _Derivation:
                 interval=interval,
                 summed_dim=self.options.summed_dim,
                 summed_lines=self.options.summed_lines,
+                width=_body(self.forward).width,
+                wide_fields=tuple(self.wide_fields),
+                wide_replayed=_body(self.forward).wide_fields,
             ),
         )
 
@@ -194,15 +205,12 @@ def _without_unread(
 def checkpoints_for(forward: Formula, options: Options) -> StoredStates:
     """Enough for any backward pass that is given, or wants, no more than `options` says."""
     replayed = _Derivation(forward, options).replayed_fields()
-    by_dtype: dict[str, list[int]] = {}
+    body, alike = _body(forward), dict[tuple[str, bool], list[int]]()
     for n in replayed:
-        by_dtype.setdefault(forward.fields[n], []).append(n)
-    size = sum(spec.torch_dtype.itemsize for spec in forward.state_specs(replayed))
-    interval = _MAX_INTERVAL
-    while interval > _MIN_INTERVAL and interval * size > _MAX_REPLAYED_BYTES:
-        interval //= 2
+        alike.setdefault((forward.fields[n], body.wide_fields[n]), []).append(n)
     # An outer level of torch.func may already have chosen it.
-    return StoredStates(tuple(map(tuple, by_dtype.values())), _body(forward).interval or interval)
+    interval = body.interval or loop_sizes.checkpoint_interval(forward, replayed)
+    return StoredStates(tuple(map(tuple, alike.values())), interval)
 
 
 def storing(forward: Formula, stored: StoredStates) -> Formula:
@@ -267,6 +275,10 @@ def tangent(forward: Formula, changed: tuple[Key, ...]) -> Derived:
         fields=forward.fields * 2,
         start=forward.start + jvp(forward.start, tangents),
         results=tuple([jvp(forward.results[n], tangents) for n in outputs]),
-        body=Body(step=body.step + jvp(body.step, tangents)),
+        body=Body(
+            step=body.step + jvp(body.step, tangents),
+            width=body.width,
+            wide_fields=body.wide_fields * 2,
+        ),
     )
     return _without_unread(loops.pruned(dual), keys, [Key("output", n) for n in outputs])

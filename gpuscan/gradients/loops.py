@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -15,15 +15,11 @@ from ..calls.problem import leading_shape
 from ..calls.request import Operands, Request, Results, Run, replace, resolved_dims, with_roles
 from ..calls.shapes import guard_or_false
 from ..operators import Formula, TensorSpec
-from . import loop_formulas
+from . import loop_formulas, loop_sizes
 from .autograd_call import AutogradCall, check_is_differentiable
 from .backward import OFFSETS, Shape, Tensors, summed_to, unread_input
 from .loop_formulas import Options
 from .reverse import SHAPE, Derived, Key
-
-# A partial sum takes some of a warp's 32 lines. Where other lines lie closer in memory, it leaves
-# room for a few of those, so that a warp still reads contiguous elements.
-_MAX_SUMMED_LINES, _MAX_SUMMED_OUTER_LINES = 32, 8
 
 _text_of = functools.lru_cache(maxsize=1024)(Formula.to_text)
 
@@ -110,7 +106,10 @@ class LoopCall(AutogradCall):
         }
         options = self.options._replace(given=tuple(given))
         request = replace(self.request, reverse=not self.request.reverse)
-        for one_pass in _passes(options, shapes, shape=shape, dim=dim, sums=not is_differentiated):
+        summed_lines = functools.partial(loop_sizes.summed_lines, self.formula, shape, dim)
+        for one_pass in _passes(
+            options, shapes, shape=shape, dim=dim, summed_lines=None if is_differentiated else summed_lines
+        ):
             derived = loop_formulas.backward(self.formula, one_pass, stored)
             for key, gradient in run(derived, tensors, request).items():
                 gradient, own = summed_to(gradient, shapes[key], self), given_shapes[key]
@@ -128,12 +127,12 @@ def _with_all_dims(shape: Shape, spec: TensorSpec, *, rank: int, dim: int) -> Sh
 
 
 def _passes(
-    options: Options, shapes: dict[Key, Shape], *, shape: Shape, dim: int, sums: bool
+    options: Options, shapes: dict[Key, Shape], *, shape: Shape, dim: int, summed_lines: Callable[[int], int] | None
 ) -> list[Options]:
     """The backward loops to run, so that no broadcast input's gradient is made at full size.
 
-    `sums` allows partial sums. Those run along one dim, so inputs that share no broadcast dim take
-    a pass each.
+    `summed_lines` gives the lines in a partial sum along a dim, if those are allowed. They run
+    along one dim, so inputs that share no broadcast dim take a pass each.
     """
     is_one = [guard_or_false(size == 1) for size in shape]
     broadcast = {
@@ -142,17 +141,10 @@ def _passes(
         if key.kind == "inputs"
     }
     constant = tuple([key for key, dims in broadcast.items() if dim in dims])
-    left = {key: dims for key, dims in broadcast.items() if dims and dim not in dims and sums}
+    left = {key: dims for key, dims in broadcast.items() if dims and dim not in dims}
     wanted = [key for key in options.wanted if key not in left]
-    if not left:
+    if not (left and summed_lines):
         return [options._replace(constant=constant)]
-
-    def summed_lines(n: int) -> int:
-        is_outer = dim != len(shape) - 1 and not all(is_one[n + 1 :])
-        lines = _MAX_SUMMED_OUTER_LINES if is_outer else _MAX_SUMMED_LINES
-        while lines > 2 and guard_or_false(shape[n] <= lines // 2):
-            lines //= 2
-        return lines
 
     passes = []
     while left:

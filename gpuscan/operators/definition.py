@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -15,6 +16,11 @@ class Array(NamedTuple):
 
     shape: tuple[int, ...]
     entries: Nodes
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether each entry spans the last dim, as `rerolling.py` leaves it."""
+        return len(self.entries) < math.prod(self.shape)
 
 
 Arrays = tuple[Array, ...]
@@ -35,7 +41,7 @@ class Definition(NamedTuple):
 
 
 class LoopDefinition(Definition):
-    """That of a `Loop`: `identity` is its initial state, `combine` its step, and `lift` is empty.
+    """That of a `Loop`: `identity` is its initial state, `combine` its step, and `lift` its inputs.
 
     Its results are from the state before the step. Without any, it gives its last state.
     """

@@ -17,6 +17,10 @@ Those of a loop, which runs once for each segment of each line:
 
     a, b                                     a field of its state, and of the state that it replays
     in_lowest_segment, in_highest_segment    whether no lower, or no higher, segment is in the line
+
+A loop may keep one trailing dim as a dim, its *wide* dim. A wide field, component or node then
+stands for all the entries along that dim. A node is wide if one of its arguments is, unless it
+reduces that dim.
 """
 
 from __future__ import annotations
@@ -67,6 +71,7 @@ class TensorSpec(NamedTuple):
     dtype: str
     shape: tuple[int, ...] = ()  # trailing dims
     indexing: Indexing = "own"
+    is_wide: bool = False  # its last dim is a loop's wide dim, which each component spans
 
     @property
     def torch_dtype(self) -> torch.dtype:
@@ -74,7 +79,8 @@ class TensorSpec(NamedTuple):
 
     @property
     def components(self) -> int:
-        return math.prod(self.shape) * (1 + self.torch_dtype.is_complex)
+        shape = self.shape[:-1] if self.is_wide else self.shape
+        return math.prod(shape) * (1 + self.torch_dtype.is_complex)
 
     def is_exact_for(self, field: str) -> bool:
         return dtypes.name(dtypes.real(self.torch_dtype)) == ("int64" if field == INDEX else field)
@@ -99,6 +105,9 @@ class Body(NamedTuple):
     interval: int = 0  # the positions between checkpoints, if it writes or reads any
     summed_dim: int = 0  # for partial sums; it is negative, and leaves out the trailing dims
     summed_lines: int = 1
+    width: int = 0  # the size of the wide dim, if it has one
+    wide_fields: tuple[bool, ...] = ()  # for each field of a
+    wide_replayed: tuple[bool, ...] = ()  # for each field of b
 
 
 class Formula(NamedTuple):

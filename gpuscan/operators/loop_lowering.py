@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from .. import dtypes
-from ..expressions.nodes import Node
+from ..expressions.nodes import Node, leaf, make
 from . import limits
-from .definition import Definition, Traits
-from .formula import Body, Formula
-from .lowering import Dtypes, Lowering, carry_of
+from .definition import Arrays, Definition, Traits
+from .formula import Body, Formula, TensorSpec
+from .lowering import Dtypes, Lowering, Specs
 from .promotion import COMPLEX, FLOAT, Value, common_dtype, kind_of, promoted, real
 
 
@@ -15,6 +15,14 @@ class LoopLowering(Lowering):
     """Each part of the state gets the dtype that it would reach in a Python loop."""
 
     _are_numbers: list[bool]  # the parts that no tensor has given a dtype yet
+
+    def operand_specs(self, definition: Definition) -> tuple[Specs, Specs]:
+        def specs(names: tuple[str, ...], arrays: Arrays) -> Specs:
+            pairs = zip(names, arrays)
+            return tuple([TensorSpec(name, a.shape, is_wide=a.is_wide) for name, a in pairs])
+
+        given = self.given
+        return specs(given.inputs, definition.lift), specs(given.initials, definition.start)
 
     def narrowest_parts(self, definition: Definition) -> list[str]:
         starts = [self.typing.values(array.entries)[0] for array in definition.identity]
@@ -46,8 +54,20 @@ class LoopLowering(Lowering):
         self.parts[part], self._are_numbers[part] = narrowest, False
 
     def _leaf(self, node: Node) -> Value:
+        if node.op == "table":
+            dtype = common_dtype(self.typing.values([make("number", detail=n) for n in node.detail]))
+            return Value(dtype, (make("table", (), dtype, node.detail),), is_number=True)
         value = super()._leaf(node)
         return value._replace(is_number=node.op == "a" and self._are_numbers[node.detail[0]])
+
+
+def _state_of(definition: Definition) -> Arrays:
+    return tuple(
+        [
+            part._replace(entries=tuple([leaf("a", "", *x.detail) for x in part.entries]))
+            for part in definition.start
+        ]
+    )
 
 
 def lowered(definition: Definition, traits: Traits, given: Dtypes) -> Formula:
@@ -57,10 +77,10 @@ def lowered(definition: Definition, traits: Traits, given: Dtypes) -> Formula:
     lowering.check_dtypes()
     outputs = list(map(lowering.output, definition.results))
     if not outputs:
-        last_state = map(lowering.output, carry_of(definition))
+        last_state = map(lowering.output, _state_of(definition))
         outputs = [(spec._replace(indexing="last"), nodes) for spec, nodes in last_state]
     elif given.has_carry:
-        outputs += map(lowering.carried, carry_of(definition))
+        outputs += map(lowering.carried, _state_of(definition))
     specs, results = zip(*outputs)
     return Formula(
         name="loop",
@@ -71,5 +91,9 @@ def lowered(definition: Definition, traits: Traits, given: Dtypes) -> Formula:
         identity=lowering.state(definition.identity),
         start=lowering.state(definition.start) if given.initials else (),
         results=results,
-        body=Body(step=lowering.state(definition.combine)),
+        body=Body(
+            step=lowering.state(definition.combine),
+            width=next((part.shape[-1] for part in definition.start if part.is_wide), 0),
+            wide_fields=lowering.for_each_field([part.is_wide for part in definition.start]),
+        ),
     )

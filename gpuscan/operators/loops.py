@@ -5,6 +5,7 @@ Masks, resets and carries all become part of the formula, so a loop's kernels kn
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -21,10 +22,12 @@ from ..expressions.nodes import (
     substituted,
     topological_order,
 )
+from ..expressions.operations import OPERATIONS
 from ..expressions.storage import nodes_in
 from .formula import Body, Formula, Indexing, TensorSpec, computed_in
 
 FINAL = ("line", "segment")  # outputs with these are written once, after the last step
+EVERY_STEP = ("own", "partial_sum")
 
 
 class LoopOptions(NamedTuple):
@@ -43,6 +46,28 @@ def in_first_and_last_segment(reverse: bool) -> tuple[Node, Node]:
     """Whether a segment is its line's first, and its last, in the direction of the loop."""
     lowest, highest = leaf("in_lowest_segment", "bool"), leaf("in_highest_segment", "bool")
     return (highest, lowest) if reverse else (lowest, highest)
+
+
+def outputs_with(formula: Formula, indexings: Sequence[str]) -> list[int]:
+    return [n for n, spec in enumerate(formula.outputs) if spec.indexing in indexings]
+
+
+@functools.lru_cache(maxsize=256)
+def wide_nodes(formula: Formula) -> frozenset[Node]:
+    """Those of a kernel's formula, which broadcasts a scalar wherever it meets a wide value."""
+    assert formula.body is not None
+    sources = {
+        "a": formula.body.wide_fields,
+        "b": formula.body.wide_replayed,
+        "x": [spec.is_wide for spec in formula.inputs],
+        "initial": [spec.is_wide for spec in formula.initials],
+    }
+    wide: set[Node] = set()
+    for node in topological_order(nodes_in(formula)):
+        is_wide_leaf = sources[node.op][node.detail[0]] if node.op in sources else node.op == "table"
+        if is_wide_leaf or not (wide.isdisjoint(node.args) or OPERATIONS[node.op].reducer):
+            wide.add(node)
+    return frozenset(wide)
 
 
 def renumbered(formula: Formula, op: str, numbers: Sequence[int | None]) -> Formula:
@@ -88,6 +113,8 @@ def pruned(formula: Formula) -> Formula:
             step=step,
             restore=tuple([body.restore[n] for n in replayed]),
             replay=tuple([body.replay[n] for n in replayed]),
+            wide_fields=tuple([body.wide_fields[n] for n in own]),
+            wide_replayed=tuple([body.wide_replayed[n] for n in replayed]),
         ),
     )
     smaller = renumbered(smaller, "a", places_among(own, len(body.step)))
@@ -172,6 +199,7 @@ def as_loop(formula: Formula, with_carry: Formula, options: LoopOptions) -> Form
         for spec, result in zip(formula.outputs, results)
     ]
     indexings = options.initial + options.carry
+    body = formula.body or Body((), wide_fields=(False,) * len(state))
     return Formula(
         name=formula.name if formula.body else f"{formula.name}_sequential",
         inputs=(*flags, *formula.inputs),
@@ -180,5 +208,5 @@ def as_loop(formula: Formula, with_carry: Formula, options: LoopOptions) -> Form
         fields=tuple([node.dtype for node in state]),
         start=start,
         results=tuple([result for _, result in outputs]),
-        body=Body(step=substituted(step, after_reset)),
+        body=body._replace(step=substituted(step, after_reset)),
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .. import dtypes
 from ..expressions.nodes import FALSE, INDEX, Node, Nodes, cast, leaf, make, number
@@ -12,6 +12,8 @@ from .definition import Array, Arrays, Definition, Traits
 from .formula import Formula, TensorSpec, computed_in
 from .promotion import COMPLEX, FLOAT, Typing, Value, common_dtype, kind_of, real
 from .symbols import Symbol
+
+Specs = tuple[TensorSpec, ...]
 
 
 class Dtypes(NamedTuple):
@@ -53,8 +55,7 @@ class Lowering:
 
     def __init__(self, definition: Definition, traits: Traits, given: Dtypes) -> None:
         self.traits, self.given = traits, given
-        self.inputs = tuple(map(TensorSpec, given.inputs, definition.inputs))
-        self.initials = tuple(map(TensorSpec, given.initials, definition.initials))
+        self.inputs, self.initials = self.operand_specs(definition)
         self.typing = Typing(given.accumulate, self._leaf)
         # A part that is only a Python float, as in `lift=lambda x: (x, 1.0)`, gets these dtypes.
         inputs = [given.common] if given.common else given.inputs
@@ -67,6 +68,13 @@ class Lowering:
         ):
             self.parts = wider
 
+    def operand_specs(self, definition: Definition) -> tuple[Specs, Specs]:
+        """Those of the inputs, and of the initial values."""
+        return (
+            tuple(map(TensorSpec, self.given.inputs, definition.inputs)),
+            tuple(map(TensorSpec, self.given.initials, definition.initials)),
+        )
+
     def narrowest_parts(self, definition: Definition) -> list[str]:
         return [self._dtype_of(field) for field in definition.lift]
 
@@ -76,7 +84,7 @@ class Lowering:
             values += [Value(dtype, ()) for dtype in self._floats]
         return common_dtype(values)
 
-    def _width_of(self, part: int) -> int:
+    def _reals_in(self, part: int) -> int:
         """The fields that each of its entries takes: two if it is complex."""
         return 1 + (kind_of(self.parts[part]) == COMPLEX)
 
@@ -89,13 +97,13 @@ class Lowering:
             return Value(dtype, (cast(leaf("index", INDEX), dtype),))
         n, entry = node.detail
         if node.op in ("a", "b"):
-            first = sum(self.sizes[m] * self._width_of(m) for m in range(n))
-            width, dtype = self._width_of(n), computed_in(self.typing.stored_as(self.parts[n]))
-            places = range(first + entry * width, first + (entry + 1) * width)
+            first = sum(self.sizes[m] * self._reals_in(m) for m in range(n))
+            reals, dtype = self._reals_in(n), computed_in(self.typing.stored_as(self.parts[n]))
+            places = range(first + entry * reals, first + (entry + 1) * reals)
             return Value(self.parts[n], tuple([leaf(node.op, dtype, place) for place in places]))
         spec = (self.inputs if node.op == "x" else self.initials)[n]
-        width = 1 + spec.torch_dtype.is_complex
-        value = Value(spec.dtype, spec.leaves(node.op, n)[entry * width :][:width])
+        reals = 1 + spec.torch_dtype.is_complex
+        value = Value(spec.dtype, spec.leaves(node.op, n)[entry * reals :][:reals])
         if node.op == "initial":
             return self._initial(value)
         value = self.typing.rounded(value, self.given.cast) if self.given.cast else value
@@ -130,25 +138,26 @@ class Lowering:
         )
 
     def fields(self) -> tuple[str, ...]:
-        counts = [size * self._width_of(n) for n, size in enumerate(self.sizes)]
-        stored = map(self.typing.stored_as, self.parts)
-        return tuple([dtype for dtype, count in zip(stored, counts) for _ in range(count)])
+        return self.for_each_field(list(map(self.typing.stored_as, self.parts)))
+
+    def for_each_field(self, by_part: Sequence[Any]) -> tuple[Any, ...]:
+        counts = [size * self._reals_in(n) for n, size in enumerate(self.sizes)]
+        return tuple([value for value, count in zip(by_part, counts) for _ in range(count)])
 
     def identity(self, arrays: Arrays, may_wrap: bool) -> Nodes:
         values = []
         for n, array in enumerate(arrays):
             for entry in array.entries:
                 real, imag = [arg.value for arg in entry.args] or (entry.value, 0)
-                if imag and self._width_of(n) == 1:
+                if imag and self._reals_in(n) == 1:
                     raise TypeError("identity is complex and its part is not; pass complex inputs")
-                values += [real, imag][: self._width_of(n)]
+                values += [real, imag][: self._reals_in(n)]
         return tuple([_identity_component(*pair, may_wrap) for pair in zip(values, self.fields())])
 
     def output(self, array: Array) -> tuple[TensorSpec, Nodes]:
         dtype = self._dtype_of(array)
-        return TensorSpec("int64" if dtype == INDEX else dtype, array.shape), self.components(
-            array, dtype
-        )
+        spec = TensorSpec("int64" if dtype == INDEX else dtype, array.shape, "own", array.is_wide)
+        return spec, self.components(array, dtype)
 
     def carried(self, array: Array) -> tuple[TensorSpec, Nodes]:
         """A carry's output. It has the state's precision, and stores only a line's last value."""
@@ -156,7 +165,7 @@ class Lowering:
         stored = self.typing.stored_as(dtype)
         if kind_of(dtype) == COMPLEX:
             stored = "complex128" if stored == "float64" else "complex64"
-        return TensorSpec(stored, array.shape, "last"), self.components(array, dtype)
+        return TensorSpec(stored, array.shape, "last", array.is_wide), self.components(array, dtype)
 
 
 def carry_of(definition: Definition) -> Arrays:

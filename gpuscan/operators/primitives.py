@@ -82,6 +82,31 @@ def quick_exp(x: Any) -> Any:
     return torch.where(x.detach() > _MAX_QUICK_EXPONENT, math.nan, result)
 
 
+def quick_exp2(x: Any) -> Any:
+    """`2 ** x` for any `x`, in one GPU instruction for float32, to about two roundings.
+
+    It gives 0 where the result would be denormal. On a plain tensor it is torch's `exp2`.
+
+    >>> total = gpuscan.Operator(torch.add, 0, lift=gpuscan.quick_exp2)
+    >>> gpuscan.scan(torch.tensor([0.0, -1.0, 200.0]), total).tolist()
+    [1.0, 1.5, inf]
+    """
+    return elementwise("quick_exp2", x) if isinstance(x, Symbol) else torch.exp2(x)
+
+
+def quick_sigmoid(x: Any) -> Any:
+    """`sigmoid(x)` in four GPU instructions for float32, where `torch.sigmoid` takes about 16.
+
+    Below 0 its relative error is a few roundings plus one for each unit of `|x|`. It may give 0
+    where the result would be denormal. On a plain tensor it is torch's `sigmoid`.
+
+    >>> total = gpuscan.Operator(torch.add, 0, lift=gpuscan.quick_sigmoid)
+    >>> gpuscan.scan(torch.tensor([0.0, -200.0, 200.0]), total).tolist()
+    [0.5, 0.5, 1.5]
+    """
+    return elementwise("quick_sigmoid", x) if isinstance(x, Symbol) else torch.sigmoid(x)
+
+
 def quick_log1p(x: Any) -> Any:
     """`log1p(x)` without a branch, to a few roundings for `x` from 0 to 2^100.
 

@@ -34,14 +34,15 @@ class Trace:
 
     has_position: bool = False
     is_loop: bool = False
+    max_operations: int = MAX_OPERATIONS
     operations: int = 0
     constants: dict[int, torch.Tensor] = field(default_factory=dict)  # made inside it, by id
 
     def count(self, operations: int) -> None:
         self.operations += operations
-        if self.operations > MAX_OPERATIONS:
+        if self.operations > self.max_operations:
             raise Untraceable(
-                f"a function may have {MAX_OPERATIONS:,} scalar operations; shorten it, or do "
+                f"a function may have {self.max_operations:,} scalar operations; shorten it, or do "
                 "some of the work before the scan"
             )
 

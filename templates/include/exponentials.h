@@ -81,6 +81,25 @@ template <class T> GPUSCAN_INLINE T branchless_exp(T x) {
   return parts.series * Exponent<T>::power_of_two(half) * Exponent<T>::power_of_two(n - half);
 }
 
+// For any x. It gives 0 where the result would be denormal.
+template <class T> GPUSCAN_INLINE T quick_exp2(T x) {
+  constexpr bool kFloat = kSame<T, float>;
+#ifdef __CUDA_ARCH__
+  if constexpr (kFloat) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+  }
+#endif
+  // x = n + f, where n is whole. 2^f is doubled and 2^n halved, so that n may be the first to overflow.
+  using Bits = typename Exponent<T>::Bits;
+  constexpr T kRounder = kFloat ? 0x1.8p23 : 0x1.8p52, kBias = Exponent<T>::kBias;
+  const T within = min(max(x, -kBias), kBias + 2), shifted = within + kRounder;
+  const T r = (within - (shifted - kRounder)) * T(0x1.62e42fefa39efp-1);
+  const T doubled = multiply_add<T>(multiply_add<T>(polynomial<kFloat ? 6 : 10>(kExpSeries, r), r, 1), r + r, 2);
+  const T result = doubled * Exponent<T>::power_of_two(bit_cast<Bits>(shifted) - bit_cast<Bits>(kRounder) - 1);
+  return x < 1 - kBias ? T(0) : result;
+}
+
 template <class T> GPUSCAN_INLINE T quick_reciprocal(T x) {
 #ifdef __CUDA_ARCH__
   if constexpr (kSame<T, float>) {
@@ -90,6 +109,8 @@ template <class T> GPUSCAN_INLINE T quick_reciprocal(T x) {
 #endif
   return 1 / x;
 }
+
+template <class T> GPUSCAN_INLINE T quick_sigmoid(T x) { return quick_reciprocal(1 + quick_exp2(x * T(-0x1.71547652b82fep0))); }
 
 // For x near 2.
 template <class T> GPUSCAN_INLINE T branchless_reciprocal(T x) {

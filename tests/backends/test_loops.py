@@ -43,12 +43,7 @@ class Draw:
     def __init__(self, seed):
         self.random = pick = random.Random(seed)
         torch.manual_seed(seed)
-        self.case = pick.choice([NEURON, NEURON, FOLLOWER, ROTATION, HASH])
-        self.dtype = torch.float32
-        if self.case is HASH:
-            self.dtype = pick.choice([torch.uint8, torch.int16, torch.int32, torch.int64])
-        elif self.case is not ROTATION:
-            self.dtype = pick.choice([torch.float32, torch.float64])
+        self.case, self.dtype = self.choose_case()
         self.length = pick.choice([1, 5, 16, 33, 64, 150, 271])
         lines = pick.choice([(), (1,), (3,), (32,), (45,), (2, 20), (9, 4), (2, 3, 5)])
         self.dim = pick.randint(0, len(lines))
@@ -72,6 +67,13 @@ class Draw:
         if pick.random() < 0.5:
             each = (*lines[: self.dim], segments, *lines[self.dim :])
             options["carry"] = self.state(each if segments and pick.random() < 0.6 else lines)
+
+    def choose_case(self):
+        case = self.random.choice([NEURON, NEURON, FOLLOWER, ROTATION, HASH])
+        if case is ROTATION:
+            return case, torch.float32
+        integers = [torch.uint8, torch.int16, torch.int32, torch.int64]
+        return case, self.random.choice(integers if case is HASH else [torch.float32, torch.float64])
 
     def broadcast(self, shape):
         return tuple(1 if self.random.random() < 0.35 else size for size in shape)
@@ -109,6 +111,23 @@ class Draw:
             lambda x: x.select(self.dim, last), ends
         )
 
+    def check(self, backend):
+        inputs, options = on(backend, (self.inputs, self.options))
+        ours, theirs = self.leaves(inputs, options), self.leaves(self.inputs, self.options)
+        found, expected = self.ours(inputs, options), self.expected()
+        assert_same_trees(found, expected)
+        if not ours:
+            return
+        pairs = [pair for pair in zip(*map(tree_leaves, (found, expected))) if pair[1].requires_grad]
+        found, expected = zip(*self.random.sample(pairs, self.random.randint(1, len(pairs))))
+        weights = [torch.randn_like(result) for result in expected]
+        unused = {"allow_unused": True, "materialize_grads": True}
+        gradients = torch.autograd.grad(found, ours, on(backend, weights), **unused)
+        for gradient, right in zip(gradients, torch.autograd.grad(expected, theirs, weights, **unused)):
+            tolerance = 1e-4 if self.dtype == torch.float32 else 1e-11
+            scale = max(right.abs().max().item(), 1)
+            assert_close(gradient.cpu(), right, rtol=0, atol=tolerance * scale)
+
 
 @pytest.mark.parametrize(
     ("backend", "seed"),
@@ -116,22 +135,7 @@ class Draw:
     indirect=["backend"],
 )
 def test_random_calls_and_their_gradients(backend, seed):
-    draw = Draw(seed)
-    inputs, options = on(backend, (draw.inputs, draw.options))
-    ours, theirs = draw.leaves(inputs, options), draw.leaves(draw.inputs, draw.options)
-    found, expected = draw.ours(inputs, options), draw.expected()
-    assert_same_trees(found, expected)
-    if not ours:
-        return
-    pairs = [pair for pair in zip(*map(tree_leaves, (found, expected))) if pair[1].requires_grad]
-    found, expected = zip(*draw.random.sample(pairs, draw.random.randint(1, len(pairs))))
-    weights = [torch.randn_like(result) for result in expected]
-    unused = {"allow_unused": True, "materialize_grads": True}
-    gradients = torch.autograd.grad(found, ours, on(backend, weights), **unused)
-    for gradient, right in zip(gradients, torch.autograd.grad(expected, theirs, weights, **unused)):
-        tolerance = 1e-4 if draw.dtype == torch.float32 else 1e-11
-        scale = max(right.abs().max().item(), 1)
-        assert_close(gradient.cpu(), right, rtol=0, atol=tolerance * scale)
+    Draw(seed).check(backend)
 
 
 @pytest.mark.parametrize("dim", [slow(0), 1])

@@ -160,6 +160,8 @@ __attribute__((noinline)) inline unsigned __shfl_sync(unsigned, unsigned value, 
   return emulator::block->fibers[threadIdx.x / 32 * 32 + lane % 32].sent[turn];
 }
 
+inline unsigned __shfl_xor_sync(unsigned lanes, unsigned value, int bits) { return __shfl_sync(lanes, value, threadIdx.x ^ bits); }
+
 __attribute__((noinline)) inline unsigned __ballot_sync(unsigned, bool vote) {
   const unsigned turn = emulator::own_fiber().shuffles % 2;
   __shfl_sync(0, vote, 0);

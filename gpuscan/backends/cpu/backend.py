@@ -34,7 +34,7 @@ class CpuBackend(Backend):
     def target(self) -> Target:
         return Target()
 
-    def for_loops(self) -> Backend:
+    def for_loops(self, is_wide: bool) -> Backend:
         return CpuLoops(self)
 
     def choose(self, problem: Problem, view: View) -> tuple[View, Variant]:

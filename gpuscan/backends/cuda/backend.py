@@ -22,6 +22,7 @@ from .launch import CudaLaunch
 from .layouts import shared_owners
 from .loops import CudaLoops
 from .tiles import Shape, Tiling
+from .wide_loops import CudaWideLoops
 from .workload import workload_of
 
 
@@ -55,8 +56,8 @@ class CudaBackend(Backend):
     def target(self) -> Target:
         return self.card.target
 
-    def for_loops(self) -> Backend:
-        return CudaLoops(self, self.card)
+    def for_loops(self, is_wide: bool) -> Backend:
+        return (CudaWideLoops if is_wide else CudaLoops)(self, self.card)
 
     def choose(self, problem: Problem, view: View) -> tuple[View, Variant]:
         view, settings = tiling.choose(problem, view, self.card)

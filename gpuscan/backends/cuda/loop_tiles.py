@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...operators import Formula
-from .. import render
+from .. import loop_code
 from ..view import Layout, Operand
 from .cards import KB, Card
 from .tiles import WARP
@@ -95,7 +95,7 @@ class LoopTiler:
         assert body is not None
         held = sum(self._sizes("along_positions", "along_columns"))
         held += sum(8 if node.dtype.endswith("64") else 4 for node in body.restore)
-        statements = render.statements_in_a_step(self.formula)
+        statements = loop_code.statements_in_a_step(self.formula)
         chunks = (body.interval,) if body.interval else _CHUNKS
         for chunk in chunks:
             if chunk * statements <= _MAX_UNROLLED_STATEMENTS and chunk * held <= _MAX_HELD_BYTES:

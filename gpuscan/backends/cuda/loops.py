@@ -45,7 +45,7 @@ def _layout(view: View, n: int) -> Layout:
     )
 
 
-def _has_long_strides(view: View) -> bool:
+def has_long_strides(view: View) -> bool:
     return max(view.positions[0].strides) >= 2**31
 
 
@@ -71,7 +71,7 @@ class CudaLoops(loops.LoopBackend):
         tiler = LoopTiler(problem.formula, view.operands, layouts)
         resident = _resident_warps(problem, view, self.card)
         tiling = tiler.tiling(self.card, resident=resident, length=view.length)
-        tiling = tiling._replace(long_strides=_has_long_strides(view))
+        tiling = tiling._replace(long_strides=has_long_strides(view))
         return loops.variant_of(view, tiler.layouts, tiling)
 
     def general(self, problem: Problem, view: View) -> Variant:
@@ -80,7 +80,7 @@ class CudaLoops(loops.LoopBackend):
         return loops.variant_of(view, tiler.layouts, tiling._replace(long_strides=True))
 
     def adapt(self, best: Plan, kernel: Kernel) -> Plan | None:
-        fits = kernel.variant.settings.long_strides or not _has_long_strides(best.view)
+        fits = kernel.variant.settings.long_strides or not has_long_strides(best.view)
         return super().adapt(best, kernel) if fits else None
 
     def estimate(self, plan: Plan) -> float:

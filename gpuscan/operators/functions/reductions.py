@@ -1,4 +1,4 @@
-"""Functions over a value's own dims, which are unrolled."""
+"""Functions over a value's own dims."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ..symbols import FUNCTIONS, Function, Symbol, Untraceable, elementwise, named, symbol
+from ..symbols import FUNCTIONS, Function, Symbol, Untraceable, current, elementwise, named, symbol
 from .elementwise import full_like, stop_gradient, where, with_gradient_of
 
 Total = Callable[[list[Any]], Any]  # of the slices that lie along some dims
@@ -37,7 +37,14 @@ def _reduction(total: Total) -> Function:
 
 
 def _folding(op: str) -> Total:
-    return lambda terms: functools.reduce(functools.partial(elementwise, op), terms)
+    def total(terms: list[Any]) -> Any:
+        trace = current.get()
+        if not trace.is_loop or len(terms) == 1:
+            return functools.reduce(functools.partial(elementwise, op), terms)
+        trace.count((len(terms) - 2) * len(terms[0].entries))
+        return elementwise("fold", *terms, detail=op)
+
+    return total
 
 
 def _widening(op: str) -> Total:

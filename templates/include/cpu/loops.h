@@ -9,7 +9,6 @@
                      "no-trapping-math", "fp-contract=off", "wrapv")
 #define GPUSCAN_VECTORISED _Pragma("GCC ivdep") _Pragma("GCC unroll 2")
 #endif
-#define GPUSCAN_INLINE_LAMBDA __attribute__((always_inline))
 
 #include "interface.h"
 

@@ -139,6 +139,22 @@ GPUSCAN_INLINE void load_streaming(T& to, const T* from, bool wanted, [[maybe_un
 #endif
 }
 
+// Of memory that the kernel never writes, so the load may be moved ahead of any store.
+template <class T> GPUSCAN_INLINE T load_read_only(const void* from) {
+  T value;
+#ifdef __CUDA_ARCH__
+  constexpr int kUnit = alignment_of(sizeof(T));
+  using Small = Either<kUnit == 4, unsigned, Either<kUnit == 2, unsigned short, unsigned char>>;
+  using Unit = Either<kUnit == 16, uint4, Either<kUnit == 8, uint2, Small>>;
+  Unit units[sizeof(T) / kUnit];
+#pragma unroll
+  for (int n = 0; n < sizeof(T) / kUnit; ++n) units[n] = __ldg(static_cast<const Unit*>(from) + n);
+  from = units;
+#endif
+  memcpy(&value, from, sizeof value);
+  return value;
+}
+
 GPUSCAN_INLINE void await_copies() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_all;" ::: "memory");
@@ -215,6 +231,14 @@ template <class T> GPUSCAN_INLINE T from_lane(T value, int lane) {
   Words32<T> words32(value);
 #pragma unroll
   for (unsigned& word : words32.at) word = __shfl_sync(0xffffffffu, word, lane);
+  return words32.value();
+}
+
+// From the lane whose number differs in these bits.
+template <class T> GPUSCAN_INLINE T from_partner(T value, int bits) {
+  Words32<T> words32(value);
+#pragma unroll
+  for (unsigned& word : words32.at) word = __shfl_xor_sync(0xffffffffu, word, bits);
   return words32.value();
 }
 

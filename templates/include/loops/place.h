@@ -5,6 +5,7 @@
 // aligned run of kInterval positions that a segment touches. It holds the state with which the
 // forward loop entered that run.
 #pragma once
+#include "../functions.h"
 #include "../unpack.h"
 
 namespace gpuscan {
@@ -51,5 +52,33 @@ template <class Spec, class O> constexpr int kPositionsPerEntry = O::kIndexing =
 template <class T> GPUSCAN_INLINE T* components_of(T& element) { return &element; }
 template <class T, int kCount> GPUSCAN_INLINE T* components_of(Pack<T, kCount>& element) { return element.at; }
 template <class T> constexpr int kComponents = sizeof(T) / sizeof(typename ComponentOf<T>::Type);
+
+// What a device holds a value in, for all the lines that step together.
+template <class Lines, class T> using Scalar = typename Lines::template Scalar<T>;
+template <class Lines, class T> using Wide = typename Lines::template Wide<T>;
+
+template <class Spec, class O> constexpr int kRealsInAnEntry = Spec::kRealsInAnEntry[O::kIndex];
+template <class Spec, class O> constexpr bool kIsWide = kRealsInAnEntry<Spec, O> > 0;
+
+// Where one entry of a wide component lies in the operand's element.
+template <class Spec, class O> GPUSCAN_INLINE int place_of(int component, int entry) {
+  constexpr int kReals = kRealsInAnEntry<Spec, O>;
+  return (component / kReals * Spec::kWidth + entry) * kReals + component % kReals;
+}
+
+// The reductions of a wide dim. Every device joins the entries in tree order.
+struct Sum {
+  template <class T> static GPUSCAN_INLINE T of(T a, T b) { return a + b; }
+};
+struct Maximum {
+  template <class T> static GPUSCAN_INLINE T of(T a, T b) { return math::maximum(a, b); }
+};
+struct Minimum {
+  template <class T> static GPUSCAN_INLINE T of(T a, T b) { return math::minimum(a, b); }
+};
+
+// The components of an operand, and the type that they are added up in.
+template <class O> using Component = typename ComponentOf<typename O::Type>::Type;
+template <class O> using Widened = Either<kIs16BitFloat<Component<O>>, float, Component<O>>;
 
 }  // namespace gpuscan

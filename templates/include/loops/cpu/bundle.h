@@ -1,9 +1,8 @@
 // One thread's walk along a bundle: neighbouring rows, within one segment. It copies a tile of each
 // input to a buffer, steps kLanes lines at a time through it, and copies the outputs out.
 #pragma once
-#include "../../cpu/loops.h"  // first, for its pragmas
+#include "lanes.h"  // first, for its pragmas
 
-#include "../place.h"
 #include "moves.h"
 
 namespace gpuscan::cpu {
@@ -16,9 +15,13 @@ template <class Spec, int kLanes, class = typename Spec::Operands> class Bundle;
 
 template <class Spec, int kLanes, class... Os> class Bundle<Spec, kLanes, List<Os...>> {
   using Loop = typename Spec::Loop;
-  using States = typename Spec::template States<kLanes>;
-  template <class O> using Component = typename ComponentOf<typename O::Type>::Type;
+  using States = typename Loop::template State<Lanes<Spec, kLanes>>;
   template <class O> static constexpr bool kMoves = O::kLayout != Layout::per_line;
+  // All the lanes read such an input at once, so it needs no buffer.
+  template <class O> static constexpr bool kIsShared = O::kLayout == Layout::broadcast;
+  // What a buffer holds. Partial sums are rounded only when they are stored.
+  template <class O> using Held = Either<O::kIndexing == Indexing::partial_sum, Widened<O>, Component<O>>;
+  template <class O> static constexpr int kHeldBytes = kIsShared<O> ? 0 : kComponents<typename O::Type> * sizeof(Held<O>);
 
   const Tensors<Spec>& tensors;
   const BundleShape shape;
@@ -30,8 +33,9 @@ template <class Spec, int kLanes, class... Os> class Bundle<Spec, kLanes, List<O
 
   // The spare cache line keeps blocks from falling in the same sets of the cache.
   template <class O> static Index block_bytes(BundleShape shape) {
+    if (kIsShared<O>) return 0;
     const Index entries = kMoves<O> ? shape.positions / kPositionsPerEntry<Spec, O> : 1;
-    return covering(entries * sizeof(typename O::Type) * kLanes, kCacheLine) * kCacheLine + kCacheLine * kMoves<O>;
+    return covering(entries * kHeldBytes<O> * kLanes, kCacheLine) * kCacheLine + kCacheLine * kMoves<O>;
   }
 
   static Index states_bytes(BundleShape shape) { return covering(shape.lines / kLanes * sizeof(States), kCacheLine) * kCacheLine; }
@@ -46,9 +50,10 @@ template <class Spec, int kLanes, class... Os> class Bundle<Spec, kLanes, List<O
   struct Block {
     char* data[sizeof...(Os)];
     Ahead ahead[sizeof...(Os)];
+    Index shared_strides[sizeof...(Os)];  // from one position to the next
   };
 
-  template <class O> static constexpr bool kPrefetches = kLanes > 1 && kMoves<O> && O::kIndexing == Indexing::own;
+  template <class O> static constexpr bool kPrefetches = kLanes > 1 && kMoves<O> && !kIsShared<O> && O::kIndexing == Indexing::own;
 
   // After the segment's last tile comes the first of the next bundle.
   template <class O> GPUSCAN_INLINE void look_ahead(int origin) {
@@ -71,14 +76,26 @@ template <class Spec, int kLanes, class... Os> class Bundle<Spec, kLanes, List<O
     }
   }
 
-  // The Accessor of one lane, at position k of the tile.
+  // The Accessor of one lane at position k of the tile, and of one entry of the wide dim.
   struct At {
     const Block& block;
-    const Index k, lane;
+    const Index k, lane, wide_entry;
 
-    template <class O> GPUSCAN_INLINE Component<O>* components() const {
+    template <class T> GPUSCAN_INLINE T& operator[](Pack<T, kLanes>& scalar) const { return scalar.at[lane]; }
+    template <class T> GPUSCAN_INLINE T operator[](const Pack<T, kLanes>& scalar) const { return scalar.at[lane]; }
+    template <class T> GPUSCAN_INLINE T& operator[](Entries<T, Spec::kWidth, kLanes>& wide) const { return wide.at[wide_entry][lane]; }
+    template <class T> GPUSCAN_INLINE T operator[](const Entries<T, Spec::kWidth, kLanes>& wide) const { return wide.at[wide_entry][lane]; }
+    GPUSCAN_INLINE Index entry() const { return wide_entry; }
+
+    template <class O> GPUSCAN_INLINE Held<O>* components() const {
       const Index entry = kMoves<O> ? k / kPositionsPerEntry<Spec, O> : 0;
-      return reinterpret_cast<Component<O>*>(block.data[O::kIndex]) + entry * kComponents<typename O::Type> * kLanes + lane;
+      Held<O>* const first = reinterpret_cast<Held<O>*>(block.data[O::kIndex]);
+      if constexpr (kIsShared<O>) return first + k * block.shared_strides[O::kIndex];
+      else return first + entry * kComponents<typename O::Type> * kLanes + lane;
+    }
+
+    template <class O, int kComponent> GPUSCAN_INLINE Held<O>& read_entry() const {
+      return components<O>()[place_of<Spec, O>(kComponent, wide_entry) * (kIsShared<O> ? 1 : kLanes)];
     }
 
     template <class O> GPUSCAN_INLINE typename O::Type read() const {
@@ -94,6 +111,26 @@ template <class Spec, int kLanes, class... Os> class Bundle<Spec, kLanes, List<O
     }
   };
 
+  // What the loop's functions see: a block's lines, at position k of the tile.
+  struct Lines : Lanes<Spec, kLanes> {
+    const Block& block;
+    const Index k;
+
+    GPUSCAN_INLINE Lines(const Block& block, Index k) : block(block), k(k) {}
+
+    template <class Visit> GPUSCAN_INLINE void for_each_line(Visit visit) const {
+      this->for_lanes([&](Index lane) GPUSCAN_INLINE_LAMBDA { visit(At{block, k, lane, 0}); });
+    }
+
+    template <class Visit> GPUSCAN_INLINE void for_each_entry(Visit visit) const {
+      this->for_entries([&](Index entry, Index lane) GPUSCAN_INLINE_LAMBDA { visit(At{block, k, lane, entry}); });
+    }
+
+    template <class O, int kComponent, class Values> GPUSCAN_INLINE void write_wide(const Values& values) const {
+      for_each_entry([&](At at) GPUSCAN_INLINE_LAMBDA { at.template read_entry<O, kComponent>() = cast<Held<O>>(at[values]); });
+    }
+  };
+
   template <class O> GPUSCAN_INLINE Ahead ahead_of(int block) const {
     if constexpr (!kPrefetches<O>) return {};
     const Ahead& all = ahead[O::kIndex];
@@ -101,7 +138,8 @@ template <class Spec, int kLanes, class... Os> class Bundle<Spec, kLanes, List<O
   }
 
   GPUSCAN_INLINE Block block_at(int number) const {
-    return {{buffers[Os::kIndex] + number * block_bytes<Os>(shape)...}, {ahead_of<Os>(number)...}};
+    return {{buffers[Os::kIndex] + number * block_bytes<Os>(shape)...}, {ahead_of<Os>(number)...},
+            {tensors.view.strides[Os::kIndex].position[0] * kComponents<typename Os::Type>...}};
   }
 
   // Positions `begin` to `end` of the tile that starts at `origin`.
@@ -111,7 +149,7 @@ template <class Spec, int kLanes, class... Os> class Bundle<Spec, kLanes, List<O
     const Index row = O::kIndexing == Indexing::partial_sum ? first.row / Spec::kSummedLines : first.row;
     const GlobalAccessor<Spec> at{tensors, {first.batch, row, first.column}, segment.entry<Spec, O>(origin + begin)};
     return {reinterpret_cast<char*>(at.template address<O>()),
-            buffers[O::kIndex] + begin / kPer * kSize * kLanes,
+            buffers[O::kIndex] + begin / kPer * kHeldBytes<O> * kLanes,
             lines,
             (end - 1) / kPer - begin / kPer + 1,
             kComponents<typename O::Type>,
@@ -121,7 +159,8 @@ template <class Spec, int kLanes, class... Os> class Bundle<Spec, kLanes, List<O
   }
 
   // In tree order, and padded with zeros, as on a GPU.
-  template <class T> GPUSCAN_OUTLINED static void store_sums(Patch patch) {
+  template <class O> GPUSCAN_OUTLINED static void store_sums(Patch patch) {
+    using T = Held<O>;
     constexpr int kLines = Spec::kSummedLines;
     for (Index first = 0; first < patch.lines; first += kLines, patch.memory += patch.line_stride) {
       for (Index row = 0; row < patch.positions * patch.components; ++row) {
@@ -130,47 +169,40 @@ template <class Spec, int kLanes, class... Os> class Bundle<Spec, kLanes, List<O
           terms[line - first] = reinterpret_cast<T*>(patch.buffer + line / kLanes * patch.block_stride)[row * kLanes + line % kLanes];
         for (int count = kLines / 2; count > 0; count /= 2)
           for (int n = 0; n < count; ++n) terms[n] = terms[2 * n] + terms[2 * n + 1];
-        reinterpret_cast<T*>(patch.memory + row / patch.components * patch.position_stride)[row % patch.components] = terms[0];
+        constexpr int kCount = kComponents<typename O::Type>;
+        reinterpret_cast<Component<O>*>(patch.memory + row / kCount * patch.position_stride)[row % kCount] = cast<Component<O>>(terms[0]);
       }
     }
   }
 
-  template <class O, bool kWanted> GPUSCAN_INLINE void transfer(int origin = 0, int begin = 0, int end = 1) const {
-    if constexpr (kWanted && O::kIndexing == Indexing::partial_sum) {
-      store_sums<Component<O>>(patch<O>(origin, begin, end));
+  template <class O, bool kWanted> GPUSCAN_INLINE void transfer(int origin = 0, int begin = 0, int end = 1) {
+    if constexpr (kWanted && kIsShared<O>) {
+      buffers[O::kIndex] = patch<O>(origin, 0, 1).memory;
+    } else if constexpr (kWanted && O::kIndexing == Indexing::partial_sum) {
+      store_sums<O>(patch<O>(origin, begin, end));
     } else if constexpr (kWanted) {
       if (O::kIndexing == Indexing::own ? tensors.view.length > 0 : !kIsOutput<O> || segment.writes<Spec, O>())
         move<Unsigned<sizeof(Component<O>)>, kLanes, kIsOutput<O>>(patch<O>(origin, begin, end));
     }
   }
 
-  template <class Visit> static GPUSCAN_INLINE void for_lanes(Visit visit) {
-    if constexpr (kLanes == 1) visit(0);
-    else in_lanes<kLanes>(0, visit);
-  }
-
   // Positions `begin` to `end` of the tile, which lie between two checkpoints if there are any.
   GPUSCAN_INLINE void walk_chunk(const Block& block, States& state, Place origin, int begin, int end) const {
     auto place = [=](int k) GPUSCAN_INLINE_LAMBDA { return Place{origin.index + k, origin.in_lowest_segment, origin.in_highest_segment}; };
-    for_lanes([&](Index lane) GPUSCAN_INLINE_LAMBDA { Loop::save(At{block, begin, lane}, state.get(lane)); });
+    Loop::save(Lines(block, begin), state);
 
-    typename Spec::template ReplayedStates<kLanes> before[Spec::kReplays ? Spec::kInterval : 1];
+    typename Loop::template Replayed<Lanes<Spec, kLanes>> before[Spec::kReplays ? Spec::kInterval : 1];
     if constexpr (Spec::kReplays) {
       constexpr int kStep = Spec::kReverse ? 1 : -1;
       int k = Spec::kReverse ? begin : end - 1;
-      for_lanes([&](Index lane) GPUSCAN_INLINE_LAMBDA { before[k - begin].set(lane, Loop::restore(At{block, k, lane})); });
+      Loop::restore(Lines(block, k), before[k - begin]);
       for (int left = end - begin - 1; left > 0; --left, k += kStep)
-        for_lanes([&](Index lane) GPUSCAN_INLINE_LAMBDA {
-          before[k - begin + kStep].set(lane, Loop::replay(At{block, k, lane}, place(k), before[k - begin].get(lane)));
-        });
+        Loop::replay(Lines(block, k), place(k), before[k - begin], before[k - begin + kStep]);
     }
     for (Index n = begin; n < end; ++n) {
       const Index k = Spec::kReverse ? begin + end - 1 - n : n;
       (prefetch<Os>(block, k), ...);
-      const auto& replayed = before[Spec::kReplays ? k - begin : 0];
-      for_lanes([&](Index lane) GPUSCAN_INLINE_LAMBDA {
-        state.set(lane, Loop::step(At{block, k, lane}, place(k), state.get(lane), replayed.get(lane)));
-      });
+      Loop::step(Lines(block, k), place(k), state, before[Spec::kReplays ? k - begin : 0]);
     }
   }
 
@@ -199,6 +231,10 @@ template <class Spec, int kLanes, class... Os> class Bundle<Spec, kLanes, List<O
   }
 
  public:
+  // Of one line: for each position, and however many there are.
+  static constexpr Index kMovingBytes = (1 + ... + (kMoves<Os> ? kHeldBytes<Os> / kPositionsPerEntry<Spec, Os> : 0));
+  static constexpr Index kFixedBytes = sizeof(States) / kLanes + (0 + ... + kHeldBytes<Os>);
+
   static Index bytes(BundleShape shape) { return states_bytes(shape) + shape.lines / kLanes * (0 + ... + block_bytes<Os>(shape)); }
 
   // `memory` has been cleared. Spare lanes step through it too, and stray denormals would be slow.
@@ -213,8 +249,7 @@ template <class Spec, int kLanes, class... Os> class Bundle<Spec, kLanes, List<O
     segment = Segment::of(tensors, segment_number);
     const int blocks = covering(lines, kLanes);
     (transfer<Os, kIsInput<Os> && !kMoves<Os>>(), ...);
-    for (int line = 0; line < blocks * kLanes; ++line)
-      states[line / kLanes].set(line % kLanes, Loop::start(At{block_at(line / kLanes), 0, line % kLanes}, segment.at(0)));
+    for (int block = 0; block < blocks; ++block) Loop::start(Lines(block_at(block), 0), segment.at(0), states[block]);
 
     for_runs(segment.begin, segment.end, shape.positions, [&](int origin, int begin, int end) {
       (transfer<Os, kIsInput<Os> && kMoves<Os>>(origin, begin, end), ...);
@@ -223,8 +258,7 @@ template <class Spec, int kLanes, class... Os> class Bundle<Spec, kLanes, List<O
       (transfer<Os, kIsOutput<Os> && kMoves<Os>>(origin, begin, end), ...);
     });
 
-    for (int line = 0; line < lines; ++line)
-      Loop::finish(At{block_at(line / kLanes), 0, line % kLanes}, segment.at(0), states[line / kLanes].get(line % kLanes));
+    for (int block = 0; block < blocks; ++block) Loop::finish(Lines(block_at(block), 0), segment.at(0), states[block]);
     (transfer<Os, kIsOutput<Os> && !kMoves<Os>>(), ...);
   }
 };

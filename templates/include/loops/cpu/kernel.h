@@ -23,12 +23,11 @@ template <class Spec, int kLanes> class LoopTasks {
   Index claimed = 0, finished = 0;
 
   template <class... Os> BundleShape shape_for(int threads, List<Os...>) const {
-    constexpr Index kMoving = (1 + ... + (Os::kStaged ? sizeof(typename Os::Type) / kPositionsPerEntry<Spec, Os> : 0));
-    constexpr Index kFixed = sizeof(typename Spec::Loop::State) + element_bytes(List<Os...>{});
+    constexpr Index kMoving = Walker::kMovingBytes, kFixed = Walker::kFixedBytes;
     constexpr Index kLineStep = max(kLanes, Spec::kSummedLines), kPositionStep = max(Spec::kInterval, 1);
     auto rounded_up = [](Index n, Index step) { return covering(max(n, 1), step) * step; };
 
-    const bool has_contiguous_lines = (... || (Os::kStaged && view.strides[Os::kIndex].position[0] == 1));
+    const bool has_contiguous_lines = (... || (Os::kLayout == Layout::along_rows && view.strides[Os::kIndex].position[0] == 1));
     const Index run = rounded_up(min(has_contiguous_lines ? kLongRun : kShortRun, view.length), kPositionStep);
     const Index own_share = covering(view.rows.value, covering(threads, other_lines));
     const Index lines = rounded_up(min(power_of_two_below(kTileBytes / (run * kMoving + kFixed)), own_share), kLineStep);
@@ -60,7 +59,7 @@ template <class Spec, int kLanes> class LoopTasks {
 
   // It fails only for lack of memory.
   bool run(const Runtime& runtime) {
-    const int threads = threads_for(runtime, view.rows.value * view.columns.value * view.batches * view.length);
+    const int threads = threads_for(runtime, view.rows.value * view.columns.value * view.batches * view.length * max(Spec::kWidth, 1));
     shape = shape_for(threads, typename Spec::Operands{});
     bundles = Divisor::of(covering(view.rows.value, shape.lines));
     const Index count = bundles.value * other_lines;

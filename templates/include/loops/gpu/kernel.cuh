@@ -1,10 +1,13 @@
 // A loop on a GPU. A thread walks one segment of one line, with its state in registers, while later
 // tiles of its inputs are on their way to shared memory.
 #pragma once
-#include "../../gpu/launcher.cuh"
 #include "rows.cuh"
 
 namespace gpuscan {
+
+struct OneLine {
+  template <class T> using Scalar = T;
+};
 
 template <class Spec, class = typename Spec::Operands> struct Walker;
 
@@ -15,17 +18,21 @@ template <class Spec, class... Os> struct Walker<Spec, List<Os...>> : Stream<Spe
   static constexpr bool kKeepsInStep = Spec::kWarps > 1 && !Spec::kOffsets && !kHasRows<Spec>;
 
   const Lane<Spec>& lane;
-  typename Loop::State state;
+  typename Loop::template State<OneLine> state;
 
   GPUSCAN_INLINE explicit Walker(const Lane<Spec>& lane) : Stream<Spec, Os>(lane)..., lane(lane) {}
 
   template <class O> GPUSCAN_INLINE Stream<Spec, O>& stream() { return *this; }
 
-  // The Accessor of position k of the chunk.
-  template <bool kUnrolled> struct At {
+  // What the loop's functions see at position k of the chunk. It is its own Accessor.
+  template <bool kUnrolled> struct At : OneLine {
     Walker& walker;
     const int k;
 
+    GPUSCAN_INLINE At(Walker& walker, int k) : walker(walker), k(k) {}
+
+    template <class Visit> GPUSCAN_INLINE void for_each_line(Visit visit) const { visit(*this); }
+    template <class T> GPUSCAN_INLINE T& operator[](T& scalar) const { return scalar; }
     template <class O> GPUSCAN_INLINE typename O::Type read() const { return walker.stream<O>().template read<kUnrolled>(k); }
     template <class O> GPUSCAN_INLINE void write(typename O::Type x) const { walker.stream<O>().template write<kUnrolled>(k, x); }
   };
@@ -38,20 +45,20 @@ template <class Spec, class... Os> struct Walker<Spec, List<Os...>> : Stream<Spe
     (stream<Os>().template open<kUnrolled>(window, stage, first), ...);
     Loop::save(Accessor{*this, 0}, state);
 
-    typename Loop::Replayed before[Spec::kReplays ? kChunk : 1];
+    typename Loop::template Replayed<OneLine> before[Spec::kReplays ? kChunk : 1], replayed;
     if constexpr (Spec::kReplays) {
-      auto replayed = Loop::restore(Accessor{*this, 0});
+      Loop::restore(Accessor{*this, 0}, replayed);
 #pragma unroll kTogether
       for (int n = begin; n < end; ++n) {
         const int k = Spec::kReverse ? n : begin + end - 1 - n;
         before[k] = replayed;
-        replayed = Loop::replay(Accessor{*this, k}, lane.segment.at(position + k), replayed);
+        Loop::replay(Accessor{*this, k}, lane.segment.at(position + k), replayed, replayed);
       }
     }
 #pragma unroll kTogether
     for (int n = begin; n < end; ++n) {
       const int k = Spec::kReverse ? begin + end - 1 - n : n;
-      state = Loop::step(Accessor{*this, k}, lane.segment.at(position + k), state, before[Spec::kReplays ? k : 0]);
+      Loop::step(Accessor{*this, k}, lane.segment.at(position + k), state, before[Spec::kReplays ? k : 0]);
     }
     (stream<Os>().template close<kUnrolled>(), ...);
   }
@@ -73,7 +80,7 @@ template <class Spec, class... Os> struct Walker<Spec, List<Os...>> : Stream<Spe
   }
 
   GPUSCAN_INLINE void walk() {
-    state = Loop::start(At<false>{*this, 0}, lane.segment.at(0));
+    Loop::start(At<false>{*this, 0}, lane.segment.at(0), state);
     const int tiles = lane.tiles();
     // A turn fetches one tile into the stage that the last turn emptied, and walks an earlier one.
     for (int fetched = 0, stage = 0; fetched < tiles + kStages - 1; ++fetched) {
@@ -88,27 +95,6 @@ template <class Spec, class... Os> struct Walker<Spec, List<Os...>> : Stream<Spe
     Loop::finish(At<false>{*this, 0}, lane.segment.at(0), state);
   }
 };
-
-template <class Spec> __global__ void check_offsets(const __grid_constant__ LoopArguments<Spec> args, int) {
-  let_next_kernel_start();
-  const Index length = args.tensors.view.length, segments = args.tensors.view.segments;
-  const auto* offsets = args.tensors.offsets();
-  if (grid_thread() == 0 && (offsets[0] != 0 || offsets[segments] != length)) args.bad_offsets().raise();
-  for (Index n = grid_thread(); n < segments; n += grid_threads())
-    if (offsets[n] > offsets[n + 1]) args.bad_offsets().raise();
-}
-
-// In place of the walk. The segments of a line share its positions evenly.
-template <class Spec, class O> GPUSCAN_INLINE void poison(const Lane<Spec>& lane) {
-  if constexpr (kIsOutput<O> && O::kIndexing != Indexing::checkpoint) {
-    const View<Spec>& view = lane.tensors.view;
-    const Index end = O::kLayout == Layout::per_line ? view.segments : view.length;
-    for (Index position = lane.segment.number; lane.exists && position < end; position += view.segments)
-      lane.template global_at<O>(position).template write<O>(poisoned(typename O::Type{}));
-  }
-}
-
-template <class Spec, class... Os> GPUSCAN_INLINE void poison(const Lane<Spec>& lane, List<Os...>) { (poison<Spec, Os>(lane), ...); }
 
 template <class Spec>
 __global__ __launch_bounds__(32 * Spec::kWarps, 1) void walk_lines(const __grid_constant__ LoopArguments<Spec> args, int) {
@@ -126,25 +112,20 @@ template <class Spec> LoopArguments<Spec> loop_arguments(const Tensors<Spec>& te
   Index slots = view.columns.value * row_groups * view.batches;
   // Lanes in one segment take their steps together, which is quicker and which partial sums need.
   if (slots > 32 || Spec::kSummedLines > 1) slots = covering(slots, kColumnLanes<Spec>) * kColumnLanes<Spec>;
-  return {tensors, nullptr, 0, Divisor::of(row_groups), Divisor::of(slots), Divisor::of(view.segments),
+  return {{tensors}, Divisor::of(row_groups), Divisor::of(slots), Divisor::of(view.segments),
           covering(slots * view.segments, kColumnLanes<Spec>)};
 }
 
 template <class Spec> Index scratch_bytes(const void* packed_geometry) {
   const auto geometry = unpacked<typename Spec::Geometry>(packed_geometry);
   if (loop_arguments<Spec>({view_of<Spec>(geometry, typename Spec::Operands{})}).warps > INT32_MAX) return -1;
-  return Spec::kOffsets ? sizeof(Word) : 0;
+  return kScratchBytes<Spec>;
 }
 
 template <class Spec> const char* run(const void* packed_geometry, const void* packed_buffers) {
   const auto geometry = unpacked<typename Spec::Geometry>(packed_geometry);
   const auto buffers = unpacked<typename Spec::Buffers>(packed_buffers);
-  Launcher<LoopArguments<Spec>> launcher{loop_arguments(tensors_of<Spec>(geometry, buffers)), cudaStream_t(buffers.stream)};
-  launcher.use_scratch(buffers.scratch, buffers.tag, Spec::kOffsets ? sizeof(Word) : 0);
-  if constexpr (Spec::kOffsets) {
-    launcher.launch(check_offsets<Spec>, min(covering(geometry.segments, 256), 8 * geometry.multiprocessors), 256);
-    launcher.starts_early = true;
-  }
+  auto launcher = launcher_for<Spec>(loop_arguments(tensors_of<Spec>(geometry, buffers)), geometry, buffers);
   launcher.launch(walk_lines<Spec>, covering(launcher.args.warps, Spec::kWarps), 32 * Spec::kWarps, Spec::kWarps * Spec::kWarpBytes);
   return launcher.outcome();
 }

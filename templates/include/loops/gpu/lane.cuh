@@ -1,7 +1,6 @@
 // Which segment of which line a thread takes, and the tiles that it walks.
 #pragma once
-#include "../../gpu/bad_offsets.cuh"
-#include "../place.h"
+#include "call.cuh"
 
 namespace gpuscan {
 
@@ -12,37 +11,24 @@ template <class O> constexpr bool kIsRow = O::kLayout == Layout::along_positions
 template <class... Os> constexpr bool has_rows(List<Os...>) { return (... || kIsRow<Os>); }
 template <class Spec> constexpr bool kHasRows = has_rows(typename Spec::Operands{});
 
-template <class Spec> struct LoopArguments {
-  Tensors<Spec> tensors;
-  char* scratch;
-  Word tag;
+template <class Spec> struct LoopArguments : LoopCall<Spec> {
   Divisor row_groups;         // the rows, counted in partial sums
   Divisor slots_per_segment;  // its columns x row_groups x batches, maybe with padding to whole warps
   Divisor segments;
   Index warps;
-
-  GPUSCAN_INLINE Signal bad_offsets() const { return {reinterpret_cast<Word*>(scratch), tag}; }
 };
 
-// One of a lane's tiles. Its segment may cover only part of it.
-struct Window {
-  int offset;      // from the lane's first tile to this one, in positions
-  int begin, end;  // the segment's positions, counted within the tile
-};
-
-template <class Spec> struct Lane {
+template <class Spec> struct Lane : Assignment<Spec> {
+  using Base = Assignment<Spec>;
+  using Base::exists, Base::line, Base::segment, Base::tensors;
   static constexpr int kPositions = Spec::kPositions;
 
-  const Tensors<Spec>& tensors;
   const int number = threadIdx.x % 32;
   unsigned char* const shared = gpuscan_shared + threadIdx.x / 32 * Spec::kWarpBytes;
-  LineIndex line;
-  bool exists;  // if not, it walks a line that does exist, and writes nothing
-  Segment segment;
   int phase;   // tiles begin this many positions before each multiple of their size
   int origin;  // the lowest position of its first tile
 
-  GPUSCAN_INLINE Lane(const LoopArguments<Spec>& args, Index warp) : tensors(args.tensors) {
+  GPUSCAN_INLINE Lane(const LoopArguments<Spec>& args, Index warp) : Base{args.tensors} {
     const View<Spec>& view = tensors.view;
     Index rest = warp * kColumnLanes<Spec> + number % kColumnLanes<Spec>, segment_number = 0;
     if constexpr (Spec::kOffsets) {
@@ -66,7 +52,7 @@ template <class Spec> struct Lane {
   // partial sums and columns rule that out, since they need all lanes at the same position.
   template <class... Os> GPUSCAN_INLINE int phase_of(List<Os...>) const {
     constexpr bool kMayShift = Spec::kInterval == 0 && (... && (kIsRow<Os> || Os::kLayout == Layout::per_line));
-    const size_t elements[] = {kIsRow<Os> ? size_t(global_at<Os>(0).template address<Os>()) / sizeof(typename Os::Type) : 0 ...};
+    const size_t elements[] = {kIsRow<Os> ? size_t(this->template address_at<Os>(0)) / sizeof(typename Os::Type) : 0 ...};
     size_t last = 0;
     for (const size_t element : elements) last = element ? element : last;
     return kMayShift && tensors.view.length >= 2 * kPositions ? last % min(kPositions, 32) : 0;
@@ -88,20 +74,7 @@ template <class Spec> struct Lane {
     return {offset, within(segment.begin), within(segment.end)};
   }
 
-  template <class O> GPUSCAN_INLINE GlobalAccessor<Spec> global_at(int position) const {
-    const Index row = O::kIndexing == Indexing::partial_sum ? line.row / Spec::kSummedLines : line.row;
-    return {tensors, {line.batch, row, line.column}, segment.entry<Spec, O>(position)};
-  }
-
-  template <class O> GPUSCAN_INLINE char* first_address() const {
-    return reinterpret_cast<char*>(global_at<O>(origin).template address<O>());
-  }
-
-  // So many of the operand's entries further along the line. With a 32-bit stride it is one instruction.
-  template <class O, class Offset> GPUSCAN_INLINE char* moved(char* address, Offset entries) const {
-    const typename Spec::Stride stride = tensors.view.strides[O::kIndex].position[0];
-    return address + Index(stride) * (entries * Offset(sizeof(typename O::Type)));
-  }
+  template <class O> GPUSCAN_INLINE char* first_address() const { return this->template address_at<O>(origin); }
 };
 
 }  // namespace gpuscan

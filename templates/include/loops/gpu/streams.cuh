@@ -13,13 +13,6 @@
 
 namespace gpuscan {
 
-// In as few instructions as the element's alignment allows.
-template <class T> GPUSCAN_INLINE T load_element(const void* from) {
-  const Vector<T, 1> element = *static_cast<const Vector<T, 1>*>(from);
-  return element.at[0];
-}
-template <class T> GPUSCAN_INLINE void store_element(void* to, T value) { *static_cast<Vector<T, 1>*>(to) = {value}; }
-
 // The defaults, for a stream that has nothing to do at some point. O only keeps the bases distinct.
 template <class O> struct Idle {
   GPUSCAN_INLINE void fetch(Window, int) {}

@@ -1,0 +1,158 @@
+"""Mamba's selective scan. It is a `Loop` made of public names, so you can copy it and change it."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .custom_loop import Loop
+from .operators.primitives import quick_exp2, quick_log1p, quick_sigmoid
+from .scans import scan
+
+_LOG2_E = math.log2(math.e)
+_MAX_STATES = 256
+
+
+@torch.compiler.assume_constant_result
+@functools.cache
+def _loop(states: int, optional: tuple[str, ...], softplus: bool) -> Loop:
+    """`optional` names the inputs that follow C."""
+
+    def step(h: Any, u: Any, delta: Any, A: Any, B: Any, C: Any, *others: Any) -> Any:
+        given = dict(zip(optional, others))
+        if "delta_bias" in given:
+            delta = delta + given["delta_bias"]
+        if softplus:
+            delta = torch.where(delta > 20, delta, quick_log1p(quick_exp2(delta * _LOG2_E)))
+        h = quick_exp2(delta * (A * _LOG2_E)) * h + delta * u * B
+        y = (h * C).sum()
+        if "D" in given:
+            y = y + given["D"] * u
+        if "z" in given:
+            y = y * (given["z"] * quick_sigmoid(given["z"]))
+        return h, y.to(u)
+
+    shapes = [(), (), (states,), (states,), (states,)] + [()] * len(optional)
+    return Loop(step, torch.zeros(states, dtype=torch.float32, device="cpu"), shapes=shapes)
+
+
+def _check_shape(name: str, tensor: Tensor, allowed: dict[str, tuple[int, ...]]) -> None:
+    if not any([[*tensor.shape] == [*shape] for shape in allowed.values()]):
+        forms = " or ".join([f"{form} = {shape}" for form, shape in allowed.items()])
+        raise ValueError(f"{name} has shape {tuple(tensor.shape)}; it must be {forms}")
+
+
+def _check(given: dict[str, Tensor], offsets: Tensor | None) -> int:
+    """Returns the number of groups."""
+    for name, tensor in given.items():
+        if not isinstance(tensor, Tensor) or tensor.is_nested:
+            found = "a jagged one" if isinstance(tensor, Tensor) else type(tensor).__name__
+            raise TypeError(f"{name} must be a dense tensor, not {found}; pack sequences by offsets=")
+        if name != "resets" and not tensor.is_floating_point():
+            remedy = "write a Loop for a complex state" if tensor.is_complex() else "use .float()"
+            raise TypeError(f"{name} must be real and floating, not {tensor.dtype}; {remedy}")
+    u, A = given["u"], given["A"]
+    if u.ndim != 3 or A.ndim != 2 or not 0 < A.shape[1] <= _MAX_STATES:
+        raise ValueError(
+            f"u must be (batch, channels, length) and A (channels, N), with N from 1 to "
+            f"{_MAX_STATES}; they are {tuple(u.shape)} and {tuple(A.shape)}"
+        )
+    (batch, channels, length), N = u.shape, A.shape[1]
+    groups = max([given[name].shape[1] if given[name].ndim == 4 else 1 for name in "BC"])
+    if groups == 0 or channels % groups != 0:
+        raise ValueError(f"B and C have {groups} groups, which must divide the {channels} channels")
+
+    like_u = {"(batch, channels, length)": (batch, channels, length)}
+    like_A, by_channel = {"(channels, N)": (channels, N)}, {"(channels,)": (channels,)}
+    like_B = {
+        **like_A,
+        "(batch, N, length)": (batch, N, length),
+        "(batch, 1, N, length)": (batch, 1, N, length),
+        "(batch, groups, N, length)": (batch, groups, N, length),
+    }
+    states: dict[str, tuple[int, ...]] = {"(batch, channels, N)": (batch, channels, N)}
+    if isinstance(offsets, Tensor):
+        states["(batch, channels, segments, N)"] = (batch, channels, offsets.numel() - 1, N)
+    flags = {"(length,)": (length,), "(batch, length)": (batch, length), **like_u}
+    flags["(batch, 1, length)"] = (batch, 1, length)
+    flags["(1, 1, length)"] = (1, 1, length)
+    allowed: Any = {"u": like_u, "delta": like_u, "z": like_u, "A": like_A, "B": like_B, "C": like_B}
+    allowed.update(D=by_channel, delta_bias=by_channel, carry=states, resets=flags)
+    for name, tensor in given.items():
+        _check_shape(name, tensor, allowed[name])
+    return groups
+
+
+def selective_scan(
+    u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor,
+    D: Tensor | None = None, z: Tensor | None = None, delta_bias: Tensor | None = None,
+    delta_softplus: bool = False, return_last_state: bool | str = False, *,
+    carry: Tensor | None = None, resets: Tensor | None = None, offsets: Tensor | None = None,
+) -> Any:  # fmt: skip
+    """Mamba's scan, with the arguments of mamba-ssm's `selective_scan_fn`. For each channel:
+
+        dt = softplus(delta[t] + delta_bias)
+        h = exp(dt * A) * h + dt * u[t] * B[t]
+        y[t] = ((h * C[t]).sum() + D * u[t]) * silu(z[t])
+
+    `u`, `delta` and `z` are (batch, channels, length), `A` is (channels, N), and `D` and
+    `delta_bias` are (channels,). `B` and `C` are each (channels, N), (batch, N, length) or
+    (batch, groups, N, length). All are real, and N is at most 256. The result is like `u`.
+
+    The state is (batch, channels, N). It is float32 unless an input is float64.
+
+    - `carry`: the first state; by default zeros.
+    - `return_last_state`: also return the last state, which has a gradient.
+    - `resets`: (length,), (batch, length) or like `u`. The state is zeroed before these steps.
+    - `offsets`: the boundaries of packed sequences, as `cu_seqlens`. These run in parallel.
+      `carry` may then be (batch, channels, segments, N), as `return_last_state="segments"` gives.
+
+    The bits do not depend on the batch, on the strides, or on how a sequence is cut or packed.
+
+    >>> u, B = torch.ones(1, 2, 3), torch.ones(1, 4, 3)
+    >>> y, h = gpuscan.selective_scan(u, u, torch.zeros(2, 4), B, B, return_last_state=True)
+    >>> y[0].tolist(), tuple(h.shape)
+    ([[4.0, 8.0, 12.0], [4.0, 8.0, 12.0]], (1, 2, 4))
+    """
+    given = {"u": u, "delta": delta, "A": A, "B": B, "C": C}
+    for name, tensor in (("D", D), ("z", z), ("delta_bias", delta_bias), ("carry", carry), ("resets", resets)):
+        if tensor is not None:
+            given[name] = tensor
+    groups = _check(given, offsets)
+    # Results are dense in the order of the call's dims, so that order follows the memory of u.
+    dim = 1 if u.stride(1) == 1 and u.stride(2) > 1 else 3
+
+    def grouped(x: Tensor) -> Tensor:
+        own = 1 if x.shape[1] == 1 else groups
+        return x.unflatten(1, (own, x.shape[1] // own))
+
+    def arranged(x: Tensor) -> Tensor:
+        """From (batch, channels or groups, length, ...), any of which may be 1."""
+        return grouped(x).movedim(3, dim)
+
+    def arranged_like_B(x: Tensor) -> Tensor:
+        if x.ndim == 2:
+            return arranged(x[None, :, None])
+        return arranged((x if x.ndim == 4 else x[:, None]).mT).contiguous()
+
+    optional = tuple([name for name in ("D", "delta_bias", "z") if name in given])
+    inputs = [arranged(u), arranged(delta), *[arranged_like_B(x) for x in (A, B, C)]]
+    inputs += [arranged(given[n] if n == "z" else given[n][None, :, None]) for n in optional]
+    if carry is not None:
+        carry = arranged(carry) if carry.ndim == 4 else grouped(carry)
+    if resets is not None:
+        resets = arranged(resets if resets.ndim == 3 else torch.atleast_2d(resets)[:, None])
+
+    loop = _loop(int(A.shape[1]), optional, bool(delta_softplus))
+    found = scan(
+        inputs, loop, dim, carry=carry, resets=resets, offsets=offsets, return_carry=return_last_state
+    )
+    if not return_last_state:
+        return found.movedim(dim, 3).flatten(1, 2)
+    y, last = found
+    last = last.movedim(dim, 3) if return_last_state == "segments" else last
+    return y.movedim(dim, 3).flatten(1, 2), last.flatten(1, 2)

@@ -1,0 +1,142 @@
+// The streams that add up: over the block's lines, and over a line's lanes after the steps.
+#pragma once
+#include "streams.cuh"
+
+namespace gpuscan::wide {
+
+// An output of partial sums. Shuffles add up each warp's lines, and shared memory the warps.
+template <class Spec, class O> struct PartialSums : Idle<Spec, O> {
+  using T = Widened<O>;
+  using Own = Thread<Spec>;
+  using Idle<Spec, O>::thread;
+  static constexpr int kCount = kComponents<typename O::Type>, kEntries = Own::kEntries;
+  static constexpr int kRows = kIsWide<Spec, O> ? kCount / Spec::kWidth : 0, kKept = max(kEntries / Own::kWarpLines, 1);
+  static constexpr bool kWaitsForClose = kRows > 0 && kRows * kKept <= 2;
+
+  struct Shared {
+    alignas(16) T sums[Own::kWarps][Spec::kPositions][kCount];
+  };
+  char* const origin = thread.template address_at<O>(0);
+  Pack<T, kKept> waiting[Spec::kChunk][max(kRows, 1)];
+
+  GPUSCAN_INLINE explicit PartialSums(const Own& owner) : Idle<Spec, O>{owner} {}
+
+  GPUSCAN_INLINE void write_scalars(Shared& shared, int k, typename O::Type element, bool is_wanted) const {
+#pragma unroll
+    for (int n = 0; n < kCount; ++n) {
+      T sum = thread.exists ? components_of(element)[n] : 0;
+      thread.template sum_over_lines<1>(&sum);
+      if (is_wanted && thread.line_in_warp == 0) shared.sums[thread.warp][k][n] = sum;
+    }
+  }
+  GPUSCAN_INLINE void write(Shared& shared, Step step, typename O::Type element) const {
+    write_scalars(shared, step.in_tile(), element, thread.lane == 0);
+  }
+  GPUSCAN_INLINE void write(Shared& shared, int n, typename O::Type element) const {
+    write_scalars(shared, thread.first_own + n, element, thread.has_own_positions());
+  }
+
+  GPUSCAN_INLINE void store(Shared& shared, int k, int component, const Pack<T, kKept>& sums) const {
+    const int first = thread.first_entry + thread.template first_summed<kEntries>();
+    T* const element = shared.sums[thread.warp][k];
+    if (kEntries < Own::kWarpLines && thread.line_in_warp >= kEntries) return;  // it has another thread's sums
+    if constexpr (kRealsInAnEntry<Spec, O> == 1 && Spec::kWidth == Own::kPaddedWidth) {
+      store_element(element + place_of<Spec, O>(component, first), sums);
+    } else {
+#pragma unroll
+      for (int n = 0; n < kKept; ++n)
+        if (first + n < Spec::kWidth) element[place_of<Spec, O>(component, first + n)] = sums.at[n];
+    }
+  }
+
+  // Returns the sums. In an unrolled chunk all the warp's lines exist.
+  template <int kComponent, bool kUnrolled, class Value>
+  GPUSCAN_INLINE Pack<T, kKept> write_wide(Shared& shared, Step step, const Pack<Value, kEntries>& values) {
+    Pack<T, kEntries> terms;
+#pragma unroll
+    for (int n = 0; n < kEntries; ++n) terms.at[n] = kUnrolled || thread.exists ? T(values.at[n]) : 0;
+    thread.template sum_over_lines<kEntries>(terms.at);
+    const auto sums = bit_cast<Pack<T, kKept>>(terms);
+    if constexpr (kUnrolled && kWaitsForClose) waiting[step.k][kComponent] = sums;
+    else store(shared, step.in_tile(), kComponent, sums);
+    return sums;
+  }
+
+  GPUSCAN_INLINE void close(Shared& shared, int first) const {
+#pragma unroll
+    for (int n = 0; n < (kWaitsForClose ? Spec::kChunk * kRows : 0); ++n)
+      store(shared, first + n % Spec::kChunk, n / Spec::kChunk, waiting[n % Spec::kChunk][n / Spec::kChunk]);
+  }
+
+  GPUSCAN_INLINE void flush_block(const Shared& shared, Window window) const {
+    constexpr int kTogether = min(kCount & -kCount, 16 / int(sizeof(T))), kPieces = kCount / kTogether;
+    char* const tile = thread.template moved<O>(origin, Index(window.offset));
+#pragma unroll 1
+    for (unsigned place = window.begin * kPieces + threadIdx.x; place < window.end * kPieces; place += Own::kThreads) {
+      const int k = place / kPieces, first = place % kPieces * kTogether;
+      Pack<T, kTogether> of_warps[Own::kWarps] = {};
+#pragma unroll
+      for (int warp = 0; warp < Own::kWarps; ++warp)
+        if (warp * Own::kWarpLines < thread.lines_in_block) of_warps[warp] = load_element<Pack<T, kTogether>>(shared.sums[warp][k] + first);
+      Vector<Component<O>, kTogether> sums;
+#pragma unroll
+      for (int n = 0; n < kTogether; ++n)
+        sums.at[n] = cast<Component<O>>(tree_total<Sum, 0, Own::kWarps, Own::kWarps>([&](int warp) { return of_warps[warp].at[n]; }));
+      store_if(true, reinterpret_cast<decltype(sums)*>(thread.template moved<O>(tile, k)) + place % kPieces, sums);
+    }
+  }
+};
+
+// A value that the steps hand to the last phase. With a Reducer it is wide: each thread hands over
+// the total of its own entries, and the last phase joins those of the lanes.
+template <int kIndex_, class T, class Reducer_> struct Deferred {
+  static constexpr int kIndex = kIndex_;
+  using Type = T;
+  using Reducer = Reducer_;
+};
+
+template <class Spec, class D> struct Handover : Idle<Spec, D> {
+  using T = typename D::Type;
+  using Own = Thread<Spec>;
+  using Idle<Spec, D>::thread;
+  static constexpr bool kReduces = !kSame<typename D::Reducer, void>;
+
+  struct Shared {
+    PaddedRow<T, Spec::kPositions> rows[Own::kThreads];
+  };
+  Pack<T, Spec::kChunk> waiting;
+  Pack<T, Own::kOwn> totals;
+
+  GPUSCAN_INLINE explicit Handover(const Own& owner) : Idle<Spec, D>{owner} {}
+
+  // Returns what it hands over.
+  template <bool kUnrolled, class Value> GPUSCAN_INLINE T defer(Shared& shared, Step step, const Value& value) {
+    T& to = kUnrolled ? waiting.at[step.k] : shared.rows[threadIdx.x].at[step.in_tile()];
+    if constexpr (kReduces) return to = thread.template own_total<typename D::Reducer>(value);
+    else return to = value;
+  }
+
+  GPUSCAN_INLINE void close(Shared& shared, int first) const { store_element(shared.rows[threadIdx.x].at + first, waiting); }
+
+  // For the lane's own positions.
+  GPUSCAN_INLINE void gather(const Shared& shared) {
+    const int first = thread.has_own_positions() ? thread.first_own : 0;
+    auto of_lane = [&](int lane) { return load_element<Pack<T, Own::kOwn>>(shared.rows[thread.thread_of(lane)].at + first); };
+    if constexpr (kReduces) {
+      constexpr int kLanesWithEntries = (Spec::kWidth + Own::kEntries - 1) / Own::kEntries;
+      totals = tree_total<Each, 0, Spec::kLanes, kLanesWithEntries>(of_lane);
+    } else {
+      totals = of_lane(thread.lane);
+    }
+  }
+
+  struct Each {
+    static GPUSCAN_INLINE Pack<T, Own::kOwn> of(Pack<T, Own::kOwn> a, Pack<T, Own::kOwn> b) {
+#pragma unroll
+      for (int n = 0; n < Own::kOwn; ++n) a.at[n] = D::Reducer::of(a.at[n], b.at[n]);
+      return a;
+    }
+  };
+};
+
+}  // namespace gpuscan::wide
