@@ -72,6 +72,12 @@ class Function:
             else:
                 text = f"accessor.template write<{name}>(from_components<{name}::Type>({{}}));"
                 self.writes.append(_Write(text, result, is_wide=False))
+                self.watching(result if self.speculates else ())
+        return self
+
+    def watching(self, scalars: Iterable[Node]) -> Function:
+        """Shows the kernel these results, in which a NaN means that it should not have speculated."""
+        self.writes += [_Write("lines.watch({});", (node,), is_wide=False) for node in scalars]
         return self
 
     def passing(self, method: str, node: Node, is_wide: bool) -> None:

@@ -166,8 +166,8 @@ OPERATIONS: dict[str, Operation] = {
     # Quicker forms, from `include/exponentials.h`. `operators/primitives.py` gives their ranges.
     **_float_call("quick_exp", lambda y, x: (y,), torch_name=None, instructions=(1, 40),
                   on_floats=math.exp, is_never_zero=True),
-    **_float_call("quick_exp2", lambda y, x: (y * math.log(2),), torch_name=None,
-                  instructions=(1, 40), on_floats=lambda x: 2.0**x, is_never_zero=True),
+    **_float_call("quick_exp2", lambda y, x: (apply("mul_zero_wins", y, math.log(2)),),
+                  torch_name=None, instructions=(1, 40), on_floats=lambda x: 2.0**x),
     **_float_call("quick_sigmoid", lambda y, x: (y * (1 - y),), torch_name=None,
                   instructions=(4, 60), on_floats=lambda x: 1 / (1 + math.exp(-x))),
     **_float_call("quick_log1p", lambda y, x: (apply("quick_reciprocal", x + 1),), torch_name=None,

@@ -16,11 +16,11 @@ from typing import NamedTuple
 
 from .. import dtypes
 from ..expressions.derivatives import add_gradients, jvp, vjp
-from ..expressions.nodes import FLOATS, INDEX, Node, Nodes, cast, leaf, number, select, substituted
+from ..expressions.nodes import FLOATS, INDEX, Node, Nodes, apply, cast, leaf, number, select, substituted
 from ..expressions.storage import nodes_in
 from ..operators import Formula, TensorSpec, loops
 from ..operators.formula import Body, Indexing, computed_in
-from . import loop_sizes
+from . import loop_sizes, wide_products
 from .reverse import SHAPE, Derived, Key
 
 _LEAF_OPS = {"inputs": "x", "initial": "initial"}
@@ -123,6 +123,10 @@ class _Derivation:
 
         wanted = [node for key in options.wanted for node in _leaves_of(forward, key)]
         found = vjp(seeds, [*self.before, *wanted])
+        if _body(forward).width:
+            constant = {node for key in options.constant for node in _leaves_of(forward, key)}
+            pairs = zip([*self.before, *wanted], found)
+            found = wide_products.regrouped(found, {term for x, term in pairs if x in constant})
         self.step, self.start = list(found[: len(self.before)]), list(vjp(final_seeds, self.before))
         self.wide_fields = list(_body(forward).wide_fields)
         self.at_each_step = dict(zip(wanted, found[len(self.before) :]))
@@ -143,12 +147,13 @@ class _Derivation:
         summed = _summed_in(spec, "segment", fields)
         dtype, totals = computed_in(summed.dtype), []
         for node, term in zip(leaves, terms):
-            total = number(0, dtype)
+            total, (term, factor) = number(0, dtype), wide_products.split_factor(term)
             if term.value != 0:
                 self.start.append(total)
                 self.wide_fields.append(spec.is_wide)
                 total = leaf("a", dtype, len(self.step))
                 self.step.append(add_gradients(total, cast(term, dtype)))
+            total = apply("mul_zero_wins", total, factor)
             totals.append(add_gradients(total, cast(self.at_the_start[node], dtype)))
         return summed, tuple(totals)
 

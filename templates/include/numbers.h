@@ -5,16 +5,15 @@
 
 #ifdef __CUDACC__
 #define GPUSCAN_INLINE __device__ __forceinline__
-#define GPUSCAN_INLINE_LAMBDA
 #define GPUSCAN_OUTLINED __device__ __noinline__
 #define GPUSCAN_CONSTEXPR __host__ __device__ constexpr
 #else
 #define GPUSCAN_INLINE inline __attribute__((always_inline))
-#define GPUSCAN_INLINE_LAMBDA __attribute__((always_inline))
 #define GPUSCAN_OUTLINED __attribute__((noinline))
 #define GPUSCAN_CONSTEXPR constexpr
 #endif
 
+#define GPUSCAN_INLINE_LAMBDA __attribute__((always_inline))
 #define GPUSCAN_EXPORT extern "C" __attribute__((visibility("default")))
 
 namespace gpuscan {

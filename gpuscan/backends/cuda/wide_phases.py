@@ -109,7 +109,7 @@ def parameters(formula: Formula, phases: Phases) -> dict[str, Any]:
     assert body is not None
     prepared = {node: f"lines.prepared.field{n}" for n, node in enumerate(phases.prepared)}
     replayed = {
-        node: f"accessor[lines.replayed_next->field{n}]"
+        node: f"accessor[lines.replayed_next.field{n}]"
         for n, node in enumerate(body.replay)
         if node.args and node in wide
     }
@@ -122,16 +122,17 @@ def parameters(formula: Formula, phases: Phases) -> dict[str, Any]:
         step.passing(f"defer<Deferred{n}>", node.args[0] if reducer else node, bool(reducer))
         deferred.append({"type": printer.cxx_type(node.dtype), "reducer": reducer or "void"})
 
-    def setting_scalars(given: dict[Node, str], nodes: Nodes) -> Function:
-        return Function(formula, given).setting("next", enumerate(nodes), [False] * len(nodes))
+    def setting_scalars(function: Function, nodes: Nodes) -> Function:
+        return function.setting("next", enumerate(nodes), [False] * len(nodes))
 
     handed = {node: f"lines.template deferred<Deferred{n}>()" for n, node in enumerate(phases.deferred)}
     totals = {formula.state("a")[field]: f"lines.totals().field{n}" for n, field in enumerate(terms)}
+    conclude = Function(formula, handed, speculates=True).writing(phases.late_outputs)
     functions = {
-        "prepare": setting_scalars({}, phases.prepared),
+        "prepare": setting_scalars(Function(formula), phases.prepared),
         "replay": Function(formula, prepared).setting("next", enumerate(body.replay), body.wide_replayed),
         "step": step,
-        "conclude": setting_scalars(handed, tuple(terms.values())).writing(phases.late_outputs),
+        "conclude": setting_scalars(conclude.watching(terms.values()), tuple(terms.values())),
         "finish": Function(formula, totals).writing(outputs_with(formula, FINAL)),
     }
     return {
@@ -140,5 +141,5 @@ def parameters(formula: Formula, phases: Phases) -> dict[str, Any]:
         "prepared_alignment": min(max(prepared_bytes(phases), 4), 16),
         "deferred": deferred,
         "terms": [printer.cxx_type(node.dtype) for node in terms.values()],
-        "speculates": any(node.op == "mul_zero_wins" for node in phases.serial),
+        "speculates": any(node.op == "mul_zero_wins" for node in unsplit(formula).serial),
     }

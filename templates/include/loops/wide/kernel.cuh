@@ -7,7 +7,7 @@
 // Shared memory hands values from one phase to the next, while the next tile is loaded into registers.
 //
 // In a gradient, 0 times an infinity or a NaN must be 0. Testing every product would double a step's
-// cost, so an unrolled chunk multiplies plainly. Only if that gives a NaN is it taken again with tests.
+// cost, so a *quick* pass multiplies plainly. Only if that gives a NaN is it taken again with tests.
 #pragma once
 #include "sums.cuh"
 
@@ -36,6 +36,8 @@ struct Walker<Spec, List<Os...>, List<Ds...>> : StreamFor<Spec, Os>..., Handover
   static constexpr int kPositions = Spec::kPositions, kChunk = Spec::kChunk;
   static constexpr int kOwn = Thread<Spec>::kOwn, kEntries = Thread<Spec>::kEntries;
   static constexpr bool kHasSums = Spec::kSummedLines > 1;
+  // Where registers are scarce, the replayed states take those that the next tile would wait in.
+  static constexpr bool kFetchesLate = Spec::kReplays && Spec::kBlocks > 1 && kPositions == kChunk;
   static constexpr bool kSharesAcrossWarps = kHasSums || (... || (Os::kLayout == Layout::broadcast));
 
   using PreparedRow = PaddedRow<Prepared, Loop::kPrepares ? kPositions : 1>;
@@ -54,7 +56,12 @@ struct Walker<Spec, List<Os...>, List<Ds...>> : StreamFor<Spec, Os>..., Handover
   State state;
   Replayed checkpoint;  // of the next chunk
   Terms totals{};
-  bool has_met_nan;
+
+  // What a quick pass holds until it ends. As part of the Walker, its arrays would keep nvcc from
+  // splitting that into registers until it was too late for other optimisations.
+  struct Attempt : StreamFor<Spec, Os>::Waiting..., Handover<Spec, Ds>::Waiting... {
+    bool has_met_nan = false;
+  };
 
   GPUSCAN_INLINE explicit Walker(const Thread<Spec>& thread) : StreamFor<Spec, Os>(thread)..., Handover<Spec, Ds>(thread)..., thread(thread) {}
 
@@ -71,11 +78,12 @@ struct Walker<Spec, List<Os...>, List<Ds...>> : StreamFor<Spec, Os>..., Handover
 
   // What the loop's functions see. `Where` is a Step, or the number of one of the lane's own positions.
   // It is also their Accessor, of the thread's entry `n`.
-  template <class Where, bool kUnrolled = false> struct At : Registers<Spec> {
+  template <class Where, bool kIsQuick = false> struct At : Registers<Spec> {
     Walker& walker;
     const Where where;
     Prepared prepared;
-    const Replayed* replayed_next;
+    Replayed replayed_next;
+    Attempt* attempt;
     int n = 0;
 
     GPUSCAN_INLINE At(Walker& walker, Where where) : walker(walker), where(where) {}
@@ -96,10 +104,10 @@ struct Walker<Spec, List<Os...>, List<Ds...>> : StreamFor<Spec, Os>..., Handover
     // Wherever the plain product is not a NaN it is the result, so both passes give the same bits.
     template <class T> GPUSCAN_INLINE T mul_zero_wins(T a, T b) const {
       const T product = a * b;
-      return !kUnrolled && has_nan(product) && (a == 0 || b == 0) ? T(0) : product;
+      return !kIsQuick && has_nan(product) && (a == 0 || b == 0) ? T(0) : product;
     }
     template <class T> GPUSCAN_INLINE void watch(const T& value) const {
-      if constexpr (kUnrolled && Spec::kSpeculates) walker.has_met_nan |= has_nan(value);
+      if constexpr (kIsQuick && Spec::kSpeculates) attempt->has_met_nan |= has_nan(value);
     }
 
     template <class O> GPUSCAN_INLINE typename O::Type read() const { return walker.stream<O>().read(where); }
@@ -108,25 +116,29 @@ struct Walker<Spec, List<Os...>, List<Ds...>> : StreamFor<Spec, Os>..., Handover
     }
 
     template <class O> GPUSCAN_INLINE void write(typename O::Type element) const {
-#pragma unroll
-      for (int component = 0; component < kComponents<typename O::Type>; ++component) watch(widen(components_of(element)[component]));
       walker.stream<O>().write(shared_of<O>(), where, element);
     }
     template <class O, int kComponent, class T> GPUSCAN_INLINE void write_wide(const Pack<T, kEntries>& values) const {
-      watch(walker.stream<O>().template write_wide<kComponent, kUnrolled>(shared_of<O>(), where, values));
+      auto& stream = walker.stream<O>();
+      if constexpr (O::kIndexing != Indexing::partial_sum) stream.template write_wide<kComponent>(where, values), watch(values);
+      else if constexpr (kIsQuick) watch(stream.template write_later<kComponent>(shared_of<O>(), *attempt, where, values));
+      else stream.template write_wide<kComponent>(shared_of<O>(), where, values);
     }
 
     template <class Reducer, class T> GPUSCAN_INLINE void reduce(T& total, const Pack<T, kEntries>& terms) const {
       total = walker.thread.template total<Reducer>(terms);
     }
     template <class D, class Value> GPUSCAN_INLINE void defer(const Value& value) const {
-      watch(walker.handover<D>().template defer<kUnrolled>(rows_of<D>(), where, value));
+      const auto total = walker.handover<D>().own_total(value);
+      if constexpr (kIsQuick) static_cast<typename Handover<Spec, D>::Waiting&>(*attempt).values.at[where.k] = total;
+      else rows_of<D>().rows[threadIdx.x].at[where.in_tile()] = total;
+      watch(total);
     }
     template <class D> GPUSCAN_INLINE typename D::Type deferred() const { return walker.handover<D>().totals.at[where]; }
   };
 
-  template <bool kUnrolled> GPUSCAN_INLINE At<Step, kUnrolled> at_step(Step step) {
-    At<Step, kUnrolled> lines(*this, step);
+  template <bool kIsQuick> GPUSCAN_INLINE At<Step, kIsQuick> at_step(Step step) {
+    At<Step, kIsQuick> lines(*this, step);
     if constexpr (Loop::kPrepares) lines.prepared = prepared_row()[step.in_tile()];
     return lines;
   }
@@ -135,33 +147,44 @@ struct Walker<Spec, List<Os...>, List<Ds...>> : StreamFor<Spec, Os>..., Handover
 
   GPUSCAN_INLINE void prepare(Window window) {
     Pack<Prepared, kOwn> own;
-#pragma unroll
-    for (int n = 0; n < kOwn; ++n) Loop::prepare(At<int>(*this, n), place_of({window.offset, thread.first_own, n}), own.at[n]);
+    unrolled<kOwn>([&](int n) GPUSCAN_INLINE_LAMBDA { Loop::prepare(At<int>(*this, n), place_of({window.offset, thread.first_own, n}), own.at[n]); });
     if (thread.has_own_positions()) store_element(prepared_row() + thread.first_own, own);
   }
 
-  // Positions `begin` to `end` of the chunk that starts at `first` in the tile.
-  template <bool kUnrolled> GPUSCAN_INLINE void take_steps(Window window, int first, int begin, int end, const Replayed& restored) {
-    constexpr int kTogether = kUnrolled ? kChunk : 1, kLater = Spec::kReverse ? 1 : 0;
-    // The forward loop's state on the lower side of each position, and on the higher side of the last.
-    Replayed replayed[Spec::kReplays ? kChunk + 1 : 1];
-    if constexpr (Spec::kReplays) {
-      replayed[Spec::kReverse ? begin : end] = restored;
-#pragma unroll kTogether
-      for (int n = begin; n < end; ++n) {
-        const Step step{window.offset, first, Spec::kReverse ? n : begin + end - 1 - n};
-        Loop::replay(at_step<kUnrolled>(step), place_of(step), replayed[step.k + 1 - kLater], replayed[step.k + kLater]);
-      }
-      __syncwarp();  // or the compiler would keep all that the replay read, and run out of registers
-    }
-#pragma unroll kTogether
+  // Position k of the chunk, where the forward loop went from `before` to `after`.
+  template <bool kIsQuick> GPUSCAN_INLINE void take_step(Step step, const Replayed& before, const Replayed& after, Attempt* attempt = nullptr) {
+    auto lines = at_step<kIsQuick>(step);
+    lines.replayed_next = after, lines.attempt = attempt;
+    Loop::step(lines, place_of(step), state, before);
+  }
+
+  GPUSCAN_INLINE void replay(Step step, const Replayed& before, Replayed& after) { Loop::replay(at_step<false>(step), place_of(step), before, after); }
+
+  // The whole chunk that starts at `first` in the tile. Returns false if it must be taken again.
+  GPUSCAN_INLINE bool take_unrolled_steps(int offset, int first, const Replayed& restored) {
+    auto step = [=](int n) { return Step{offset, first, Spec::kReverse ? kChunk - 1 - n : n}; };
+    Replayed replayed[kChunk + 1];  // the forward loop ran the other way, so it left step n with replayed[n]
+    replayed[kChunk] = restored;
+#pragma unroll
+    for (int n = kChunk - 1; n >= 0; --n) replay(step(n), replayed[n + 1], replayed[n]);
+    if constexpr (Spec::kReplays) __syncwarp();  // or the compiler would keep all that the replay read, and run out of registers
+    Attempt attempt;
+#pragma unroll
+    for (int n = 0; n < kChunk; ++n) take_step<true>(step(n), replayed[n + 1], replayed[n], &attempt);
+    (stream<Os>().close(shared_of<Os>(), attempt, first), ...), (handover<Ds>().close(rows_of<Ds>(), attempt, first), ...);
+    return !Spec::kSpeculates || !__any_sync(0xffffffffu, attempt.has_met_nan | Loop::has_nan(state));
+  }
+
+  // Its positions `begin` to `end`. Each replays from the checkpoint, which spares an array in local memory.
+  GPUSCAN_INLINE void take_steps(int offset, int first, int begin, int end, const Replayed& restored) {
+    auto step = [=](int n) { return Step{offset, first, Spec::kReverse ? begin + end - 1 - n : n}; };
+#pragma unroll 1
     for (int n = begin; n < end; ++n) {
-      const Step step{window.offset, first, Spec::kReverse ? begin + end - 1 - n : n};
-      auto lines = at_step<kUnrolled>(step);
-      lines.replayed_next = replayed + (Spec::kReplays ? step.k + kLater : 0);
-      Loop::step(lines, place_of(step), state, replayed[Spec::kReplays ? step.k + 1 - kLater : 0]);
+      Replayed before, after = restored;
+#pragma unroll 1
+      for (int earlier = end - 1; Spec::kReplays && earlier >= n; --earlier) before = after, replay(step(earlier), before, after);
+      take_step<false>(step(n), before, after);
     }
-    if constexpr (kUnrolled) (stream<Os>().close(shared_of<Os>(), first), ...), (handover<Ds>().close(rows_of<Ds>(), first), ...);
   }
 
   // For the chunk that holds this position, if the segment has that.
@@ -170,32 +193,40 @@ struct Walker<Spec, List<Os...>, List<Ds...>> : StreamFor<Spec, Os>..., Handover
       Loop::restore(At<Step>(*this, {position, 0, 0}), checkpoint);
   }
 
+  GPUSCAN_INLINE void fetch_next_checkpoint(int chunk_start) { fetch_checkpoint(chunk_start + (Spec::kReverse ? -1 : kChunk)); }
+
   GPUSCAN_INLINE void walk_chunk(Window window, int first, bool may_unroll) {
     const int begin = max(window.begin - first, 0), end = min(window.end - first, kChunk);
     if (begin >= end) return;
     Loop::save(At<Step>(*this, {window.offset, first, 0}), state);
     const Replayed restored = checkpoint;
-    fetch_checkpoint(window.offset + first + (Spec::kReverse ? -1 : kChunk));
+    if constexpr (!kFetchesLate) fetch_next_checkpoint(window.offset + first);
     if constexpr (Spec::kUnrolls) {
       if (may_unroll && end - begin == kChunk) {
         const State entered = state;
-        has_met_nan = false;
-        take_steps<true>(window, first, 0, kChunk, restored);
-        if (!Spec::kSpeculates || !__any_sync(0xffffffffu, has_met_nan | Loop::has_nan(state))) return;
+        if (take_unrolled_steps(window.offset, first, restored)) return;
         state = entered;
       }
     }
-    take_steps<false>(window, first, begin, end, restored);
+    take_steps(window.offset, first, begin, end, restored);
+  }
+
+  // Returns false if it must be done again.
+  template <bool kIsQuick> GPUSCAN_INLINE bool conclude_own(Window window, Terms (&terms)[kOwn]) {
+    Attempt attempt;
+    unrolled<kOwn>([&](int n) GPUSCAN_INLINE_LAMBDA {
+      At<int, kIsQuick> lines(*this, n);
+      lines.attempt = &attempt;
+      Loop::conclude(lines, place_of({window.offset, thread.first_own, n}), terms[n]);
+      if (thread.first_own + n < window.begin || thread.first_own + n >= window.end) terms[n] = {};
+    });
+    return !kIsQuick || !__any_sync(0xffffffffu, attempt.has_met_nan);
   }
 
   GPUSCAN_INLINE void conclude(Window window) {
     (handover<Ds>().gather(rows_of<Ds>()), ...);
     Terms terms[kOwn];
-#pragma unroll
-    for (int n = 0; n < kOwn; ++n) {
-      Loop::conclude(At<int>(*this, n), place_of({window.offset, thread.first_own, n}), terms[n]);
-      if (thread.first_own + n < window.begin || thread.first_own + n >= window.end) terms[n] = {};
-    }
+    if (!conclude_own<Spec::kSpeculates>(window, terms)) conclude_own<false>(window, terms);
     (stream<Os>().flush(window), ...);
     // The totals go from lane to lane, so that they add the terms in the order of the steps.
     constexpr int kLanesWithTerms = Loop::kHasTerms ? kPositions / kOwn : 0;
@@ -229,7 +260,7 @@ struct Walker<Spec, List<Os...>, List<Ds...>> : StreamFor<Spec, Os>..., Handover
       const Window window = next;
       next = window_at(window.offset + (Spec::kReverse ? -kPositions : kPositions));
       (stream<Os>().receive(shared_of<Os>()), ...);
-      if (left > 1) (stream<Os>().fetch(next), ...);
+      if (!kFetchesLate && left > 1) (stream<Os>().fetch(next), ...);
       if constexpr (Loop::kPrepares) prepare(window);
       meet();
       if (has_lines) {
@@ -237,8 +268,9 @@ struct Walker<Spec, List<Os...>, List<Ds...>> : StreamFor<Spec, Os>..., Handover
         for (int done = 0; done < kPositions; done += kChunk)
           walk_chunk(window, Spec::kReverse ? kPositions - kChunk - done : done, may_unroll);
         __syncwarp();
-        conclude(window);
       }
+      if (kFetchesLate && left > 1) (stream<Os>().fetch(next), ...), fetch_next_checkpoint(window.offset);
+      if (has_lines) conclude(window);
       meet();
       (stream<Os>().flush_block(shared_of<Os>(), window), ...);
     }

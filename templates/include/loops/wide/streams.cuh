@@ -24,13 +24,27 @@ struct Step {
 // The defaults. O only keeps the bases distinct.
 template <class Spec, class O> struct Idle {
   struct Shared {};
+  struct Waiting {};
   const Thread<Spec>& thread;
 
   GPUSCAN_INLINE void fetch(Window) {}
   template <class S> GPUSCAN_INLINE void receive(S&) {}
-  template <class S> GPUSCAN_INLINE void close(S&, int) {}
+  template <class S> GPUSCAN_INLINE void close(S&, const Waiting&, int) {}
   GPUSCAN_INLINE void flush(Window) {}
   template <class S> GPUSCAN_INLINE void flush_block(S&, Window) {}
+};
+
+// A line of an operand in global memory.
+template <class Spec, class O> struct Strided {
+  char* const origin;
+  const typename Spec::Stride stride;
+
+  GPUSCAN_INLINE Strided(const Thread<Spec>& thread, char* origin)
+      : origin(origin), stride(O::kLayout == Layout::along_positions ? 1 : thread.tensors.view.strides[O::kIndex].position[0]) {}
+
+  GPUSCAN_INLINE char* at(int entry) const { return origin + Index(stride) * entry * sizeof(typename O::Type); }
+  // With a 32-bit stride, each of a few constant `more` takes one instruction.
+  GPUSCAN_INLINE char* at(int entry, int more) const { return opaque(at(entry)) + Index(stride) * (more * int(sizeof(typename O::Type))); }
 };
 
 // Rows of shared memory lie an odd number of vectors apart, which spreads them over the banks.
@@ -78,14 +92,13 @@ template <class Spec, class O> struct Direct : Idle<Spec, O> {
   using T = typename O::Type;
   using Idle<Spec, O>::thread;
   static constexpr int kEntries = Thread<Spec>::kEntries;
-  char* const origin = thread.template address_at<O>(0);
+  const Strided<Spec, O> line{thread, thread.template address_at<O>(0)};
 
   GPUSCAN_INLINE explicit Direct(const Thread<Spec>& owner) : Idle<Spec, O>{owner} {}
 
   GPUSCAN_INLINE char* address(Step step) const {
-    if constexpr (O::kLayout == Layout::per_line) return origin;
-    char* const chunk = thread.template moved<O>(origin, Index(unsigned(step.offset + step.first) / kPositionsPerEntry<Spec, O>));
-    return thread.template moved<O>(opaque(chunk), step.k);
+    if constexpr (O::kLayout == Layout::per_line) return thread.template address_at<O>(0);  // late, to spare registers
+    return line.at(unsigned(step.offset + step.first) / kPositionsPerEntry<Spec, O>, step.k);
   }
 
   GPUSCAN_INLINE void fetch(Window window) const {
@@ -108,8 +121,7 @@ template <class Spec, class O> struct Direct : Idle<Spec, O> {
     if (writes() && thread.lane == 0) store_element(address(step), value);
   }
 
-  // Returns the values.
-  template <int kComponent, bool, class S, class Value> GPUSCAN_INLINE auto write_wide(S&, Step step, const Pack<Value, kEntries>& values) const {
+  template <int kComponent, class Value> GPUSCAN_INLINE void write_wide(Step step, const Pack<Value, kEntries>& values) const {
     constexpr int kTogether = kRealsInAnEntry<Spec, O> > 1 ? 1 : min(Thread<Spec>::kRun, 16 / int(sizeof(Component<O>)));
     using Piece = Vector<Component<O>, kTogether>;
 #pragma unroll
@@ -120,7 +132,6 @@ template <class Spec, class O> struct Direct : Idle<Spec, O> {
       auto* const to = reinterpret_cast<Component<O>*>(address(step)) + place_of<Spec, O>(kComponent, thread.first_entry + first);
       store_if(writes() && thread.has_entry(first), reinterpret_cast<Piece*>(to), piece);
     }
-    return values;
   }
 };
 
@@ -135,17 +146,16 @@ template <class Spec, class O> struct Broadcast : Idle<Spec, O> {
   struct Shared {
     alignas(16) Vector<Widened<O>, kTogether> pieces[Spec::kPositions * kPieces];
   };
-  char* const origin = thread.template address_at<O>(0);
+  const Strided<Spec, O> line{thread, thread.template address_for_block<O>()};
   Bytes<sizeof(Piece)> fetched[kTurns] = {};  // as words, since unpacking them would wait for the load
 
   GPUSCAN_INLINE explicit Broadcast(const Thread<Spec>& owner) : Idle<Spec, O>{owner} {}
 
   GPUSCAN_INLINE void fetch(Window window) {
-    char* const tile = thread.template moved<O>(origin, Index(window.offset));
 #pragma unroll
     for (int turn = 0; turn < kTurns; ++turn) {
       const int k = (turn * kThreads + threadIdx.x) / kPieces, piece = (turn * kThreads + threadIdx.x) % kPieces;
-      const char* const from = thread.template moved<O>(tile, k) + piece * sizeof(Piece);
+      const char* const from = line.at(window.offset + k) + piece * sizeof(Piece);
       if (k >= window.begin && k < window.end) fetched[turn] = load_read_only<Bytes<sizeof(Piece)>>(from);
     }
   }
@@ -177,47 +187,46 @@ template <class Spec, class O> struct OwnPositions : Idle<Spec, O> {
   using Words = Bytes<sizeof(Elements)>;
   using Fetched = Either<kIsContiguous, Words, Elements>;
 
-  char* const origin = thread.template address_at<O>(thread.first_own);
-  Fetched fetched{};
-  Elements held;
+  const Strided<Spec, O> line{thread, thread.template address_at<O>(thread.first_own)};
+  Fetched fetched{}, received;
+  Elements written;
 
   GPUSCAN_INLINE explicit OwnPositions(const Thread<Spec>& owner) : Idle<Spec, O>{owner} {}
 
-  GPUSCAN_INLINE char* moved(char* address, Index positions) const {
-    return kIsContiguous ? address + positions * sizeof(T) : thread.template moved<O>(address, positions);
-  }
   GPUSCAN_INLINE bool has(Window window, int n) const { return unsigned(thread.first_own + n - window.begin) < window.end - window.begin; }
   GPUSCAN_INLINE bool is_one_vector(Window window) const {
-    return kIsContiguous && has(window, 0) && has(window, kOwn - 1) && size_t(origin) % alignof(Words) == 0;
+    return kIsContiguous && has(window, 0) && has(window, kOwn - 1) && size_t(line.origin) % alignof(Words) == 0;
   }
 
   GPUSCAN_INLINE void fetch(Window window) {
     if constexpr (kIsInput<O>) {
-      char* const from = moved(origin, window.offset);
       if constexpr (kIsContiguous)
-        if (is_one_vector(window)) return void(fetched = load_read_only<Words>(from));
+        if (is_one_vector(window)) return void(fetched = load_read_only<Words>(line.at(window.offset, 0)));
       auto elements = bit_cast<Elements>(fetched);
 #pragma unroll
       for (int n = 0; n < kOwn; ++n)
-        if (has(window, n)) elements.at[n] = load_read_only<T>(kIsContiguous ? moved(from, n) : thread.template moved<O>(opaque(from), n));
+        if (has(window, n)) elements.at[n] = load_read_only<T>(line.at(window.offset, n));
       fetched = bit_cast<Fetched>(elements);
     }
   }
 
   template <class S> GPUSCAN_INLINE void receive(S&) {
-    if constexpr (kIsInput<O>) held = bit_cast<Elements>(fetched);
+    if constexpr (kIsInput<O>) received = fetched;
   }
 
-  GPUSCAN_INLINE T read(int n) const { return held.at[n]; }
-  template <class S> GPUSCAN_INLINE void write(S&, int n, T value) { held.at[n] = value; }
+  GPUSCAN_INLINE T read(int n) const {
+    Fetched copy = received;
+    // Or the compiler would hold the elements unpacked from the first phase to the last.
+    if constexpr (kIsContiguous && sizeof(T) < 4 && sizeof(Words) >= 4) asm volatile("" : "+r"(copy.at[n * sizeof(T) / 4]));
+    return bit_cast<Elements>(copy).at[n];
+  }
+  template <class S> GPUSCAN_INLINE void write(S&, int n, T value) { written.at[n] = value; }
 
   GPUSCAN_INLINE void flush(Window window) const {
     if constexpr (kIsOutput<O>) {
-      char* const to = opaque(moved(origin, window.offset));
-      if (is_one_vector(window)) return store_pieces(to, bit_cast<Words>(held), thread.exists);
+      if (is_one_vector(window)) return store_pieces(line.at(window.offset, 0), bit_cast<Words>(written), thread.exists);
 #pragma unroll
-      for (int n = 0; n < kOwn; ++n)
-        store_pieces(kIsContiguous ? moved(to, n) : thread.template moved<O>(to, n), held.at[n], thread.exists && has(window, n));
+      for (int n = 0; n < kOwn; ++n) store_pieces(line.at(window.offset, n), written.at[n], thread.exists && has(window, n));
     }
   }
 

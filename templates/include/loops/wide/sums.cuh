@@ -16,8 +16,10 @@ template <class Spec, class O> struct PartialSums : Idle<Spec, O> {
   struct Shared {
     alignas(16) T sums[Own::kWarps][Spec::kPositions][kCount];
   };
-  char* const origin = thread.template address_at<O>(0);
-  Pack<T, kKept> waiting[Spec::kChunk][max(kRows, 1)];
+  struct Waiting {
+    Pack<T, kKept> sums[Spec::kChunk][max(kRows, 1)];
+  };
+  const Strided<Spec, O> line{thread, thread.template address_for_block<O>()};
 
   GPUSCAN_INLINE explicit PartialSums(const Own& owner) : Idle<Spec, O>{owner} {}
 
@@ -36,10 +38,12 @@ template <class Spec, class O> struct PartialSums : Idle<Spec, O> {
     write_scalars(shared, thread.first_own + n, element, thread.has_own_positions());
   }
 
+  // If not, it has the same sums as another thread.
+  GPUSCAN_INLINE bool stores() const { return kEntries >= Own::kWarpLines || thread.line_in_warp < kEntries; }
+
   GPUSCAN_INLINE void store(Shared& shared, int k, int component, const Pack<T, kKept>& sums) const {
     const int first = thread.first_entry + thread.template first_summed<kEntries>();
     T* const element = shared.sums[thread.warp][k];
-    if (kEntries < Own::kWarpLines && thread.line_in_warp >= kEntries) return;  // it has another thread's sums
     if constexpr (kRealsInAnEntry<Spec, O> == 1 && Spec::kWidth == Own::kPaddedWidth) {
       store_element(element + place_of<Spec, O>(component, first), sums);
     } else {
@@ -49,28 +53,36 @@ template <class Spec, class O> struct PartialSums : Idle<Spec, O> {
     }
   }
 
-  // Returns the sums. In an unrolled chunk all the warp's lines exist.
-  template <int kComponent, bool kUnrolled, class Value>
-  GPUSCAN_INLINE Pack<T, kKept> write_wide(Shared& shared, Step step, const Pack<Value, kEntries>& values) {
+  template <class Value> GPUSCAN_INLINE Pack<T, kKept> summed(const Pack<Value, kEntries>& values, bool counts) const {
     Pack<T, kEntries> terms;
 #pragma unroll
-    for (int n = 0; n < kEntries; ++n) terms.at[n] = kUnrolled || thread.exists ? T(values.at[n]) : 0;
+    for (int n = 0; n < kEntries; ++n) terms.at[n] = counts ? T(values.at[n]) : 0;
     thread.template sum_over_lines<kEntries>(terms.at);
-    const auto sums = bit_cast<Pack<T, kKept>>(terms);
-    if constexpr (kUnrolled && kWaitsForClose) waiting[step.k][kComponent] = sums;
-    else store(shared, step.in_tile(), kComponent, sums);
+    return bit_cast<Pack<T, kKept>>(terms);
+  }
+
+  template <int kComponent, class Values> GPUSCAN_INLINE void write_wide(Shared& shared, Step step, const Values& values) const {
+    const auto sums = summed(values, thread.exists);
+    if (stores()) store(shared, step.in_tile(), kComponent, sums);
+  }
+
+  // In an unrolled chunk, where all the warp's lines exist. Returns the sums.
+  template <int kComponent, class Values> GPUSCAN_INLINE auto write_later(Shared& shared, Waiting& waiting, Step step, const Values& values) const {
+    const auto sums = summed(values, true);
+    if constexpr (kWaitsForClose) waiting.sums[step.k][kComponent] = sums;
+    else if (stores()) store(shared, step.in_tile(), kComponent, sums);
     return sums;
   }
 
-  GPUSCAN_INLINE void close(Shared& shared, int first) const {
+  GPUSCAN_INLINE void close(Shared& shared, const Waiting& waiting, int first) const {
+    if (!stores()) return;
 #pragma unroll
     for (int n = 0; n < (kWaitsForClose ? Spec::kChunk * kRows : 0); ++n)
-      store(shared, first + n % Spec::kChunk, n / Spec::kChunk, waiting[n % Spec::kChunk][n / Spec::kChunk]);
+      store(shared, first + n % Spec::kChunk, n / Spec::kChunk, waiting.sums[n % Spec::kChunk][n / Spec::kChunk]);
   }
 
   GPUSCAN_INLINE void flush_block(const Shared& shared, Window window) const {
     constexpr int kTogether = min(kCount & -kCount, 16 / int(sizeof(T))), kPieces = kCount / kTogether;
-    char* const tile = thread.template moved<O>(origin, Index(window.offset));
 #pragma unroll 1
     for (unsigned place = window.begin * kPieces + threadIdx.x; place < window.end * kPieces; place += Own::kThreads) {
       const int k = place / kPieces, first = place % kPieces * kTogether;
@@ -82,7 +94,7 @@ template <class Spec, class O> struct PartialSums : Idle<Spec, O> {
 #pragma unroll
       for (int n = 0; n < kTogether; ++n)
         sums.at[n] = cast<Component<O>>(tree_total<Sum, 0, Own::kWarps, Own::kWarps>([&](int warp) { return of_warps[warp].at[n]; }));
-      store_if(true, reinterpret_cast<decltype(sums)*>(thread.template moved<O>(tile, k)) + place % kPieces, sums);
+      store_if(true, reinterpret_cast<decltype(sums)*>(line.at(window.offset + k)) + place % kPieces, sums);
     }
   }
 };
@@ -104,19 +116,21 @@ template <class Spec, class D> struct Handover : Idle<Spec, D> {
   struct Shared {
     PaddedRow<T, Spec::kPositions> rows[Own::kThreads];
   };
-  Pack<T, Spec::kChunk> waiting;
+  struct Waiting {
+    Pack<T, Spec::kChunk> values;
+  };
   Pack<T, Own::kOwn> totals;
 
   GPUSCAN_INLINE explicit Handover(const Own& owner) : Idle<Spec, D>{owner} {}
 
-  // Returns what it hands over.
-  template <bool kUnrolled, class Value> GPUSCAN_INLINE T defer(Shared& shared, Step step, const Value& value) {
-    T& to = kUnrolled ? waiting.at[step.k] : shared.rows[threadIdx.x].at[step.in_tile()];
-    if constexpr (kReduces) return to = thread.template own_total<typename D::Reducer>(value);
-    else return to = value;
+  template <class Value> GPUSCAN_INLINE T own_total(const Value& value) const {
+    if constexpr (kReduces) return thread.template own_total<typename D::Reducer>(value);
+    else return value;
   }
 
-  GPUSCAN_INLINE void close(Shared& shared, int first) const { store_element(shared.rows[threadIdx.x].at + first, waiting); }
+  GPUSCAN_INLINE void close(Shared& shared, const Waiting& waiting, int first) const {
+    store_element(shared.rows[threadIdx.x].at + first, waiting.values);
+  }
 
   // For the lane's own positions.
   GPUSCAN_INLINE void gather(const Shared& shared) {

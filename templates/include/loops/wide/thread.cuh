@@ -11,6 +11,12 @@ template <class Spec> struct WideArguments : LoopCall<Spec> {
   Divisor row_groups, segments;  // the rows are counted in blocks
 };
 
+// nvcc acts so late on `#pragma unroll` of a long body, that it may have given up on the body's arrays.
+template <int kCount, int kFirst = 0, class Visit> GPUSCAN_INLINE void unrolled(Visit visit) {
+  if constexpr (kCount == 1) visit(kFirst);
+  else unrolled<kCount / 2, kFirst>(visit), unrolled<kCount - kCount / 2, kFirst + kCount / 2>(visit);
+}
+
 // Of `kCount` values from `kFirst` on, in tree order. Those from `kEnd` on do not exist.
 template <class Reducer, int kFirst, int kCount, int kEnd, class ValueAt> GPUSCAN_INLINE auto tree_total(ValueAt value_at) {
   constexpr int kHalf = kCount / 2;
@@ -40,16 +46,22 @@ template <class Spec> struct Thread : Assignment<Spec> {
   const int line_in_block = warp * kWarpLines + line_in_warp;
   const int first_entry = lane * kEntries, first_own = lane * kOwn;
   int lines_in_block;  // those that exist
+  Index first_row;
 
   GPUSCAN_INLINE explicit Thread(const WideArguments<Spec>& args) : Base{args.tensors} {
     const View<Spec>& view = args.tensors.view;
     unsigned rest = blockIdx.x;
-    const Index first_row = Index(args.row_groups.split(rest)) * Spec::kLines;
+    first_row = Index(args.row_groups.split(rest)) * Spec::kLines;
     this->segment = Segment::of(args.tensors, Spec::kOffsets ? args.segments.split(rest) : 0);
     const Index column = view.columns.split(rest);
     lines_in_block = min(view.rows.value - first_row, Index(Spec::kLines));
     this->exists = line_in_block < lines_in_block;
     this->line = {rest, first_row + min(line_in_block, lines_in_block - 1), column};
+  }
+
+  // For an operand that has one element for all the block's lines.
+  template <class O> GPUSCAN_INLINE char* address_for_block() const {
+    return Base{this->tensors, {this->line.batch, first_row, this->line.column}, true, this->segment}.template address_at<O>(0);
   }
 
   GPUSCAN_INLINE bool has_own_positions() const { return kLanes <= Spec::kPositions || lane < Spec::kPositions; }
