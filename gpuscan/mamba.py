@@ -1,14 +1,16 @@
-"""Mamba's selective scan. It is a `Loop` made of public names, so you can copy it and change it."""
+"""Mamba's selective scan. `_loop` uses only public names, so you can copy it and change it."""
 
 from __future__ import annotations
 
-import functools
 import math
+import operator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from . import _torch
 from .custom_loop import Loop
 from .operators.primitives import quick_exp2, quick_log1p, quick_sigmoid
 from .scans import scan
@@ -17,8 +19,6 @@ _LOG2_E = math.log2(math.e)
 _MAX_STATES = 256
 
 
-@torch.compiler.assume_constant_result
-@functools.cache
 def _loop(states: int, optional: tuple[str, ...], softplus: bool) -> Loop:
     """`optional` names the inputs that follow C."""
 
@@ -37,7 +37,21 @@ def _loop(states: int, optional: tuple[str, ...], softplus: bool) -> Loop:
         return h, y.to(u)
 
     shapes = [(), (), (states,), (states,), (states,)] + [()] * len(optional)
-    return Loop(step, torch.zeros(states, dtype=torch.float32, device="cpu"), shapes=shapes)
+    return Loop(step, torch.zeros(states, dtype=torch.float32), shapes=shapes)
+
+
+class _Loops:
+    """Those made so far. Dynamo can read a Loop that is an attribute, but cannot make one."""
+
+
+@_torch.constant_under_compile
+@_torch.cached
+def _name_of_loop(states: int, optional: tuple[str, ...], softplus: bool) -> str:
+    name = f"loop_{states}_{softplus}_{'_'.join(optional)}"
+    # On another thread, since under export or torch.func this one's zeros would have no data.
+    with ThreadPoolExecutor(1) as pool:
+        setattr(_Loops, name, pool.submit(_loop, states, optional, softplus).result())
+    return name
 
 
 def _check_shape(name: str, tensor: Tensor, allowed: dict[str, tuple[int, ...]]) -> None:
@@ -123,6 +137,8 @@ def selective_scan(
         if tensor is not None:
             given[name] = tensor
     groups = _check(given, offsets)
+    if isinstance(return_last_state, str) and (return_last_state != "segments" or offsets is None):
+        raise ValueError('return_last_state must be True, False or, with offsets=, "segments"')
     # Results are dense in the order of the call's dims, so that order follows the memory of u.
     dim = 1 if u.stride(1) == 1 and u.stride(2) > 1 else 3
 
@@ -147,7 +163,7 @@ def selective_scan(
     if resets is not None:
         resets = arranged(resets if resets.ndim == 3 else torch.atleast_2d(resets)[:, None])
 
-    loop = _loop(int(A.shape[1]), optional, bool(delta_softplus))
+    loop = getattr(_Loops, _name_of_loop(operator.index(A.shape[1]), optional, bool(delta_softplus)))
     found = scan(
         inputs, loop, dim, carry=carry, resets=resets, offsets=offsets, return_carry=return_last_state
     )

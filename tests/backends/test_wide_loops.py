@@ -123,7 +123,7 @@ def test_bits_do_not_depend_on_the_split(gpu, monkeypatch, width):
     inputs = inputs_of("gated delta rule", width, (1, 40, 21))
     run, choose = scanning(recurrence("gated delta rule", width)), wide_tiles.WideTiler.tiling
     expected = results_and_gradients(run, inputs, gpu)
-    for change in ({"lanes": 4}, {"lanes": 16, "positions": 64}, {"splits": False}):
+    for change in ({"lanes": 4}, {"lanes": 16, "positions": 16}, {"splits": False}):
 
         def changed(tiler, change=change, **sizes):
             tiling = choose(tiler, **sizes)._replace(**change)
