@@ -16,7 +16,14 @@ if TYPE_CHECKING:
     from .distributions import cdf, softmax
     from .mamba import selective_scan
     from .masks import StaticMask
-    from .operators.primitives import position, quick_exp, quick_exp2, quick_log1p, quick_sigmoid, with_gradient_of
+    from .operators.primitives import (
+        position,
+        quick_exp,
+        quick_exp2,
+        quick_log1p,
+        quick_sigmoid,
+        with_gradient_of,
+    )
     from .patching import patch
     from .reductions import (
         amax,

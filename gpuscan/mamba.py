@@ -65,7 +65,9 @@ def _check(given: dict[str, Tensor], offsets: Tensor | None) -> int:
     for name, tensor in given.items():
         if not isinstance(tensor, Tensor) or tensor.is_nested:
             found = "a jagged one" if isinstance(tensor, Tensor) else type(tensor).__name__
-            raise TypeError(f"{name} must be a dense tensor, not {found}; pack sequences by offsets=")
+            raise TypeError(
+                f"{name} must be a dense tensor, not {found}; pack sequences by offsets="
+            )
         if name != "resets" and not tensor.is_floating_point():
             remedy = "write a Loop for a complex state" if tensor.is_complex() else "use .float()"
             raise TypeError(f"{name} must be real and floating, not {tensor.dtype}; {remedy}")
@@ -94,7 +96,14 @@ def _check(given: dict[str, Tensor], offsets: Tensor | None) -> int:
     flags = {"(length,)": (length,), "(batch, length)": (batch, length), **like_u}
     flags["(batch, 1, length)"] = (batch, 1, length)
     flags["(1, 1, length)"] = (1, 1, length)
-    allowed: Any = {"u": like_u, "delta": like_u, "z": like_u, "A": like_A, "B": like_B, "C": like_B}
+    allowed: Any = {
+        "u": like_u,
+        "delta": like_u,
+        "z": like_u,
+        "A": like_A,
+        "B": like_B,
+        "C": like_B,
+    }
     allowed.update(D=by_channel, delta_bias=by_channel, carry=states, resets=flags)
     for name, tensor in given.items():
         _check_shape(name, tensor, allowed[name])
@@ -133,7 +142,13 @@ def selective_scan(
     ([[4.0, 8.0, 12.0], [4.0, 8.0, 12.0]], (1, 2, 4))
     """
     given = {"u": u, "delta": delta, "A": A, "B": B, "C": C}
-    for name, tensor in (("D", D), ("z", z), ("delta_bias", delta_bias), ("carry", carry), ("resets", resets)):
+    for name, tensor in (
+        ("D", D),
+        ("z", z),
+        ("delta_bias", delta_bias),
+        ("carry", carry),
+        ("resets", resets),
+    ):
         if tensor is not None:
             given[name] = tensor
     groups = _check(given, offsets)
@@ -163,9 +178,17 @@ def selective_scan(
     if resets is not None:
         resets = arranged(resets if resets.ndim == 3 else torch.atleast_2d(resets)[:, None])
 
-    loop = getattr(_Loops, _name_of_loop(operator.index(A.shape[1]), optional, bool(delta_softplus)))
+    loop = getattr(
+        _Loops, _name_of_loop(operator.index(A.shape[1]), optional, bool(delta_softplus))
+    )
     found = scan(
-        inputs, loop, dim, carry=carry, resets=resets, offsets=offsets, return_carry=return_last_state
+        inputs,
+        loop,
+        dim,
+        carry=carry,
+        resets=resets,
+        offsets=offsets,
+        return_carry=return_last_state,
     )
     if not return_last_state:
         return found.movedim(dim, 3).flatten(1, 2)

@@ -77,7 +77,9 @@ def with_gradients(scan, arguments):
 
 def check(arguments, device):
     found = with_gradients(ours, mapped(lambda x: x.to(device), arguments))
-    expected = with_gradients(reference, mapped(torch.Tensor.double, arguments, floating(arguments)))
+    expected = with_gradients(
+        reference, mapped(torch.Tensor.double, arguments, floating(arguments))
+    )
     dtype = arguments["u"].dtype
     assert (found[0].dtype, found[1].dtype) == (dtype, torch.promote_types(dtype, torch.float32))
     for x, right in zip(found, expected, strict=True):

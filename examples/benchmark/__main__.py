@@ -12,6 +12,7 @@ from pathlib import Path
 import cpu
 import loops
 import report
+import selective
 import targets
 import torch
 
@@ -25,7 +26,16 @@ TIMED_BESIDE_A_COPY = (
     "models",
     "wide",
 )
-ON_A_GPU = (*TIMED_BESIDE_A_COPY, "loops", "calls", "loaded", "loader", "stalls", "warm")
+ON_A_GPU = (
+    *TIMED_BESIDE_A_COPY,
+    "loops",
+    "selective",
+    "calls",
+    "loaded",
+    "loader",
+    "stalls",
+    "warm",
+)
 
 
 def measure_gpu(args: argparse.Namespace) -> dict:
@@ -59,6 +69,9 @@ def measure_gpu(args: argparse.Namespace) -> dict:
         results[part] = [kernels.measure(case, compile) for case in group]
     if "loops" in args.only:
         results["loops"], results["loop builds"] = loops.measure_gpu(), loops.first_calls()
+    if "selective" in args.only:
+        results["selective"] = selective.measure_gpu()
+        results["delta rule"] = selective.measure_delta_rule()
     if "loader" in args.only:
         results["loader"] = waits.first_calls()
     if "stalls" in args.only:
@@ -83,6 +96,7 @@ def main() -> None:
     if "cpu" in args.only:
         results["cpu"] = cpu.measure()
         results["CPU loops"] = loops.measure_cpu()
+        results["CPU selective"] = selective.measure_cpu()
 
     print(report.markdown(results), targets.missed(results), sep="\n")
     args.out.mkdir(parents=True, exist_ok=True)

@@ -10,6 +10,7 @@ import statistics
 import tempfile
 import time
 import timeit
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -176,14 +177,20 @@ def _row(case: Case, times: dict[str, float]) -> dict:
     }
 
 
-def measure_gpu(peers: bool = True) -> list[dict]:
-    def build(case: Case) -> None:
+def run_in_parallel(works: Iterable[Callable]) -> None:
+    """Once each, to build their best kernels."""
+
+    def run(work: Callable) -> None:
         with torch.autograd.set_multithreading_enabled(False):
-            case.work(*case.arguments("cuda"))[0]()
+            work()
 
     os.environ["GPUSCAN_NO_BACKGROUND"] = "1"
-    list(ThreadPoolExecutor(min(os.cpu_count(), 16)).map(build, ON_A_GPU))
+    list(ThreadPoolExecutor(min(os.cpu_count(), 16)).map(run, works))
     del os.environ["GPUSCAN_NO_BACKGROUND"]
+
+
+def measure_gpu() -> list[dict]:
+    run_in_parallel(case.work(*case.arguments("cuda"))[0] for case in ON_A_GPU)
     rows = {}
     for case in ON_A_GPU:
         x, work, source = _settled(case, "cuda")
@@ -192,7 +199,7 @@ def measure_gpu(peers: bool = True) -> list[dict]:
             "copy": microseconds(functools.partial(copy.copy_, source), 31),
             "gpuscan": microseconds(work, 31),
         }
-        if peers and not case.option:
+        if not case.option:
             times["Python loop"] = _python_loop_microseconds(x, case.dim)
             if importlib.util.find_spec("jax"):
                 times["lax.scan"] = _lax_scan_microseconds(case)

@@ -5,6 +5,8 @@ import math
 import statistics
 from pathlib import Path
 
+from selective import DELTA_RULE_SHAPE, PASSES
+
 PEERS = ("torch", "compiled", "CUB")
 TABLES = {"cases": PEERS, "sums": ("torch", "CUB", "two kernels"), "corners": ("torch",)}
 TABLES |= {"operators": (), "models": ("torch",), "wide": ("torch",)}
@@ -71,6 +73,22 @@ def _gradients(cases: list[dict]) -> str:
     return _table([*headings, *[f"`{option}`" for option in OPTIONS]], rows)
 
 
+def _selective(cases: list[dict], peer: str) -> str:
+    """A ratio is the peer's time over ours."""
+    headings = [f"{name}, {column}" for name in PASSES for column in ("gpuscan", peer, "ratio")]
+    has_memory, rows = "megabytes" in cases[0]["gpuscan"], []
+    for case in cases:
+        ours, cells = case["gpuscan"], [case["name"]]
+        theirs = case["peer"] or dict.fromkeys(ours, math.nan)
+        for name in PASSES:
+            cells += [f"{ours[name]:,.0f}", f"{theirs[name]:,.0f}"]
+            cells.append(f"{theirs[name] / ours[name]:.2f}")
+        if has_memory:
+            cells.append(f"{ours['megabytes']:,.0f} / {theirs['megabytes']:,.0f}")
+        rows.append([cell.replace("nan", "") for cell in cells])
+    return _table(["`selective_scan`", *headings, *[f"MB, gpuscan / {peer}"] * has_memory], rows)
+
+
 def _cpu_row(case: dict) -> list[str]:
     shares, ratios = [], []
     for times in case["seconds"].values():
@@ -100,6 +118,12 @@ def markdown(results: dict) -> str:
         parts.append(_sweeps(sweeps))
     if "gradients" in results:
         parts.append(_gradients(results["gradients"]))
+    for part, peer in (("selective", "Mamba"), ("CPU selective", "torch loop")):
+        if part in results:
+            parts.append(_selective(results[part], peer))
+    if "delta rule" in results:
+        times = [f"{results['delta rule'][name]:,.0f} µs {name}" for name in PASSES]
+        parts.append(f"The gated delta rule of {DELTA_RULE_SHAPE}: {', '.join(times)}.\n")
     if "calls" in results:
         rows = [_ratio_row(r["name"], r["gpuscan"], r["torch"]) for r in results["calls"]]
         parts.append(_table(["Wall time, µs", "gpuscan", "torch", "Ratio"], rows))

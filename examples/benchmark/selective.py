@@ -3,21 +3,18 @@
 import functools
 import importlib.util
 import itertools
-import os
-import statistics
-import timeit
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import torch
+from loops import run_in_parallel
 from torch import Tensor
 from torch.nn.functional import silu, softplus
 
 import gpuscan
-from gpuscan.timing import microseconds
+from gpuscan.timing import host_microseconds, microseconds
 
-STATES = 16
+STATES, PASSES = 16, ("forward", "with backward")
 # By (batch, channels, length): the least that Mamba's time over ours should be.
 TARGETS = {
     (8, 1536, 2048): 1.8,
@@ -65,7 +62,10 @@ class Case(NamedTuple):
         )
         if self.is_channels_last:
             u, delta, z, grad = (x.mT.contiguous().mT for x in (u, delta, z, grad))
-        A, D = -4 * torch.rand(channels, STATES, device=device), torch.randn(channels, device=device)
+        A, D = (
+            -4 * torch.rand(channels, STATES, device=device),
+            torch.randn(channels, device=device),
+        )
         return [u, delta, A, B, C, D, z, D / 4 - 2, grad]
 
 
@@ -97,21 +97,8 @@ def _peak_megabytes(work: Callable) -> float:
 
 
 def _figures(forward: Callable, training_step: Callable) -> dict[str, float]:
-    return {
-        "forward": microseconds(forward),
-        "with backward": microseconds(training_step),
-        "megabytes": _peak_megabytes(training_step),
-    }
-
-
-def _build(works: list[Callable]) -> None:
-    def run(work: Callable) -> None:
-        with torch.autograd.set_multithreading_enabled(False):
-            work()
-
-    os.environ["GPUSCAN_NO_BACKGROUND"] = "1"
-    list(ThreadPoolExecutor(min(os.cpu_count(), 16)).map(run, works))
-    del os.environ["GPUSCAN_NO_BACKGROUND"]
+    times = dict(zip(PASSES, map(microseconds, (forward, training_step))))
+    return times | {"megabytes": _peak_megabytes(training_step)}
 
 
 def measure_gpu() -> list[dict]:
@@ -125,13 +112,15 @@ def measure_gpu() -> list[dict]:
     for shape, dtype in itertools.product(TARGETS, (torch.bfloat16, torch.float32)):
         cases = [Case(shape, dtype, is_last) for is_last in (False, True)]
         works = [passes(ours, case.tensors("cuda")) for case in cases]
-        _build([work for pair in works for work in pair])
+        run_in_parallel(itertools.chain(*works))
         peer = mamba and passes(mamba, cases[0].tensors("cuda"))
         theirs = peer and _figures(*peer)
         for case, own in zip(cases, works):
             _check(case.name, own[1](), (peer or works[0])[1]())
             target = TARGETS[shape] * (SHARE_WITH_CHANNELS_LAST if case.is_channels_last else 1)
-            rows.append({"name": case.name, "gpuscan": _figures(*own), "Mamba": theirs, "target": target})
+            rows.append(
+                {"name": case.name, "gpuscan": _figures(*own), "peer": theirs, "target": target}
+            )
     return rows
 
 
@@ -143,12 +132,14 @@ def delta_rule_step(s, v, q, k, decay, beta):
 
 def measure_delta_rule() -> dict[str, float]:
     *lines, width = DELTA_RULE_SHAPE
-    loop = gpuscan.Loop(delta_rule_step, torch.zeros(width), shapes=((), (width,), (width,), (), ()))
+    loop = gpuscan.Loop(
+        delta_rule_step, torch.zeros(width), shapes=((), (width,), (width,), (), ())
+    )
     v, grad, q, k = torch.randn(4, *lines, width, device="cuda", dtype=torch.bfloat16)
     decay, beta = torch.rand(2, *lines, 1, device="cuda")
     tensors = [v, q[..., None, :], k[..., None, :] / width**0.5, decay, beta, grad]
     works = passes(lambda *inputs: gpuscan.scan(inputs, loop, 1), tensors)
-    _build(list(works))
+    run_in_parallel(works)
     return _figures(*works)
 
 
@@ -157,11 +148,10 @@ def measure_cpu() -> list[dict]:
     for shape in CPU_SHAPES:
         case = Case(shape, torch.float32)
         works = {scan: passes(scan, case.tensors("cpu")) for scan in (ours, torch_loop)}
-        _build(list(works[ours]))
+        run_in_parallel(works[ours])
         _check(case.name, works[ours][1](), works[torch_loop][1]())
         row = {"name": case.name, "target": LEAST_CPU_SPEEDUP}
-        for name, pair in zip(("gpuscan", "torch loop"), works.values()):
-            times = [1e6 * statistics.median(timeit.repeat(work, number=1, repeat=5)) for work in pair]
-            row[name] = dict(zip(("forward", "with backward"), times))
+        for name, pair in zip(("gpuscan", "peer"), works.values()):
+            row[name] = dict(zip(PASSES, [host_microseconds(work, 5) for work in pair]))
         rows.append(row)
     return rows

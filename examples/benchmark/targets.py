@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from report import TABLES, sweep_figures
+from selective import MOST_MEMORY_RATIO, PASSES
 
 SWEEP = {"median": 0.92, "tenth percentile": 0.70, "worst": 0.50}
 SHARE_WITH_AN_OPTION = 0.8  # of a gradient's plain share
@@ -25,6 +26,10 @@ def _floors(results: dict) -> Figures:
     for part in (part for part in results if part.startswith("sweep")):
         for (name, target), share in zip(SWEEP.items(), sweep_figures(results[part])):
             yield f"{part}, {name}", share, target
+    for case in (*results.get("selective", ()), *results.get("CPU selective", ())):
+        for name in PASSES if case["peer"] else ():
+            ratio = case["peer"][name] / case["gpuscan"][name]
+            yield f"selective_scan {case['name']}, {name}", ratio, case["target"]
     for case in results.get("cpu", {}).get("large", ()):
         for threads, times in case["seconds"].items():
             share = times["copy"] / times["gpuscan"]
@@ -50,6 +55,9 @@ def _ceilings(results: dict) -> Figures:
         yield f"a loop's first call, {name}", seconds, MOST_SECONDS[name]
     for row in (*results.get("loops", ()), *results.get("CPU loops", ())):
         yield f"{row['name']}, ns a step", row["nanoseconds"], row["most_nanoseconds"]
+    for case in (case for case in results.get("selective", ()) if case["peer"]):
+        ratio = case["gpuscan"]["megabytes"] / case["peer"]["megabytes"]
+        yield f"selective_scan {case['name']}, memory", ratio, MOST_MEMORY_RATIO
     if "warm" in results:
         yield "gpuscan warm", results["warm"]["seconds"], MOST_SECONDS["gpuscan warm"]
     cpu = results.get("cpu", {"large": [], "small": {}})

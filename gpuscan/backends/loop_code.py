@@ -56,7 +56,9 @@ class Function:
         self.declarations: list[str] = []
         self.last_calls: list[str] = []
 
-    def setting(self, name: str, fields: Iterable[tuple[int, Node]], wide: Sequence[bool]) -> Function:
+    def setting(
+        self, name: str, fields: Iterable[tuple[int, Node]], wide: Sequence[bool]
+    ) -> Function:
         """The numbered fields of a struct. `wide` has an entry for each that it declares."""
         for n, node in fields:
             text = f"accessor[{name}.field{n}] = {{}};"
@@ -120,7 +122,9 @@ class Function:
             if args and (reducer := OPERATIONS[node.op].reducer):
                 stages[node] = (stages[node] | 1) + 1
                 terms, total = self._variable(args[0], True), self._declared(node.dtype, False)
-                reductions[stages[node]].append(f"lines.template reduce<{reducer}>({total}, {terms});")
+                reductions[stages[node]].append(
+                    f"lines.template reduce<{reducer}>({total}, {terms});"
+                )
                 given[node] = f"accessor[{total}]"
                 lasting.add(node)
 

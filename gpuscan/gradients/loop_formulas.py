@@ -16,7 +16,18 @@ from typing import NamedTuple
 
 from .. import dtypes
 from ..expressions.derivatives import add_gradients, jvp, vjp
-from ..expressions.nodes import FLOATS, INDEX, Node, Nodes, apply, cast, leaf, number, select, substituted
+from ..expressions.nodes import (
+    FLOATS,
+    INDEX,
+    Node,
+    Nodes,
+    apply,
+    cast,
+    leaf,
+    number,
+    select,
+    substituted,
+)
 from ..expressions.storage import nodes_in
 from ..operators import Formula, TensorSpec, loops
 from ..operators.formula import Body, Indexing, computed_in

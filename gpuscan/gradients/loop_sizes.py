@@ -41,7 +41,9 @@ def checkpoint_interval(forward: Formula, replayed: Sequence[int]) -> int:
     most = _MAX_REPLAYED_BYTES
     if body.width:
         entries, most = -(-body.width // _threads_a_line(body.width)[0]), _MAX_WIDE_REPLAYED_BYTES
-        sizes = [size * entries if body.wide_fields[n] else size for n, size in zip(replayed, sizes)]
+        sizes = [
+            size * entries if body.wide_fields[n] else size for n, size in zip(replayed, sizes)
+        ]
     while interval > _MIN_INTERVAL and interval * sum(sizes) > most:
         interval //= 2
     if body.width:

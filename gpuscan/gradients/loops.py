@@ -108,7 +108,11 @@ class LoopCall(AutogradCall):
         request = replace(self.request, reverse=not self.request.reverse)
         summed_lines = functools.partial(loop_sizes.summed_lines, self.formula, shape, dim)
         for one_pass in _passes(
-            options, shapes, shape=shape, dim=dim, summed_lines=None if is_differentiated else summed_lines
+            options,
+            shapes,
+            shape=shape,
+            dim=dim,
+            summed_lines=None if is_differentiated else summed_lines,
         ):
             derived = loop_formulas.backward(self.formula, one_pass, stored)
             for key, gradient in run(derived, tensors, request).items():
@@ -127,7 +131,12 @@ def _with_all_dims(shape: Shape, spec: TensorSpec, *, rank: int, dim: int) -> Sh
 
 
 def _passes(
-    options: Options, shapes: dict[Key, Shape], *, shape: Shape, dim: int, summed_lines: Callable[[int], int] | None
+    options: Options,
+    shapes: dict[Key, Shape],
+    *,
+    shape: Shape,
+    dim: int,
+    summed_lines: Callable[[int], int] | None,
 ) -> list[Options]:
     """The backward loops to run, so that no broadcast input's gradient is made at full size.
 

@@ -55,7 +55,9 @@ class LoopLowering(Lowering):
 
     def _leaf(self, node: Node) -> Value:
         if node.op == "table":
-            dtype = common_dtype(self.typing.values([make("number", detail=n) for n in node.detail]))
+            dtype = common_dtype(
+                self.typing.values([make("number", detail=n) for n in node.detail])
+            )
             return Value(dtype, (make("table", (), dtype, node.detail),), is_number=True)
         value = super()._leaf(node)
         return value._replace(is_number=node.op == "a" and self._are_numbers[node.detail[0]])

@@ -64,7 +64,9 @@ def wide_nodes(formula: Formula) -> frozenset[Node]:
     }
     wide: set[Node] = set()
     for node in topological_order(nodes_in(formula)):
-        is_wide_leaf = sources[node.op][node.detail[0]] if node.op in sources else node.op == "table"
+        is_wide_leaf = (
+            sources[node.op][node.detail[0]] if node.op in sources else node.op == "table"
+        )
         if is_wide_leaf or not (wide.isdisjoint(node.args) or OPERATIONS[node.op].reducer):
             wide.add(node)
     return frozenset(wide)

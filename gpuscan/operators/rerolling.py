@@ -131,7 +131,9 @@ class _Attempt:
         return Array(array.shape, tuple(entries))
 
 
-def _attempted(definition: LoopDefinition, width: int, wide: set[Source]) -> LoopDefinition | Source:
+def _attempted(
+    definition: LoopDefinition, width: int, wide: set[Source]
+) -> LoopDefinition | Source:
     """The definition rolled up, or else one of the sources that cannot be wide."""
     attempt, graphs = _Attempt(definition, width, wide), dict[str, Arrays]()
     for name in ("combine", "identity", "start", "lift", "results"):

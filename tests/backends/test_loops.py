@@ -73,7 +73,9 @@ class Draw:
         if case is ROTATION:
             return case, torch.float32
         integers = [torch.uint8, torch.int16, torch.int32, torch.int64]
-        return case, self.random.choice(integers if case is HASH else [torch.float32, torch.float64])
+        return case, self.random.choice(
+            integers if case is HASH else [torch.float32, torch.float64]
+        )
 
     def broadcast(self, shape):
         return tuple(1 if self.random.random() < 0.35 else size for size in shape)
@@ -118,12 +120,16 @@ class Draw:
         assert_same_trees(found, expected)
         if not ours:
             return
-        pairs = [pair for pair in zip(*map(tree_leaves, (found, expected))) if pair[1].requires_grad]
+        pairs = [
+            pair for pair in zip(*map(tree_leaves, (found, expected))) if pair[1].requires_grad
+        ]
         found, expected = zip(*self.random.sample(pairs, self.random.randint(1, len(pairs))))
         weights = [torch.randn_like(result) for result in expected]
         unused = {"allow_unused": True, "materialize_grads": True}
         gradients = torch.autograd.grad(found, ours, on(backend, weights), **unused)
-        for gradient, right in zip(gradients, torch.autograd.grad(expected, theirs, weights, **unused)):
+        for gradient, right in zip(
+            gradients, torch.autograd.grad(expected, theirs, weights, **unused)
+        ):
             tolerance = 1e-4 if self.dtype == torch.float32 else 1e-11
             scale = max(right.abs().max().item(), 1)
             assert_close(gradient.cpu(), right, rtol=0, atol=tolerance * scale)

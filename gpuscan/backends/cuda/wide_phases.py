@@ -85,7 +85,9 @@ def split(formula: Formula, constant_inputs: frozenset[int]) -> Phases:
     late = nodes_in((*[formula.results[n] for n in late_outputs], *terms.values()))
     return Phases(
         serial=tuple(serial),
-        prepared=tuple(sorted([node for node in serial if node in early], key=size_of, reverse=True)),
+        prepared=tuple(
+            sorted([node for node in serial if node in early], key=size_of, reverse=True)
+        ),
         deferred=tuple([node for node in topological_order(late, handed) if node in handed]),
         late_outputs=late_outputs,
         terms=tuple(terms.items()),
@@ -125,12 +127,18 @@ def parameters(formula: Formula, phases: Phases) -> dict[str, Any]:
     def setting_scalars(function: Function, nodes: Nodes) -> Function:
         return function.setting("next", enumerate(nodes), [False] * len(nodes))
 
-    handed = {node: f"lines.template deferred<Deferred{n}>()" for n, node in enumerate(phases.deferred)}
-    totals = {formula.state("a")[field]: f"lines.totals().field{n}" for n, field in enumerate(terms)}
+    handed = {
+        node: f"lines.template deferred<Deferred{n}>()" for n, node in enumerate(phases.deferred)
+    }
+    totals = {
+        formula.state("a")[field]: f"lines.totals().field{n}" for n, field in enumerate(terms)
+    }
     conclude = Function(formula, handed, speculates=True).writing(phases.late_outputs)
     functions = {
         "prepare": setting_scalars(Function(formula), phases.prepared),
-        "replay": Function(formula, prepared).setting("next", enumerate(body.replay), body.wide_replayed),
+        "replay": Function(formula, prepared).setting(
+            "next", enumerate(body.replay), body.wide_replayed
+        ),
         "step": step,
         "conclude": setting_scalars(conclude.watching(terms.values()), tuple(terms.values())),
         "finish": Function(formula, totals).writing(outputs_with(formula, FINAL)),

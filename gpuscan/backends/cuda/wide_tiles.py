@@ -16,7 +16,9 @@ from .wide_phases import Phases, size_of
 
 _BLOCK_THREADS = 128
 _MAX_ENTRIES = 8  # of a wide value, in one thread
-_ENOUGH_WARPS = 4  # on a multiprocessor: one for each scheduler. With fewer, more threads share a line
+_ENOUGH_WARPS = (
+    4  # on a multiprocessor: one for each scheduler. With fewer, more threads share a line
+)
 _POSITIONS, _MAX_CHUNK = 32, 16
 _MAX_UNROLLED_STATEMENTS = 3200  # more would overflow the instruction cache
 _MAX_REPLAYED_BYTES, _MAX_FETCHED_BYTES = 320, 160  # in a thread's registers
@@ -43,7 +45,9 @@ def padded(width: int) -> int:
 
 def phases_of(formula: Formula, layouts: Sequence[Layout], splits: bool) -> Phases:
     constant = [n for n in range(len(formula.inputs)) if layouts[n] == "per_line"]
-    return wide_phases.split(formula, frozenset(constant)) if splits else wide_phases.unsplit(formula)
+    return (
+        wide_phases.split(formula, frozenset(constant)) if splits else wide_phases.unsplit(formula)
+    )
 
 
 def _held_bytes(operand: Operand) -> int:
@@ -83,7 +87,10 @@ class WideTiler:
         held = [size_of(node) * entries**w for node, w in zip(body.restore, body.wide_replayed)]
         chunks = (body.interval,) if body.interval else (_MAX_CHUNK, 8, 4, 2, 1)
         for chunk in chunks:
-            if chunk * statements <= _MAX_UNROLLED_STATEMENTS and chunk * sum(held) <= _MAX_REPLAYED_BYTES:
+            if (
+                chunk * statements <= _MAX_UNROLLED_STATEMENTS
+                and chunk * sum(held) <= _MAX_REPLAYED_BYTES
+            ):
                 return chunk, True
         return chunks[-1], False
 
@@ -110,7 +117,10 @@ class WideTiler:
 
     def _fitted(self, tiling: WideTiling, most_bytes: int) -> WideTiling | None:
         """With as many of its positions as fit."""
-        while self.shared_bytes(tiling) > most_bytes or self._fetched_bytes(tiling) > _MAX_FETCHED_BYTES:
+        while (
+            self.shared_bytes(tiling) > most_bytes
+            or self._fetched_bytes(tiling) > _MAX_FETCHED_BYTES
+        ):
             if tiling.positions == (self.body.interval or 1):
                 return None
             positions = tiling.positions // 2

@@ -4,6 +4,7 @@
 #include "lanes.h"  // first, for its pragmas
 
 #include "moves.h"
+#include "partial_sums.h"
 
 namespace gpuscan::cpu {
 
@@ -158,28 +159,11 @@ template <class Spec, int kLanes, class... Os> class Bundle<Spec, kLanes, List<O
             block_bytes<O>(shape)};
   }
 
-  // In tree order, and padded with zeros, as on a GPU.
-  template <class O> GPUSCAN_OUTLINED static void store_sums(Patch patch) {
-    using T = Held<O>;
-    constexpr int kLines = Spec::kSummedLines;
-    for (Index first = 0; first < patch.lines; first += kLines, patch.memory += patch.line_stride) {
-      for (Index row = 0; row < patch.positions * patch.components; ++row) {
-        T terms[kLines] = {};
-        for (Index line = first; line < min(first + kLines, patch.lines); ++line)
-          terms[line - first] = reinterpret_cast<T*>(patch.buffer + line / kLanes * patch.block_stride)[row * kLanes + line % kLanes];
-        for (int count = kLines / 2; count > 0; count /= 2)
-          for (int n = 0; n < count; ++n) terms[n] = terms[2 * n] + terms[2 * n + 1];
-        constexpr int kCount = kComponents<typename O::Type>;
-        reinterpret_cast<Component<O>*>(patch.memory + row / kCount * patch.position_stride)[row % kCount] = cast<Component<O>>(terms[0]);
-      }
-    }
-  }
-
   template <class O, bool kWanted> GPUSCAN_INLINE void transfer(int origin = 0, int begin = 0, int end = 1) {
     if constexpr (kWanted && kIsShared<O>) {
       buffers[O::kIndex] = patch<O>(origin, 0, 1).memory;
     } else if constexpr (kWanted && O::kIndexing == Indexing::partial_sum) {
-      store_sums<O>(patch<O>(origin, begin, end));
+      store_sums<Held<O>, Component<O>, kLanes, Spec::kSummedLines>(patch<O>(origin, begin, end));
     } else if constexpr (kWanted) {
       if (O::kIndexing == Indexing::own ? tensors.view.length > 0 : !kIsOutput<O> || segment.writes<Spec, O>())
         move<Unsigned<sizeof(Component<O>)>, kLanes, kIsOutput<O>>(patch<O>(origin, begin, end));

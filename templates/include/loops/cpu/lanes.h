@@ -11,8 +11,9 @@ template <class T, int kWidth, int kLanes> struct Entries {
 };
 
 template <class Spec, int kLanes> struct Lanes {
-  template <class T> using Scalar = Pack<T, kLanes>;
-  template <class T> using Wide = Entries<T, Spec::kWidth, kLanes>;
+  template <class T> using InLane = Either<kSame<T, bool>, int, T>;  // GCC cannot vectorise a select by a stored bool
+  template <class T> using Scalar = Pack<InLane<T>, kLanes>;
+  template <class T> using Wide = Entries<InLane<T>, Spec::kWidth, kLanes>;
 
   template <class Visit> static GPUSCAN_INLINE void for_lanes(Visit visit) {
     if constexpr (kLanes == 1) visit(0);
@@ -31,7 +32,7 @@ template <class Spec, int kLanes> struct Lanes {
   }
 
   // It overwrites the terms.
-  template <class Reducer, class T> static GPUSCAN_INLINE void reduce(Scalar<T>& total, Wide<T>& terms) {
+  template <class Reducer, class T> static GPUSCAN_INLINE void reduce(Pack<T, kLanes>& total, Entries<T, Spec::kWidth, kLanes>& terms) {
 #pragma GCC unroll 8
     for (int apart = 1; apart < Spec::kWidth; apart *= 2) {
       for (int n = 0; n + apart < Spec::kWidth; n += 2 * apart)
