@@ -14,7 +14,9 @@ class Loop:
 
     `step(state, *inputs)` returns `(state, output)`. It is written for one line, as under `vmap`,
     and need not be associative. The state has the form of `initial`: numbers and small tensors,
-    alone or nested in tuples, namedtuples and dicts, with at most 256 real numbers in all. The
+    alone or nested in tuples, namedtuples and dicts, with at most 256 real numbers in all. A last
+    dim of 8 to 256 counts as one, and is spread over threads, if the step touches it only
+    elementwise and by reductions such as `sum`; a state may then hold 4,096. The
     output is nested in any such way, or None if only `reduce` will run the loop.
     `shapes` gives each input its trailing dims, such as `((), (9, 9))`. The dims in front of those
     broadcast, and an input of size 1 along `dim` is the same at every step.

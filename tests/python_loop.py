@@ -152,3 +152,13 @@ def recurrence(name, width, dtype=torch.float32):
     step, forms = RECURRENCES[name]
     shapes = tuple((width,) if form.istitle() else () for form in forms.split())
     return Case(step, torch.zeros(width, dtype=dtype), shapes)
+
+
+def inputs_of(name, width, shape, dtype=torch.float32):
+    """For (batch, time, channels)."""
+    batch, time, channels = shape
+    leading = {"line": shape, "shared": (batch, time, 1), "constant": (channels,)}
+    return [
+        torch.rand(leading[form.lower()] + (width,) * form.istitle(), dtype=dtype)
+        for form in RECURRENCES[name][1].split()
+    ]

@@ -215,6 +215,8 @@ def test_a_warm_up_list_serves_other_sizes(tmp_path):
         x = torch.ones({}, requires_grad=True)
         gpuscan.scan(x, loop, 1).backward(torch.ones_like(x))
         print(x.grad[0, -2].item() > 0)
+        u, A = x[None], -torch.ones(len(x), 16)
+        gpuscan.selective_scan(u, u, A, *[u[:, :1].repeat(1, 16, 1)] * 2).sum().backward()
     """
     calls, caches = tmp_path / "kernels.txt", [tmp_path / name for name in "ab"]
     run_python(job.format("4, 50"), GPUSCAN_RECORD=calls, GPUSCAN_CACHE_DIR=caches[0])

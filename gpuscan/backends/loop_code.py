@@ -78,7 +78,7 @@ class Function:
         return self
 
     def watching(self, scalars: Iterable[Node]) -> Function:
-        """Shows the kernel these results, in which a NaN means that it should not have speculated."""
+        """Shows the kernel these results. A NaN in one means that it should not have speculated."""
         self.writes += [_Write("lines.watch({});", (node,), is_wide=False) for node in scalars]
         return self
 

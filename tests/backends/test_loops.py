@@ -221,18 +221,22 @@ def test_other_layouts_run_on_a_fallback_with_the_same_bits(backend, monkeypatch
         (x.T, x[0, :1, None], 0),
         (x, x, 1),
     ]
-    monkeypatch.delenv("GPUSCAN_NO_BACKGROUND")
-    monkeypatch.setattr("gpuscan.jit.background.submit", lambda *arguments, **options: None)
-    monkeypatch.setattr("gpuscan.backends.fallbacks._is_ready", _is_loaded)
+    without_background_builds(monkeypatch)
     for x, decay, dim in calls:
         found = gpuscan.scan(on(backend, (x, decay)), loop, dim)
         assert_same(found, python_loop.run(NEURON, (x, decay), dim)[0])
     assert sum(map(len, CACHES.kernels.values())) == 2
 
 
-def _is_loaded(kernel):
-    """As if the cache on disk were empty."""
-    return kernel in CACHES.kernels.get((kernel.work, kernel.backend), ())
+def without_background_builds(monkeypatch):
+    """Calls take fallbacks, as if the cache on disk were empty and no quicker kernel ever came."""
+
+    def is_loaded(kernel):
+        return kernel in CACHES.kernels.get((kernel.work, kernel.backend), ())
+
+    monkeypatch.delenv("GPUSCAN_NO_BACKGROUND")
+    monkeypatch.setattr("gpuscan.jit.background.submit", lambda *arguments, **options: None)
+    monkeypatch.setattr("gpuscan.backends.fallbacks._is_ready", is_loaded)
 
 
 @pytest.mark.slow

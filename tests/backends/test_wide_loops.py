@@ -13,9 +13,9 @@ from gpuscan.caches import CACHES
 from tests import python_loop
 from tests.marks import seeds, slow
 from tests.oracle import assert_same
-from tests.python_loop import RECURRENCES, Case, recurrence
+from tests.python_loop import Case, inputs_of, recurrence
 
-from .test_loops import Draw, assert_same_trees, on
+from .test_loops import Draw, assert_same_trees, on, without_background_builds
 
 
 def tree_sum(x):
@@ -72,16 +72,6 @@ def test_random_calls_and_their_gradients(backend, seed):
     WideDraw(seed).check(backend)
 
 
-def inputs_of(name, width, shape, dtype=torch.float32):
-    """For (batch, time, channels)."""
-    batch, time, channels = shape
-    leading = {"line": shape, "shared": (batch, time, 1), "constant": (channels,)}
-    return [
-        torch.rand(leading[form.lower()] + (width,) * form.istitle(), dtype=dtype)
-        for form in RECURRENCES[name][1].split()
-    ]
-
-
 def results_and_gradients(run, inputs, device="cpu"):
     leaves = [x.detach().to(device).requires_grad_() for x in inputs]
     y, last = run(leaves)
@@ -134,6 +124,17 @@ def test_bits_do_not_depend_on_the_split(gpu, monkeypatch, width):
         monkeypatch.setattr(wide_tiles.WideTiler, "tiling", changed)
         CACHES.forget_kernels()
         assert_same_trees(results_and_gradients(run, inputs, gpu), expected)
+
+
+@pytest.mark.slow
+def test_other_shapes_run_on_a_fallback_with_the_same_bits(backend, monkeypatch):
+    case = exact_case("readout", 16)
+    without_background_builds(monkeypatch)
+    for channels, lines_of_gates, dim in ((40, 1, 1), (3, 1, 1), (40, 40, 1), (5, 1, 0), (1, 1, 2)):
+        inputs = [torch.rand(2, 37, channels), *torch.rand(2, 2, 37, lines_of_gates, 16)]
+        found = gpuscan.scan(on(backend, inputs), case.loop(), dim)
+        assert_same(found, python_loop.run(case, inputs, dim)[0])
+    assert sum(map(len, CACHES.kernels.values())) == 2
 
 
 @pytest.mark.slow

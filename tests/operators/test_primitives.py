@@ -86,6 +86,19 @@ def test_quick_functions_keep_their_promises(device, dtype):
     assert not log1p[x == math.inf].isfinite().any()
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, slow(torch.float64)])
+def test_quick_exp2_and_quick_sigmoid_take_any_number(device, dtype):
+    sizes = torch.cat([torch.logspace(-30, 30, 6001), torch.arange(0, 1100, 0.25)]).to(dtype)
+    x = torch.cat([sizes, -sizes, torch.tensor([math.inf, -math.inf, math.nan])])
+    found = each_element(lambda x: (gpuscan.quick_exp2(x), gpuscan.quick_sigmoid(x)), x.to(device))
+    (exp2, sigmoid), x = [result.cpu() for result in found], x.double()
+    rounding, tiny = torch.finfo(dtype).eps, torch.finfo(dtype).tiny
+
+    assert_close(exp2, x.exp2().to(dtype), rtol=2 * rounding, atol=tiny, equal_nan=True)
+    allowed = x.sigmoid() * rounding * (3 - x.clamp(max=0)).nan_to_num() + 2 * tiny
+    assert ((sigmoid - x.sigmoid()).abs() <= allowed)[:-1].all() and sigmoid[-1].isnan()
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
 def test_a_users_log_sum_compiles_to_the_built_in(dtype):
     """The same formula is the same kernel, with the same speed and bits."""
