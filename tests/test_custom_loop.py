@@ -215,7 +215,7 @@ def test_a_warm_up_list_serves_other_sizes(tmp_path):
         x = torch.ones({}, requires_grad=True)
         gpuscan.scan(x, loop, 1).backward(torch.ones_like(x))
         print(x.grad[0, -2].item() > 0)
-        u, A = x[None], -torch.ones(len(x), 16)
+        u, A = x[:, None].repeat(1, 40, 1), -torch.ones(40, 16)
         gpuscan.selective_scan(u, u, A, *[u[:, :1].repeat(1, 16, 1)] * 2).sum().backward()
     """
     calls, caches = tmp_path / "kernels.txt", [tmp_path / name for name in "ab"]

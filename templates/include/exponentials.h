@@ -90,14 +90,15 @@ template <class T> GPUSCAN_INLINE T quick_exp2(T x) {
     return x;
   }
 #endif
-  // x = n + f, where n is whole. 2^f is doubled and 2^n halved, so that n may be the first to overflow.
+  // x = n + f, where n is whole and is added to the exponent of 2^f. The largest n gives infinity.
   using Bits = typename Exponent<T>::Bits;
   constexpr T kRounder = kFloat ? 0x1.8p23 : 0x1.8p52, kBias = Exponent<T>::kBias;
-  const T within = min(max(x, -kBias), kBias + 2), shifted = within + kRounder;
+  const T within = min(x, kBias + 1), shifted = within + kRounder;
   const T r = (within - (shifted - kRounder)) * T(0x1.62e42fefa39efp-1);
-  const T doubled = multiply_add<T>(multiply_add<T>(polynomial<kFloat ? 6 : 10>(kExpSeries, r), r, 1), r + r, 2);
-  const T result = doubled * Exponent<T>::power_of_two(bit_cast<Bits>(shifted) - bit_cast<Bits>(kRounder) - 1);
-  return x < 1 - kBias ? T(0) : result;
+  const T series = multiply_add<T>(multiply_add<T>(polynomial<kFloat ? 6 : 10>(kExpSeries, r), r, 1), r, 1);
+  const T result = bit_cast<T>(bit_cast<Bits>(series) + (bit_cast<Bits>(shifted) << Exponent<T>::kShift));
+  const T zero_or_nan = x < 0 ? T(0) : x;
+  return x >= 1 - kBias ? result : zero_or_nan;
 }
 
 template <class T> GPUSCAN_INLINE T quick_reciprocal(T x) {

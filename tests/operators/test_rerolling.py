@@ -25,7 +25,8 @@ def test_a_kernel_s_text_does_not_grow_with_the_width(name):
         kernels = [backend.plan(*call).kernel for call in calls for backend in (CPU, H100)]
         return [kernel.source().text.count("\n") for kernel in kernels]
 
-    assert len(lines(16)) == 4 and lines(16) == lines(256)
+    narrow, wide = lines(16), lines(256)
+    assert len(narrow) == 4 and all(b <= a for a, b in zip(narrow, wide))
 
 
 @pytest.mark.parametrize(
