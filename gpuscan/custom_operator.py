@@ -166,11 +166,11 @@ def operator_form(op: Any, input: Any, reduce: bool) -> tuple[str, Any, Structur
     if op.forms is None:
         return op.text, input, plain(is_tuple)
     count = len(input) if is_tuple else 1
-    if (count, reduce) not in op.forms:
+    form = op.forms.get((count, reduce))
+    if form is None:
         counts = sorted([n for n, reduces in op.forms if reduces])
         taken = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else counts[0]
         raise ValueError(f"the operator takes {taken} inputs, not {count}")
-    form = op.forms[count, reduce]
     if isinstance(form, str):
         raise TypeError(form)
     return form[0], input, form[1]

@@ -55,9 +55,12 @@ def _name_of_loop(states: int, optional: tuple[str, ...], softplus: bool) -> str
 
 
 def _check_shape(name: str, tensor: Tensor, allowed: dict[str, tuple[int, ...]]) -> None:
-    if not any([[*tensor.shape] == [*shape] for shape in allowed.values()]):
-        forms = " or ".join([f"{form} = {shape}" for form, shape in allowed.items()])
-        raise ValueError(f"{name} has shape {tuple(tensor.shape)}; it must be {forms}")
+    own = tuple(tensor.shape)
+    for shape in allowed.values():
+        if len(own) == len(shape) and own == shape:
+            return
+    forms = " or ".join([f"{form} = {shape}" for form, shape in allowed.items()])
+    raise ValueError(f"{name} has shape {own}; it must be {forms}")
 
 
 def _check(given: dict[str, Tensor], offsets: Tensor | None) -> int:
@@ -110,6 +113,39 @@ def _check(given: dict[str, Tensor], offsets: Tensor | None) -> int:
     return groups
 
 
+class _Dims:
+    """From Mamba's dims, (batch, channels or groups, length, ...), to those of the loop's call.
+
+    There, each group's channels have a dim of their own. Results are dense in the order of the
+    call's dims, so the length goes in front of the channels if it does in memory.
+    """
+
+    def __init__(self, groups: int, has_channels_last: bool) -> None:
+        self.groups, self.has_channels_last = groups, has_channels_last
+        self.length_dim = 2 if groups == 1 else 3  # once grouped
+
+    def grouped(self, x: Tensor) -> Tensor:
+        if self.groups == 1:
+            return x
+        own = 1 if x.shape[1] == 1 else self.groups
+        return x.unflatten(1, (own, x.shape[1] // own))
+
+    def ungrouped(self, x: Tensor) -> Tensor:
+        return x if self.groups == 1 else x.flatten(1, 2)
+
+    def arranged(self, x: Tensor) -> Tensor:
+        x = self.grouped(x)
+        return x.movedim(self.length_dim, 1) if self.has_channels_last else x
+
+    def arranged_like_B(self, x: Tensor) -> Tensor:
+        if x.ndim == 2:
+            return self.arranged(x.view(1, x.shape[0], 1, x.shape[1]))
+        return self.arranged((x if x.ndim == 4 else x.unsqueeze(1)).mT).contiguous()
+
+    def restored(self, x: Tensor) -> Tensor:
+        return self.ungrouped(x.movedim(1, self.length_dim) if self.has_channels_last else x)
+
+
 def selective_scan(
     u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor,
     D: Tensor | None = None, z: Tensor | None = None, delta_bias: Tensor | None = None,
@@ -141,57 +177,27 @@ def selective_scan(
     >>> y[0].tolist(), tuple(h.shape)
     ([[4.0, 8.0, 12.0], [4.0, 8.0, 12.0]], (1, 2, 4))
     """
-    given = {"u": u, "delta": delta, "A": A, "B": B, "C": C}
-    for name, tensor in (
-        ("D", D),
-        ("z", z),
-        ("delta_bias", delta_bias),
-        ("carry", carry),
-        ("resets", resets),
-    ):
-        if tensor is not None:
-            given[name] = tensor
-    groups = _check(given, offsets)
+    extras = {"D": D, "delta_bias": delta_bias, "z": z, "carry": carry, "resets": resets}
+    given = {name: tensor for name, tensor in extras.items() if tensor is not None}
+    groups = _check({"u": u, "delta": delta, "A": A, "B": B, "C": C, **given}, offsets)
     if isinstance(return_last_state, str) and (return_last_state != "segments" or offsets is None):
         raise ValueError('return_last_state must be True, False or, with offsets=, "segments"')
-    # Results are dense in the order of the call's dims, so that order follows the memory of u.
-    dim = 1 if u.stride(1) == 1 and u.stride(2) > 1 else 3
-
-    def grouped(x: Tensor) -> Tensor:
-        own = 1 if x.shape[1] == 1 else groups
-        return x.unflatten(1, (own, x.shape[1] // own))
-
-    def arranged(x: Tensor) -> Tensor:
-        """From (batch, channels or groups, length, ...), any of which may be 1."""
-        return grouped(x).movedim(3, dim)
-
-    def arranged_like_B(x: Tensor) -> Tensor:
-        if x.ndim == 2:
-            return arranged(x[None, :, None])
-        return arranged((x if x.ndim == 4 else x[:, None]).mT).contiguous()
-
     optional = tuple([name for name in ("D", "delta_bias", "z") if name in given])
-    inputs = [arranged(u), arranged(delta), *[arranged_like_B(x) for x in (A, B, C)]]
-    inputs += [arranged(given[n] if n == "z" else given[n][None, :, None]) for n in optional]
-    if carry is not None:
-        carry = arranged(carry) if carry.ndim == 4 else grouped(carry)
-    if resets is not None:
-        resets = arranged(resets if resets.ndim == 3 else torch.atleast_2d(resets)[:, None])
+    name = _name_of_loop(operator.index(A.shape[1]), optional, bool(delta_softplus))
 
-    loop = getattr(
-        _Loops, _name_of_loop(operator.index(A.shape[1]), optional, bool(delta_softplus))
-    )
+    dims = _Dims(groups, has_channels_last=u.stride(1) == 1 and u.stride(2) > 1)
+    inputs = [dims.arranged(u), dims.arranged(delta), *map(dims.arranged_like_B, (A, B, C))]
+    inputs += [dims.arranged(given[n] if n == "z" else given[n].view(1, -1, 1)) for n in optional]
+    if carry is not None:
+        carry = dims.arranged(carry) if carry.ndim == 4 else dims.grouped(carry)
+    if resets is not None:
+        resets = dims.arranged(resets if resets.ndim == 3 else torch.atleast_2d(resets)[:, None])
     found = scan(
-        inputs,
-        loop,
-        dim,
-        carry=carry,
-        resets=resets,
-        offsets=offsets,
-        return_carry=return_last_state,
-    )
+        inputs, getattr(_Loops, name), 1 if dims.has_channels_last else -1,
+        carry=carry, resets=resets, offsets=offsets, return_carry=return_last_state,
+    )  # fmt: skip
     if not return_last_state:
-        return found.movedim(dim, 3).flatten(1, 2)
+        return dims.restored(found)
     y, last = found
-    last = last.movedim(dim, 3) if return_last_state == "segments" else last
-    return y.movedim(dim, 3).flatten(1, 2), last.flatten(1, 2)
+    restored_state = dims.restored if return_last_state == "segments" else dims.ungrouped
+    return dims.restored(y), restored_state(last)

@@ -25,7 +25,9 @@ def compiled_in(request: Request, device: torch.device, run: Run) -> Tensor | No
 
 def as_operand(request: Request, operands: Operands, run: Run) -> tuple[Request, Operands]:
     """The same call, with any mask among its operands."""
-    mask = compiled_in(request, operands.inputs[-1].device, run)
-    if mask is None:
+    if request.static_mask is None:
         return request, operands
+    # A loop's last input may be a scalar on the CPU.
+    shaped = [input for input in operands.inputs if input.ndim] or operands.inputs
+    mask = compiled_in(request, shaped[-1].device, run)
     return replace(request, static_mask=None), replace(operands, mask=mask)

@@ -36,6 +36,8 @@ class WideTiling(NamedTuple):
     unrolls: bool
     splits: bool  # into the phases of `wide_phases.py`
     blocks: int  # that should fit a multiprocessor's registers
+    fetches_late: bool = False
+    batch: int = 4
     long_strides: bool = False  # strides along the line may reach 2^31
 
 

@@ -6,6 +6,9 @@
 
 namespace gpuscan {
 
+// A thread has one chunk, or several if they are short lines.
+template <class Spec> constexpr bool kHasOneChunk = Spec::Shape::kLines <= Spec::Shape::kThreads;
+
 template <class Spec> struct Chunk {
   using Shape = typename Spec::Shape;
   using E = Elements<Spec>;
@@ -46,6 +49,7 @@ template <class Spec> struct Chunk {
         at_offset[word] = flags[start / 32 + word] >> start % 32;
       segment_numbers = tile.args.template in_scratch<int>(tile.args.numbers_at) + start;
       ends_at_offset = flags[(start + kLength) / 32] >> (start + kLength) % 32 & 1;
+      if constexpr (kHasOneChunk<Spec>) __syncwarp();  // or ptxas starts these loads only once the tile has arrived
     }
   }
 
@@ -125,9 +129,6 @@ template <class Spec> struct Chunk {
     if (!Spec::kExclusive) E::store(cursors.at(k), prefix.value, position(k));
   }
 };
-
-// A thread has one chunk, or several if they are short lines.
-template <class Spec> constexpr bool kHasOneChunk = Spec::Shape::kLines <= Spec::Shape::kThreads;
 
 template <class Spec, class Visit> GPUSCAN_INLINE void for_own_chunks(const Tile<Spec>& tile, Visit visit) {
   if constexpr (kHasOneChunk<Spec>) {

@@ -90,11 +90,11 @@ template <class T> GPUSCAN_INLINE void copy_async(T* to, const T* from, bool wan
 }
 
 // The same for the first `bytes` of an aligned piece. kWhole says that lanes take whole sectors
-// between them, so L1 need not keep anything.
+// between them, so L1 need not keep anything. L2 fetches the whole cache line, which other warps want.
 template <int kSize, bool kWhole> GPUSCAN_INLINE void copy_bytes_async(void* to, const void* from, int bytes, bool wanted) {
 #if __CUDA_ARCH__ >= 800
 #define GPUSCAN_COPY(level) \
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async." level ".shared.global [%0], [%1], %3, %4;}" \
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async." level ".shared.global.L2::128B [%0], [%1], %3, %4;}" \
                ::"r"(unsigned(__cvta_generic_to_shared(to))), "l"(from), "r"(int(wanted)), "n"(kSize), "r"(bytes))
   if constexpr (kSize == 16 && kWhole) GPUSCAN_COPY("cg");
   else GPUSCAN_COPY("ca");

@@ -33,11 +33,9 @@ struct Walker<Spec, List<Os...>, List<Ds...>> : StreamFor<Spec, Os>..., Handover
   using Terms = typename Loop::Terms;
   using State = typename Loop::template State<Registers<Spec>>;
   using Replayed = typename Loop::template Replayed<Registers<Spec>>;
-  static constexpr int kPositions = Spec::kPositions, kChunk = Spec::kChunk;
+  static constexpr int kPositions = Spec::kPositions, kChunk = Spec::kChunk, kBatch = Spec::kBatch;
   static constexpr int kOwn = Thread<Spec>::kOwn, kEntries = Thread<Spec>::kEntries;
   static constexpr bool kHasSums = Spec::kSummedLines > 1;
-  // Where registers are scarce, the replayed states take those that the next tile would wait in.
-  static constexpr bool kFetchesLate = Spec::kReplays && Spec::kBlocks > 1 && kPositions == kChunk;
   static constexpr bool kSharesAcrossWarps = kHasSums || (... || (Os::kLayout == Layout::broadcast));
 
   using PreparedRow = PaddedRow<Prepared, Loop::kPrepares ? kPositions : 1>;
@@ -54,13 +52,14 @@ struct Walker<Spec, List<Os...>, List<Ds...>> : StreamFor<Spec, Os>..., Handover
 
   const Thread<Spec>& thread;
   State state;
-  Replayed checkpoint;  // of the next chunk
+  Replayed restored, next_restored;  // from the checkpoints of this chunk and the next
   Terms totals{};
+  const bool is_aligned = __all_sync(0xffffffffu, (... && stream<Os>().is_aligned()));
 
   // What a quick pass holds until it ends. As part of the Walker, its arrays would keep nvcc from
   // splitting that into registers until it was too late for other optimisations.
   struct Attempt : StreamFor<Spec, Os>::Waiting..., Handover<Spec, Ds>::Waiting... {
-    bool has_met_nan = false;
+    NanWatch watch;
   };
 
   GPUSCAN_INLINE explicit Walker(const Thread<Spec>& thread) : StreamFor<Spec, Os>(thread)..., Handover<Spec, Ds>(thread)..., thread(thread) {}
@@ -107,7 +106,7 @@ struct Walker<Spec, List<Os...>, List<Ds...>> : StreamFor<Spec, Os>..., Handover
       return !kIsQuick && has_nan(product) && (a == 0 || b == 0) ? T(0) : product;
     }
     template <class T> GPUSCAN_INLINE void watch(const T& value) const {
-      if constexpr (kIsQuick && Spec::kSpeculates) attempt->has_met_nan |= has_nan(value);
+      if constexpr (kIsQuick && Spec::kSpeculates) attempt->watch.show(value);
     }
 
     template <class O> GPUSCAN_INLINE typename O::Type read() const { return walker.stream<O>().read(where); }
@@ -121,7 +120,7 @@ struct Walker<Spec, List<Os...>, List<Ds...>> : StreamFor<Spec, Os>..., Handover
     template <class O, int kComponent, class T> GPUSCAN_INLINE void write_wide(const Pack<T, kEntries>& values) const {
       auto& stream = walker.stream<O>();
       if constexpr (O::kIndexing != Indexing::partial_sum) stream.template write_wide<kComponent>(where, values), watch(values);
-      else if constexpr (kIsQuick) watch(stream.template write_later<kComponent>(shared_of<O>(), *attempt, where, values));
+      else if constexpr (kIsQuick) stream.template write_later<kComponent>(shared_of<O>(), *attempt, where, values, attempt->watch);
       else stream.template write_wide<kComponent>(shared_of<O>(), where, values);
     }
 
@@ -132,7 +131,6 @@ struct Walker<Spec, List<Os...>, List<Ds...>> : StreamFor<Spec, Os>..., Handover
       const auto total = walker.handover<D>().own_total(value);
       if constexpr (kIsQuick) static_cast<typename Handover<Spec, D>::Waiting&>(*attempt).values.at[where.k] = total;
       else rows_of<D>().rows[threadIdx.x].at[where.in_tile()] = total;
-      watch(total);
     }
     template <class D> GPUSCAN_INLINE typename D::Type deferred() const { return walker.handover<D>().totals.at[where]; }
   };
@@ -144,6 +142,15 @@ struct Walker<Spec, List<Os...>, List<Ds...>> : StreamFor<Spec, Os>..., Handover
   }
 
   GPUSCAN_INLINE Place place_of(Step step) const { return thread.segment.at(step.offset + step.in_tile()); }
+
+  template <class Visit> GPUSCAN_INLINE void as_whole_if_it_is(Window window, Visit visit) const {
+    if (is_aligned && window.end - window.begin == kPositions) visit(WholeWindow<Spec>{window.offset});
+    else visit(window);
+  }
+
+  GPUSCAN_INLINE void fetch(Window window) {
+    as_whole_if_it_is(window, [&](auto window) GPUSCAN_INLINE_LAMBDA { (stream<Os>().fetch(window), ...); });
+  }
 
   GPUSCAN_INLINE void prepare(Window window) {
     Pack<Prepared, kOwn> own;
@@ -161,7 +168,7 @@ struct Walker<Spec, List<Os...>, List<Ds...>> : StreamFor<Spec, Os>..., Handover
   GPUSCAN_INLINE void replay(Step step, const Replayed& before, Replayed& after) { Loop::replay(at_step<false>(step), place_of(step), before, after); }
 
   // The whole chunk that starts at `first` in the tile. Returns false if it must be taken again.
-  GPUSCAN_INLINE bool take_unrolled_steps(int offset, int first, const Replayed& restored) {
+  GPUSCAN_INLINE bool take_unrolled_steps(int offset, int first) {
     auto step = [=](int n) { return Step{offset, first, Spec::kReverse ? kChunk - 1 - n : n}; };
     Replayed replayed[kChunk + 1];  // the forward loop ran the other way, so it left step n with replayed[n]
     replayed[kChunk] = restored;
@@ -169,14 +176,23 @@ struct Walker<Spec, List<Os...>, List<Ds...>> : StreamFor<Spec, Os>..., Handover
     for (int n = kChunk - 1; n >= 0; --n) replay(step(n), replayed[n + 1], replayed[n]);
     if constexpr (Spec::kReplays) __syncwarp();  // or the compiler would keep all that the replay read, and run out of registers
     Attempt attempt;
+    auto commit = [&](int batch) GPUSCAN_INLINE_LAMBDA {
+      const Step lowest = step(batch * kBatch + Spec::kReverse * (kBatch - 1));
+      (stream<Os>().commit(shared_of<Os>(), attempt, lowest, attempt.watch), ...);
+      (handover<Ds>().commit(rows_of<Ds>(), attempt, lowest, attempt.watch), ...);
+    };
 #pragma unroll
-    for (int n = 0; n < kChunk; ++n) take_step<true>(step(n), replayed[n + 1], replayed[n], &attempt);
-    (stream<Os>().close(shared_of<Os>(), attempt, first), ...), (handover<Ds>().close(rows_of<Ds>(), attempt, first), ...);
-    return !Spec::kSpeculates || !__any_sync(0xffffffffu, attempt.has_met_nan | Loop::has_nan(state));
+    for (int n = 0; n < kChunk; ++n) {
+      take_step<true>(step(n), replayed[n + 1], replayed[n], &attempt);
+      if (n % kBatch == kBatch - 1 && n >= kBatch) commit(n / kBatch - 1);
+    }
+    commit(kChunk / kBatch - 1);
+    Loop::show(attempt.watch, state);
+    return !Spec::kSpeculates || !attempt.watch.has_seen_nan_in_warp();
   }
 
   // Its positions `begin` to `end`. Each replays from the checkpoint, which spares an array in local memory.
-  GPUSCAN_INLINE void take_steps(int offset, int first, int begin, int end, const Replayed& restored) {
+  GPUSCAN_INLINE void take_steps(int offset, int first, int begin, int end) {
     auto step = [=](int n) { return Step{offset, first, Spec::kReverse ? begin + end - 1 - n : n}; };
 #pragma unroll 1
     for (int n = begin; n < end; ++n) {
@@ -190,7 +206,7 @@ struct Walker<Spec, List<Os...>, List<Ds...>> : StreamFor<Spec, Os>..., Handover
   // For the chunk that holds this position, if the segment has that.
   GPUSCAN_INLINE void fetch_checkpoint(int position) {
     if (Spec::kReplays && position >= thread.segment.begin && position < thread.segment.end)
-      Loop::restore(At<Step>(*this, {position, 0, 0}), checkpoint);
+      Loop::restore(At<Step>(*this, {position, 0, 0}), next_restored);
   }
 
   GPUSCAN_INLINE void fetch_next_checkpoint(int chunk_start) { fetch_checkpoint(chunk_start + (Spec::kReverse ? -1 : kChunk)); }
@@ -199,16 +215,18 @@ struct Walker<Spec, List<Os...>, List<Ds...>> : StreamFor<Spec, Os>..., Handover
     const int begin = max(window.begin - first, 0), end = min(window.end - first, kChunk);
     if (begin >= end) return;
     Loop::save(At<Step>(*this, {window.offset, first, 0}), state);
-    const Replayed restored = checkpoint;
-    if constexpr (!kFetchesLate) fetch_next_checkpoint(window.offset + first);
+    if constexpr (Spec::kFetchesLate) restored = next_restored;
+    else fetch_next_checkpoint(window.offset + first);
+    bool is_done = false;
     if constexpr (Spec::kUnrolls) {
       if (may_unroll && end - begin == kChunk) {
         const State entered = state;
-        if (take_unrolled_steps(window.offset, first, restored)) return;
-        state = entered;
+        if (!(is_done = take_unrolled_steps(window.offset, first))) state = entered;
       }
     }
-    take_steps(window.offset, first, begin, end, restored);
+    if (!is_done) take_steps(window.offset, first, begin, end);
+    // Any later, and waiting for this load would also wait for the loads of another tile.
+    if constexpr (!Spec::kFetchesLate) restored = next_restored;
   }
 
   // Returns false if it must be done again.
@@ -220,14 +238,14 @@ struct Walker<Spec, List<Os...>, List<Ds...>> : StreamFor<Spec, Os>..., Handover
       Loop::conclude(lines, place_of({window.offset, thread.first_own, n}), terms[n]);
       if (thread.first_own + n < window.begin || thread.first_own + n >= window.end) terms[n] = {};
     });
-    return !kIsQuick || !__any_sync(0xffffffffu, attempt.has_met_nan);
+    return !kIsQuick || !attempt.watch.has_seen_nan_in_warp();
   }
 
   GPUSCAN_INLINE void conclude(Window window) {
     (handover<Ds>().gather(rows_of<Ds>()), ...);
     Terms terms[kOwn];
     if (!conclude_own<Spec::kSpeculates>(window, terms)) conclude_own<false>(window, terms);
-    (stream<Os>().flush(window), ...);
+    as_whole_if_it_is(window, [&](auto window) GPUSCAN_INLINE_LAMBDA { (stream<Os>().flush(window), ...); });
     // The totals go from lane to lane, so that they add the terms in the order of the steps.
     constexpr int kLanesWithTerms = Loop::kHasTerms ? kPositions / kOwn : 0;
 #pragma unroll
@@ -254,13 +272,14 @@ struct Walker<Spec, List<Os...>, List<Ds...>> : StreamFor<Spec, Os>..., Handover
     const bool has_lines = __any_sync(0xffffffffu, thread.exists), may_unroll = !kHasSums || __all_sync(0xffffffffu, thread.exists);
     Window next = window_at(first_position & -kPositions);
     fetch_checkpoint(first_position);
-    if (tiles > 0) (stream<Os>().fetch(next), ...);
+    if (tiles > 0) fetch(next);
+    restored = next_restored;
 
     for (int left = tiles; left > 0; --left) {
       const Window window = next;
       next = window_at(window.offset + (Spec::kReverse ? -kPositions : kPositions));
       (stream<Os>().receive(shared_of<Os>()), ...);
-      if (!kFetchesLate && left > 1) (stream<Os>().fetch(next), ...);
+      if (!Spec::kFetchesLate && left > 1) fetch(next);
       if constexpr (Loop::kPrepares) prepare(window);
       meet();
       if (has_lines) {
@@ -269,7 +288,7 @@ struct Walker<Spec, List<Os...>, List<Ds...>> : StreamFor<Spec, Os>..., Handover
           walk_chunk(window, Spec::kReverse ? kPositions - kChunk - done : done, may_unroll);
         __syncwarp();
       }
-      if (kFetchesLate && left > 1) (stream<Os>().fetch(next), ...), fetch_next_checkpoint(window.offset);
+      if (Spec::kFetchesLate && left > 1) fetch(next), fetch_next_checkpoint(window.offset);
       if (has_lines) conclude(window);
       meet();
       (stream<Os>().flush_block(shared_of<Os>(), window), ...);

@@ -3,11 +3,11 @@
 //   fetch        to start loading the next tile into registers
 //   receive      when that tile's turn has come
 //   read, write  in the phase that the stream serves; `read_entry` and `write_wide` if it is wide
-//   close        after an unrolled chunk
+//   commit       for each batch of an unrolled chunk's steps, while it takes the next
 //   flush        after the tile's last phase
 //   flush_block  after that, once the block has met
 //
-// An unrolled chunk keeps what it would store to shared memory until `close`. The compiler cannot
+// An unrolled chunk keeps what it would store to shared memory until `commit`. The compiler cannot
 // move a load ahead of such a store, so each step would otherwise wait for the one before.
 #pragma once
 #include "thread.cuh"
@@ -21,16 +21,23 @@ struct Step {
   GPUSCAN_INLINE int in_tile() const { return first + k; }
 };
 
+// A Window that is a whole tile, whose contiguous operands are aligned. It moves without branches.
+template <class Spec> struct WholeWindow {
+  int offset;
+  static constexpr int begin = 0, end = Spec::kPositions;
+};
+
 // The defaults. O only keeps the bases distinct.
 template <class Spec, class O> struct Idle {
   struct Shared {};
   struct Waiting {};
   const Thread<Spec>& thread;
 
-  GPUSCAN_INLINE void fetch(Window) {}
+  GPUSCAN_INLINE bool is_aligned() const { return true; }
+  template <class W> GPUSCAN_INLINE void fetch(W) {}
   template <class S> GPUSCAN_INLINE void receive(S&) {}
-  template <class S> GPUSCAN_INLINE void close(S&, const Waiting&, int) {}
-  GPUSCAN_INLINE void flush(Window) {}
+  template <class S> GPUSCAN_INLINE void commit(S&, const Waiting&, Step, NanWatch&) {}
+  template <class W> GPUSCAN_INLINE void flush(W) {}
   template <class S> GPUSCAN_INLINE void flush_block(S&, Window) {}
 };
 
@@ -40,7 +47,7 @@ template <class Spec, class O> struct Strided {
   const typename Spec::Stride stride;
 
   GPUSCAN_INLINE Strided(const Thread<Spec>& thread, char* origin)
-      : origin(origin), stride(O::kLayout == Layout::along_positions ? 1 : thread.tensors.view.strides[O::kIndex].position[0]) {}
+      : origin(opaque(origin)), stride(O::kLayout == Layout::along_positions ? 1 : thread.tensors.view.strides[O::kIndex].position[0]) {}
 
   GPUSCAN_INLINE char* at(int entry) const { return origin + Index(stride) * entry * sizeof(typename O::Type); }
   // With a 32-bit stride, each of a few constant `more` takes one instruction.
@@ -101,7 +108,7 @@ template <class Spec, class O> struct Direct : Idle<Spec, O> {
     return line.at(unsigned(step.offset + step.first) / kPositionsPerEntry<Spec, O>, step.k);
   }
 
-  GPUSCAN_INLINE void fetch(Window window) const {
+  template <class W> GPUSCAN_INLINE void fetch(W window) const {
     if constexpr (kIsInput<O> && O::kIndexing == Indexing::own) {
 #pragma unroll 1
       for (int k = window.begin + thread.lane; k < window.end; k += Spec::kLanes)
@@ -151,7 +158,7 @@ template <class Spec, class O> struct Broadcast : Idle<Spec, O> {
 
   GPUSCAN_INLINE explicit Broadcast(const Thread<Spec>& owner) : Idle<Spec, O>{owner} {}
 
-  GPUSCAN_INLINE void fetch(Window window) {
+  template <class W> GPUSCAN_INLINE void fetch(W window) {
 #pragma unroll
     for (int turn = 0; turn < kTurns; ++turn) {
       const int k = (turn * kThreads + threadIdx.x) / kPieces, piece = (turn * kThreads + threadIdx.x) % kPieces;
@@ -193,12 +200,15 @@ template <class Spec, class O> struct OwnPositions : Idle<Spec, O> {
 
   GPUSCAN_INLINE explicit OwnPositions(const Thread<Spec>& owner) : Idle<Spec, O>{owner} {}
 
+  GPUSCAN_INLINE bool is_aligned() const { return !kIsContiguous || size_t(line.origin) % alignof(Words) == 0; }
+
   GPUSCAN_INLINE bool has(Window window, int n) const { return unsigned(thread.first_own + n - window.begin) < window.end - window.begin; }
-  GPUSCAN_INLINE bool is_one_vector(Window window) const {
-    return kIsContiguous && has(window, 0) && has(window, kOwn - 1) && size_t(line.origin) % alignof(Words) == 0;
+  GPUSCAN_INLINE bool has(WholeWindow<Spec>, int) const { return thread.has_own_positions(); }
+  template <class W> GPUSCAN_INLINE bool is_one_vector(W window) const {
+    return kIsContiguous && has(window, 0) && has(window, kOwn - 1) && (!kSame<W, Window> || is_aligned());
   }
 
-  GPUSCAN_INLINE void fetch(Window window) {
+  template <class W> GPUSCAN_INLINE void fetch(W window) {
     if constexpr (kIsInput<O>) {
       if constexpr (kIsContiguous)
         if (is_one_vector(window)) return void(fetched = load_read_only<Words>(line.at(window.offset, 0)));
@@ -222,7 +232,7 @@ template <class Spec, class O> struct OwnPositions : Idle<Spec, O> {
   }
   template <class S> GPUSCAN_INLINE void write(S&, int n, T value) { written.at[n] = value; }
 
-  GPUSCAN_INLINE void flush(Window window) const {
+  template <class W> GPUSCAN_INLINE void flush(W window) const {
     if constexpr (kIsOutput<O>) {
       if (is_one_vector(window)) return store_pieces(line.at(window.offset, 0), bit_cast<Words>(written), thread.exists);
 #pragma unroll

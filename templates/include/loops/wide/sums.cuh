@@ -11,7 +11,9 @@ template <class Spec, class O> struct PartialSums : Idle<Spec, O> {
   using Idle<Spec, O>::thread;
   static constexpr int kCount = kComponents<typename O::Type>, kEntries = Own::kEntries;
   static constexpr int kRows = kIsWide<Spec, O> ? kCount / Spec::kWidth : 0, kKept = max(kEntries / Own::kWarpLines, 1);
-  static constexpr bool kWaitsForClose = kRows > 0 && kRows * kKept <= 2;
+  // Once a thread is down to one sum a step, so many threads still share that sum.
+  static constexpr int kSharers = max(Own::kWarpLines / kEntries, 1), kBatch = Spec::kBatch;
+  static constexpr bool kWaits = kRows > 0 && kRows * kKept <= 2 && kSharers <= kBatch;
 
   struct Shared {
     alignas(16) T sums[Own::kWarps][Spec::kPositions][kCount];
@@ -53,11 +55,11 @@ template <class Spec, class O> struct PartialSums : Idle<Spec, O> {
     }
   }
 
-  template <class Value> GPUSCAN_INLINE Pack<T, kKept> summed(const Pack<Value, kEntries>& values, bool counts) const {
+  template <int kLines = Own::kWarpLines, class Value> GPUSCAN_INLINE Pack<T, kKept> summed(const Pack<Value, kEntries>& values, bool counts) const {
     Pack<T, kEntries> terms;
 #pragma unroll
     for (int n = 0; n < kEntries; ++n) terms.at[n] = counts ? T(values.at[n]) : 0;
-    thread.template sum_over_lines<kEntries>(terms.at);
+    thread.template sum_over_lines<kEntries, 1, kLines>(terms.at);
     return bit_cast<Pack<T, kKept>>(terms);
   }
 
@@ -66,19 +68,30 @@ template <class Spec, class O> struct PartialSums : Idle<Spec, O> {
     if (stores()) store(shared, step.in_tile(), kComponent, sums);
   }
 
-  // In an unrolled chunk, where all the warp's lines exist. Returns the sums.
-  template <int kComponent, class Values> GPUSCAN_INLINE auto write_later(Shared& shared, Waiting& waiting, Step step, const Values& values) const {
-    const auto sums = summed(values, true);
-    if constexpr (kWaitsForClose) waiting.sums[step.k][kComponent] = sums;
-    else if (stores()) store(shared, step.in_tile(), kComponent, sums);
-    return sums;
+  // In an unrolled chunk, where all the warp's lines exist.
+  template <int kComponent, class Values>
+  GPUSCAN_INLINE void write_later(Shared& shared, Waiting& waiting, Step step, const Values& values, NanWatch& watch) const {
+    if constexpr (kWaits) {
+      waiting.sums[step.k][kComponent] = summed<Own::kWarpLines / kSharers>(values, true);
+    } else {
+      const auto sums = summed(values, true);
+      if (stores()) store(shared, step.in_tile(), kComponent, sums);
+      watch.show(sums);
+    }
   }
 
-  GPUSCAN_INLINE void close(Shared& shared, const Waiting& waiting, int first) const {
-    if (!stores()) return;
+  // The sharers split neighbouring steps among them, so the last rounds halve their work too.
+  GPUSCAN_INLINE void commit(Shared& shared, const Waiting& waiting, Step lowest, NanWatch& watch) const {
 #pragma unroll
-    for (int n = 0; n < (kWaitsForClose ? Spec::kChunk * kRows : 0); ++n)
-      store(shared, first + n % Spec::kChunk, n / Spec::kChunk, waiting.sums[n % Spec::kChunk][n / Spec::kChunk]);
+    for (int n = 0; n < (kWaits ? kBatch / kSharers * kRows : 0); ++n) {
+      const int k = lowest.k + n / max(kRows, 1) * kSharers, component = n % max(kRows, 1);
+      Pack<T, kKept> sums[kSharers];
+#pragma unroll
+      for (int sharer = 0; sharer < kSharers; ++sharer) sums[sharer] = waiting.sums[k + sharer][component];
+      thread.template sum_over_lines<kSharers, kEntries>(sums[0].at);
+      store(shared, lowest.first + k + thread.template first_summed<kSharers, kEntries>(), component, sums[0]);
+      watch.show(sums[0]);
+    }
   }
 
   GPUSCAN_INLINE void flush_block(const Shared& shared, Window window) const {
@@ -128,8 +141,12 @@ template <class Spec, class D> struct Handover : Idle<Spec, D> {
     else return value;
   }
 
-  GPUSCAN_INLINE void close(Shared& shared, const Waiting& waiting, int first) const {
-    store_element(shared.rows[threadIdx.x].at + first, waiting.values);
+  GPUSCAN_INLINE void commit(Shared& shared, const Waiting& waiting, Step lowest, NanWatch& watch) const {
+    Pack<T, Spec::kBatch> values;
+#pragma unroll
+    for (int n = 0; n < Spec::kBatch; ++n) values.at[n] = waiting.values.at[lowest.k + n];
+    store_element(shared.rows[threadIdx.x].at + lowest.in_tile(), values);
+    watch.show(values);
   }
 
   // For the lane's own positions.

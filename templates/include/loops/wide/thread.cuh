@@ -3,6 +3,7 @@
 // A block takes kLines neighbouring rows within one segment. kLanes threads of a warp share each of
 // those lines, and each *lane* holds kEntries neighbouring entries of every wide value.
 #pragma once
+#include "../../exponentials.h"
 #include "../gpu/call.cuh"
 
 namespace gpuscan {
@@ -101,8 +102,9 @@ template <class Spec> struct Thread : Assignment<Spec> {
   // Sums each of kCount values over the warp's lines, in tree order. While it can, a round halves
   // what a thread holds, so that a sum costs about one shuffle. The thread is left with the sums from
   // `first_summed` on, at the front of `values`.
-  template <int kCount, int kBit = 1, class T> GPUSCAN_INLINE void sum_over_lines(T* values) const {
-    if constexpr (kBit < kWarpLines) {
+  // It takes only the rounds that join lines from kBit apart to less than kEnd apart.
+  template <int kCount, int kBit = 1, int kEnd = kWarpLines, class T> GPUSCAN_INLINE void sum_over_lines(T* values) const {
+    if constexpr (kBit < kEnd) {
       constexpr int kHalf = kCount / 2;
       const bool is_upper = line_in_warp & kBit;
       if constexpr (kCount == 1) values[0] += from_partner(values[0], bit_for_line(kBit));
@@ -111,24 +113,41 @@ template <class Spec> struct Thread : Assignment<Spec> {
         const T low = values[n], high = values[n + kHalf];
         values[n] = (is_upper ? high : low) + from_partner(is_upper ? low : high, bit_for_line(kBit));
       }
-      sum_over_lines<max(kHalf, 1), 2 * kBit>(values);
+      sum_over_lines<max(kHalf, 1), 2 * kBit, kEnd>(values);
     }
   }
 
-  template <int kCount> GPUSCAN_INLINE int first_summed() const {
+  template <int kCount, int kBit = 1> GPUSCAN_INLINE int first_summed() const {
     int first = 0;
 #pragma unroll
-    for (int bit = 1; bit < kWarpLines; bit *= 2) first += line_in_warp & bit ? kCount / (2 * bit) : 0;
+    for (int bit = kBit; bit < kWarpLines; bit *= 2) first += line_in_warp & bit ? kCount * kBit / (2 * bit) : 0;
     return first;
   }
 };
 
 template <class T> GPUSCAN_INLINE bool has_nan(T value) { return value != value; }
-template <class T, int kCount> GPUSCAN_INLINE bool has_nan(const Pack<T, kCount>& values) {
-  bool found = false;
-#pragma unroll
-  for (const T value : values.at) found |= has_nan(value);
-  return found;
-}
+
+// Notices a NaN among the values that it is shown. A multiply-add takes two floats at once, at a
+// quarter of what comparing them costs. It may mistake infinities or huge values for a NaN.
+struct NanWatch {
+  float sum = 0, other_sum = 0, unpaired = 0;  // the sums take turns, so that neither waits for itself
+  bool has_unpaired = false, is_found = false;
+
+  template <class T> GPUSCAN_INLINE void show(T value) { is_found |= has_nan(value); }
+  GPUSCAN_INLINE void show(float value) {
+    if (has_unpaired) {
+      const float next = math::multiply_add(unpaired, value, sum);
+      sum = other_sum, other_sum = next;
+    }
+    unpaired = value, has_unpaired = !has_unpaired;
+  }
+  template <class T, int kCount> GPUSCAN_INLINE void show(const Pack<T, kCount>& values) {
+    unrolled<kCount>([&](int n) GPUSCAN_INLINE_LAMBDA { show(values.at[n]); });
+  }
+
+  GPUSCAN_INLINE bool has_seen_nan_in_warp() const {
+    return __any_sync(0xffffffffu, is_found | has_nan(sum + other_sum) | (has_unpaired && has_nan(unpaired)));
+  }
+};
 
 }  // namespace gpuscan
