@@ -16,9 +16,9 @@ from .wide_phases import Phases, size_of
 
 _BLOCK_THREADS = 128
 _MAX_ENTRIES = 8  # of a wide value, in one thread
-_ENOUGH_WARPS = (
-    4  # on a multiprocessor: one for each scheduler. With fewer, more threads share a line
-)
+# Times on an H100, where 1 is a block's share of a busy multiprocessor's time.
+_COST_WITH_TWICE_THE_LANES = 0.55  # such a block has half the lines
+_COST_OF_A_BLOCK_ALONE = 1.35  # nothing hides its latencies
 _POSITIONS, _MAX_CHUNK = 32, 16
 _MAX_UNROLLED_STATEMENTS = 3200  # more would overflow the instruction cache
 _MAX_REPLAYED_BYTES, _MAX_FETCHED_BYTES = 320, 160  # in a thread's registers
@@ -36,13 +36,17 @@ class WideTiling(NamedTuple):
     unrolls: bool
     splits: bool  # into the phases of `wide_phases.py`
     blocks: int  # that should fit a multiprocessor's registers
-    fetches_late: bool = False
-    batch: int = 4
+    fetches_late: bool  # after a tile's steps, so that those can have its registers
+    batch: int = 4  # the steps that store to shared memory together
     long_strides: bool = False  # strides along the line may reach 2^31
 
 
 def padded(width: int) -> int:
     return 1 << (width - 1).bit_length()
+
+
+def _rounded_up(count: int, step: int) -> int:
+    return -(-count // step) * step
 
 
 def phases_of(formula: Formula, layouts: Sequence[Layout], splits: bool) -> Phases:
@@ -67,13 +71,20 @@ class WideTiler:
         self.formula, self.body, self.card = formula, formula.body, card
         self.operands, self.layouts = operands, list(layouts)
 
-    def _lines_and_lanes(self, rows: int, is_few: bool) -> tuple[int, int]:
+    def _load(self, threads: int) -> int:
+        """The blocks of the usual size that the busiest multiprocessor gets."""
+        return max(-(-threads // (_BLOCK_THREADS * self.card.multiprocessors)), 1)
+
+    def _lines_and_lanes(self, rows: int, all_lines: int) -> tuple[int, int]:
         width = padded(self.body.width)
         most = min(width, WARP)
         if self.body.summed_dim:  # a block takes the lines of one partial sum
             lines = self.body.summed_lines
             return lines, min(max(_BLOCK_THREADS // lines, width // _MAX_ENTRIES), most)
-        lanes = min(self._usual_lanes() * (1 + is_few), most)
+        lanes = self._usual_lanes()
+        usual, doubled = (self._load(all_lines * lanes * factor) for factor in (1, 2))
+        doubles = doubled * _COST_WITH_TWICE_THE_LANES < max(usual, _COST_OF_A_BLOCK_ALONE)
+        lanes = min(lanes * (1 + doubles), most)
         lines = max(min(_BLOCK_THREADS // lanes, padded(rows)), WARP // most)
         return lines, max(lanes, WARP // lines)
 
@@ -129,24 +140,47 @@ class WideTiler:
             tiling = tiling._replace(positions=positions, chunk=min(tiling.chunk, positions))
         return tiling
 
-    def _tiling(self, *, rows: int, is_few: bool, splits: bool) -> WideTiling | None:
-        lines, lanes = self._lines_and_lanes(rows, is_few)
+    def _resident_blocks(self, threads: int) -> int:
+        """For a call with so many threads in all. A gradient's registers suit two blocks.
+
+        Three do as much in the same time, so they pay only where two would leave one over.
+        """
+        if not self.body.replay:
+            return 3
+        load = self._load(threads)
+        return 3 if _rounded_up(load, 3) * 1.05 < _rounded_up(load, 2) else min(load, 2)
+
+    def _tiling(self, *, rows: int, all_lines: int, splits: bool) -> WideTiling | None:
+        lines, lanes = self._lines_and_lanes(rows, all_lines)
         chunk, unrolls = self._chunk(phases_of(self.formula, self.layouts, splits), lanes)
-        positions = (chunk if self.body.replay else _POSITIONS) * (1 + is_few)
-        blocks = 1 if is_few else max(3 * _BLOCK_THREADS // (lines * lanes), 1)
-        tiling = WideTiling(lines, lanes, positions, chunk, unrolls, splits, min(blocks, 3))
-        most = self.card.shared_bytes - _RESERVED_BYTES
-        return self._fitted(tiling, most if is_few else _USUAL_SHARED_BYTES) or self._fitted(
-            tiling._replace(positions=chunk), most
+        resident = self._resident_blocks(all_lines * lanes)
+        fetches_late = bool(self.body.replay) and resident == 3
+        # More lanes share the work between steps, so each tile can be longer.
+        has_more_lanes = lanes > self._usual_lanes()
+        if self.body.replay:
+            positions = chunk * (4 if has_more_lanes and not fetches_late else 1)
+            usual_bytes = self.card.shared_bytes // resident - _RESERVED_BYTES
+        else:
+            positions, usual_bytes = _POSITIONS * (1 + has_more_lanes), _USUAL_SHARED_BYTES
+        tiling = WideTiling(
+            lines=lines,
+            lanes=lanes,
+            positions=positions,
+            chunk=chunk,
+            unrolls=unrolls,
+            splits=splits,
+            blocks=min(max(resident * _BLOCK_THREADS // (lines * lanes), 1), 3),
+            fetches_late=fetches_late,
         )
+        shortest, most = tiling._replace(positions=chunk), self.card.shared_bytes - _RESERVED_BYTES
+        return self._fitted(tiling, usual_bytes) or self._fitted(shortest, most)
 
     def tiling(self, *, rows: int, lines: int) -> WideTiling:
         """For a call with so many lines in all, of which a block may take any of `rows`."""
-        is_few = lines * self._usual_lanes() < _ENOUGH_WARPS * WARP * self.card.multiprocessors
-        if tiling := self._tiling(rows=rows, is_few=is_few, splits=True):
+        if tiling := self._tiling(rows=rows, all_lines=lines, splits=True):
             return tiling
         self.layouts = [layout if layout == "per_line" else "direct" for layout in self.layouts]
-        if tiling := self._tiling(rows=rows, is_few=is_few, splits=False):
+        if tiling := self._tiling(rows=rows, all_lines=lines, splits=False):
             return tiling
         raise ValueError(
             "the gradients of this Loop's shared inputs do not fit this GPU's shared memory; use "
