@@ -17,7 +17,7 @@ _MAX_HELD_BYTES = 640  # of a chunk's elements and replayed states, in a thread'
 
 _ROW_BYTES, _MAX_ROW_POSITIONS = 256, 128  # memory is a tenth slower with rows of half as much
 # Where no operand is in rows. The warps of a block are neighbours in memory, and keep in step.
-_COLUMN_POSITIONS, _COLUMN_STAGES, _COLUMN_WARPS = 32, 3, 4
+_COLUMN_POSITIONS, _COLUMN_STAGES, _COLUMN_WARPS = (32, 64), 3, 4
 _MAX_POSITIONS_AHEAD = 128  # the latency of memory is some 50 steps of a short loop
 ENOUGH_WARPS = 8  # on a multiprocessor, to keep memory busy
 
@@ -123,8 +123,9 @@ class LoopTiler:
                     break
                 tiling = longer
         else:
-            longer = tiling._replace(positions=_COLUMN_POSITIONS, stages=_COLUMN_STAGES)
-            tiling = longer if fits(longer, resident) else tiling
+            for positions in _COLUMN_POSITIONS:
+                longer = tiling._replace(positions=positions, stages=_COLUMN_STAGES)
+                tiling = longer if fits(longer, resident) else tiling
         while tiling.stages * tiling.positions <= _MAX_POSITIONS_AHEAD:
             deeper = tiling._replace(stages=tiling.stages + 1)
             if not fits(deeper, resident):

@@ -22,6 +22,7 @@ _COST_OF_A_BLOCK_ALONE = 1.35  # nothing hides its latencies
 _POSITIONS, _MAX_CHUNK = 32, 16
 _MAX_UNROLLED_STATEMENTS = 3200  # more would overflow the instruction cache
 _MAX_REPLAYED_BYTES, _MAX_FETCHED_BYTES = 320, 160  # in a thread's registers
+_FETCHED_BYTES_BESIDE_A_REPLAY = 96  # more would spill
 _USUAL_SHARED_BYTES = 56 * KB  # of a block, so that several run at once
 _RESERVED_BYTES = 2 * KB  # by the driver, and for padding
 
@@ -37,7 +38,7 @@ class WideTiling(NamedTuple):
     splits: bool  # into the phases of `wide_phases.py`
     blocks: int  # that should fit a multiprocessor's registers
     fetches_late: bool  # after a tile's steps, so that those can have its registers
-    batch: int = 4  # the steps that store to shared memory together
+    batch: int  # the steps that store to shared memory together
     long_strides: bool = False  # strides along the line may reach 2^31
 
 
@@ -119,21 +120,19 @@ class WideTiler:
         return size
 
     def _fetched_bytes(self, tiling: WideTiling) -> int:
-        """What a thread holds of the next tile."""
+        """Of registers, for what a thread holds of the next tile."""
         sharing = {"broadcast": tiling.lines * tiling.lanes}
         sharing |= dict.fromkeys(("along_positions", "along_columns"), tiling.lanes)
-        return sum(
-            -(-tiling.positions * operand.itemsize // min(sharing[layout], tiling.positions * 16))
-            for operand, layout in zip(self.operands, self.layouts)
-            if layout in sharing and operand.role == "inputs"
-        )
+        size = 0
+        for operand, layout in zip(self.operands, self.layouts):
+            if layout in sharing and operand.role == "inputs":
+                itemsize = max(operand.itemsize, 4 if layout == "along_columns" else 1)
+                size += -(-tiling.positions * itemsize // sharing[layout])
+        return size
 
-    def _fitted(self, tiling: WideTiling, most_bytes: int) -> WideTiling | None:
-        """With as many of its positions as fit."""
-        while (
-            self.shared_bytes(tiling) > most_bytes
-            or self._fetched_bytes(tiling) > _MAX_FETCHED_BYTES
-        ):
+    def _fitted(self, tiling: WideTiling, *, shared: int, fetched: int) -> WideTiling | None:
+        """With as many of its positions as fit in so many bytes."""
+        while self.shared_bytes(tiling) > shared or self._fetched_bytes(tiling) > fetched:
             if tiling.positions == (self.body.interval or 1):
                 return None
             positions = tiling.positions // 2
@@ -155,13 +154,14 @@ class WideTiler:
         chunk, unrolls = self._chunk(phases_of(self.formula, self.layouts, splits), lanes)
         resident = self._resident_blocks(all_lines * lanes)
         fetches_late = bool(self.body.replay) and resident == 3
-        # More lanes share the work between steps, so each tile can be longer.
-        has_more_lanes = lanes > self._usual_lanes()
         if self.body.replay:
-            positions = chunk * (4 if has_more_lanes and not fetches_late else 1)
-            usual_bytes = self.card.shared_bytes // resident - _RESERVED_BYTES
+            positions, batch = (chunk, 2) if fetches_late else (2 * chunk, 4)
+            shared = self.card.shared_bytes // resident - _RESERVED_BYTES
+            fetched = _FETCHED_BYTES_BESIDE_A_REPLAY
         else:
-            positions, usual_bytes = _POSITIONS * (1 + has_more_lanes), _USUAL_SHARED_BYTES
+            # More lanes share the work between steps, so the tile can be longer.
+            positions, batch = _POSITIONS * (2 if lanes > self._usual_lanes() else 1), chunk
+            shared, fetched = _USUAL_SHARED_BYTES, _MAX_FETCHED_BYTES
         tiling = WideTiling(
             lines=lines,
             lanes=lanes,
@@ -171,9 +171,13 @@ class WideTiler:
             splits=splits,
             blocks=min(max(resident * _BLOCK_THREADS // (lines * lanes), 1), 3),
             fetches_late=fetches_late,
+            batch=batch,
         )
-        shortest, most = tiling._replace(positions=chunk), self.card.shared_bytes - _RESERVED_BYTES
-        return self._fitted(tiling, usual_bytes) or self._fitted(shortest, most)
+        return self._fitted(tiling, shared=shared, fetched=fetched) or self._fitted(
+            tiling._replace(positions=chunk),
+            shared=self.card.shared_bytes - _RESERVED_BYTES,
+            fetched=_MAX_FETCHED_BYTES,
+        )
 
     def tiling(self, *, rows: int, lines: int) -> WideTiling:
         """For a call with so many lines in all, of which a block may take any of `rows`."""

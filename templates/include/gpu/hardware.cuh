@@ -75,33 +75,20 @@ template <class T> constexpr bool kCopiesAsync = sizeof(T) >= 4;
 template <class T> constexpr bool kCopiesAsync = false;
 #endif
 
-// Global to shared memory, past the registers.
-template <class T> GPUSCAN_INLINE void copy_async(T* to, const T* from, bool wanted) {
+// Global to shared memory, past the registers. With kWholeLine, L2 fetches the rest of the cache line too.
+// Turn kSkipsL1 off unless the lanes take whole sectors between them.
+template <bool kWholeLine = false, bool kSkipsL1 = true, class T> GPUSCAN_INLINE void copy_async(T* to, const T* from, bool wanted) {
 #if __CUDA_ARCH__ >= 800
-#define GPUSCAN_COPY(level) \
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async." level ".shared.global [%0], [%1], %3;}" \
+#define GPUSCAN_COPY(kind) \
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async." kind " [%0], [%1], %3;}" \
                ::"r"(unsigned(__cvta_generic_to_shared(to))), "l"(from), "r"(int(wanted)), "n"(sizeof(T)))
-  if constexpr (sizeof(T) == 16) GPUSCAN_COPY("cg");
-  else GPUSCAN_COPY("ca");
+  if constexpr (sizeof(T) == 16 && kSkipsL1 && kWholeLine) GPUSCAN_COPY("cg.shared.global.L2::128B");
+  else if constexpr (sizeof(T) == 16 && kSkipsL1) GPUSCAN_COPY("cg.shared.global");
+  else if constexpr (kWholeLine) GPUSCAN_COPY("ca.shared.global.L2::128B");
+  else GPUSCAN_COPY("ca.shared.global");
 #undef GPUSCAN_COPY
 #else
   if (wanted) *to = *from;
-#endif
-}
-
-// The same for the first `bytes` of an aligned piece. kWhole says that lanes take whole sectors
-// between them, so L1 need not keep anything. L2 fetches the whole cache line, which other warps want.
-template <int kSize, bool kWhole> GPUSCAN_INLINE void copy_bytes_async(void* to, const void* from, int bytes, bool wanted) {
-#if __CUDA_ARCH__ >= 800
-#define GPUSCAN_COPY(level) \
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async." level ".shared.global.L2::128B [%0], [%1], %3, %4;}" \
-               ::"r"(unsigned(__cvta_generic_to_shared(to))), "l"(from), "r"(int(wanted)), "n"(kSize), "r"(bytes))
-  if constexpr (kSize == 16 && kWhole) GPUSCAN_COPY("cg");
-  else GPUSCAN_COPY("ca");
-#undef GPUSCAN_COPY
-#else
-  if (wanted && bytes == kSize) *static_cast<Bytes<kSize>*>(to) = *static_cast<const Bytes<kSize>*>(from);
-  else if (wanted) memcpy(to, from, bytes);
 #endif
 }
 

@@ -76,23 +76,22 @@ template <class Spec, class O> struct Stream<Spec, O, Layout::along_positions, f
   template <int kUnit> GPUSCAN_INLINE void copy(int stage) const {
     this->template for_pieces<kUnit>(stage, [](const auto& pieces) {
 #pragma unroll
-      for (const auto& [row, at, in_shared] : pieces) {
-        const int bytes = kSize % kUnit ? min(row.end - at, kUnit) : kUnit;
-        copy_bytes_async<kUnit, true>(in_shared, row.address + at, bytes, (at + kUnit > row.begin) & (at < row.end));
-      }
+      for (const auto& [row, at, in_shared] : pieces)
+        fetch_piece<kUnit, true>(in_shared, row.address + at, (at + kUnit > row.begin) & (at < row.end));
     });
   }
 
   GPUSCAN_INLINE void fetch(Window window, int stage) {
-    const int end = window.begin < window.end ? window.end * kSize + skipped : 0;
-    const Row own{this->origin + Index(window.offset) * kSize - skipped, window.begin * kSize + skipped, end};
+    constexpr int kLeastUnit = max(alignment_of(kSize), 4);
+    const int end = window.begin < window.end ? window.end * kSize + skipped : 0, unit = this->is_aligned ? 16 : kLeastUnit;
+    Row own{this->origin + Index(window.offset) * kSize - skipped, window.begin * kSize + skipped, end};
+    if (own.address + ((end + unit - 1) & -unit) > end_of_tensor<O>(this->lane)) own.end &= -unit;
     this->publish(own);
+    unsigned char* const own_row = this->row_in(stage, this->lane.number);
+    fetch_bytes(own_row, own.address, max(own.begin, own.end), end);
     if (this->is_aligned) return copy<16>(stage);
-    copy<max(alignment_of(kSize), 4)>(stage);
-    if constexpr (kSize % 4 != 0) {
-      unsigned char* past_the_row = this->row_in(stage, this->lane.number) + R::kRowBytes;
-      copy_bytes_async<4, true>(past_the_row, own.address + R::kRowBytes, end - R::kRowBytes, end > R::kRowBytes);
-    }
+    copy<kLeastUnit>(stage);
+    if constexpr (kSize % 4 != 0) fetch_piece<4, true>(own_row + R::kRowBytes, own.address + R::kRowBytes, own.end > R::kRowBytes);
   }
 
   template <bool kUnrolled> GPUSCAN_INLINE void open(Window, int stage, int first) {

@@ -21,6 +21,22 @@ template <class O> struct Idle {
   GPUSCAN_INLINE void flush(Window) {}
 };
 
+// An aligned piece of an input. Neighbouring warps will want the rest of its cache line.
+template <int kSize, bool kSkipsL1> GPUSCAN_INLINE void fetch_piece(void* to, const void* from, bool wanted) {
+  copy_async<true, kSkipsL1>(static_cast<Bytes<kSize>*>(to), static_cast<const Bytes<kSize>*>(from), wanted);
+}
+
+// In place of a piece that would pass the tensor's end. `cp.async` could be told to read only a part,
+// but memory checkers take that for the whole piece.
+GPUSCAN_INLINE void fetch_bytes(unsigned char* to, const char* from, int begin, int end) {
+#pragma unroll 1
+  for (int at = begin; at < end; ++at) to[at] = from[at];
+}
+
+template <class O, class Spec> GPUSCAN_INLINE const char* end_of_tensor(const Lane<Spec>& lane) {
+  return reinterpret_cast<const char*>(lane.tensors.template pointer<O>() + lane.tensors.view.strides[O::kIndex].extent);
+}
+
 template <class Spec, class O, Layout = O::kLayout, bool = kIsOutput<O>> struct Stream;
 
 // Read before the first step, or written after the last.
@@ -110,35 +126,34 @@ template <class Spec, class O> struct Stream<Spec, O, Layout::along_columns, fal
     return lane.shared + kSharedAt + ((stage * kEntries + entry) * 32 + lane.number) * kPitch;
   }
 
-  // kClipped reads nothing beyond the element, where otherwise it may read the rest of its words.
-  template <bool kClipped> static GPUSCAN_INLINE void copy(unsigned char* to, const char* from) {
+  GPUSCAN_INLINE bool has_whole_words(const char* element) const { return kSlack == 0 || element + kSize + 3 <= end_of_tensor<O>(lane); }
+
+  static GPUSCAN_INLINE void copy_words(unsigned char* to, const char* from) {
     const int skipped = kSlack ? size_t(from) % 4 : 0;
 #pragma unroll
-    for (int at = 0; at < kUnits * kUnit; at += kUnit) {
-      const int bytes = kClipped && kSlack ? min(skipped + kSize - at, kUnit) : kUnit;
-      copy_bytes_async<kUnit, false>(to + at, from - skipped + at, bytes, at < kSize || at < skipped + kSize);
-    }
+    for (int at = 0; at < kUnits * kUnit; at += kUnit)
+      fetch_piece<kUnit, false>(to + at, from - skipped + at, at < kSize || at < skipped + kSize);
   }
 
   GPUSCAN_INLINE void fetch(Window window, int stage) {
     char* from = lane.template moved<O>(origin, Index(window.offset / kPerEntry));
     bool is_whole = window.end - window.begin == Spec::kPositions;
-    if constexpr (kSlack > 0) {
-      const auto* end = lane.tensors.template pointer<O>() + lane.tensors.view.strides[O::kIndex].extent;
-      is_whole &= kPerEntry == 1 && lane.template moved<O>(from, kEntries - 1) + kSize + 3 <= reinterpret_cast<const char*>(end);
-    }
+    if constexpr (kSlack > 0) is_whole &= kPerEntry == 1 && has_whole_words(lane.template moved<O>(from, kEntries - 1));
     if (is_whole) {
       constexpr int kTogether = min(int(power_of_two_below(16 / kUnits)), kEntries);
 #pragma unroll 1
       for (int first = 0; first < kEntries; first += kTogether, from = lane.template moved<O>(from, kTogether)) {
         from = opaque(from);
 #pragma unroll
-        for (int n = 0; n < kTogether; ++n) copy<false>(slot(stage, first + n), lane.template moved<O>(from, n));
+        for (int n = 0; n < kTogether; ++n) copy_words(slot(stage, first + n), lane.template moved<O>(from, n));
       }
     } else if (window.begin < window.end) {
 #pragma unroll 1
-      for (int entry = window.begin / kPerEntry; entry * kPerEntry < window.end; ++entry)
-        copy<true>(slot(stage, entry), lane.template moved<O>(from, entry));
+      for (int entry = window.begin / kPerEntry; entry * kPerEntry < window.end; ++entry) {
+        const char* const element = lane.template moved<O>(from, entry);
+        if (has_whole_words(element)) copy_words(slot(stage, entry), element);
+        else fetch_bytes(slot(stage, entry) + size_t(element) % 4, element, 0, kSize);
+      }
     }
   }
 

@@ -221,7 +221,8 @@ struct Walker<Spec, List<Os...>, List<Ds...>> : StreamFor<Spec, Os>..., Handover
     if constexpr (Spec::kUnrolls) {
       if (may_unroll && end - begin == kChunk) {
         const State entered = state;
-        if (!(is_done = take_unrolled_steps(window.offset, first))) state = entered;
+        is_done = take_unrolled_steps(window.offset, first);
+        if (!is_done) state = entered, __syncwarp();  // other lanes will now store where this one did
       }
     }
     if (!is_done) take_steps(window.offset, first, begin, end);
