@@ -40,6 +40,21 @@ def test_every_architecture(nvcc, arch, tmp_path):
         assert f"for 'sm_{arch}'" in compile_report(nvcc, variant, tmp_path)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", [75, 86, 120])
+@pytest.mark.parametrize("states", [4, 16])  # unrolled, and wide
+def test_loops_on_other_architectures(nvcc, arch, states, tmp_path):
+    u, A, B = (
+        torch.empty(shape, dtype=torch.float16, device="meta", requires_grad=True)
+        for shape in ((8, 1536, 512), (1536, states), (8, states, 512))
+    )
+    calls = calls_made(lambda: gpuscan.selective_scan(u, u, A, B, B).backward(u.detach()))
+    for call in calls[:2]:  # the forward loop, and the backward one
+        plan = cuda(arch).plan(*call)
+        assert plan.problem.formula.body
+        assert f"for 'sm_{arch}'" in compile_report(nvcc, plan.kernel, tmp_path)
+
+
 @pytest.mark.parametrize(
     "call",
     [
