@@ -85,9 +85,16 @@ template <class Spec, Pass kPass> GPUSCAN_INLINE void run_long_lines(const Tile<
   if constexpr (kScans<Spec, kPass>) {
     __syncthreads();
     const Prefixes<Spec> prefixes = sweep_down<Spec, Shape::kGroup, Shape::kColumns>(total, shared);
-    if (!chunk.has_work()) return;
-    chunk.template scan<true>(prefixes.before);
-    chunk.store_inclusive(prefixes.through);
+    auto scan_chunk = [&]() GPUSCAN_INLINE_LAMBDA {
+      if (!chunk.has_work()) return;
+      chunk.template scan<true>(prefixes.before);
+      chunk.store_inclusive(prefixes.through);
+    };
+    // Offsets leave few instructions to spare. So warps that lack the line's end take a copy of the
+    // scan that does not ask of each element whether it should write the carry.
+    if constexpr (Spec::kOffsets && decltype(chunk.cursors)::kWritesLast)
+      if (__all_sync(0xffffffffu, chunk.cursors.last == Shape::kChunk)) return chunk.cursors.last = Shape::kChunk, scan_chunk();
+    scan_chunk();
   }
 }
 

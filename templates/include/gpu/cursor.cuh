@@ -170,8 +170,9 @@ template <class Spec, class O> struct Cursor<Spec, O, Layout::per_line, Indexing
 template <class Spec, class Operands> struct Cursors;
 
 template <class Spec, class... Os> struct Cursors<Spec, List<Os...>> : Cursor<Spec, Os>... {
+  static constexpr bool kWritesLast = (... || (Os::kIndexing == Indexing::last));
   const bool is_real;  // the tensor has this line
-  const int last;      // the k of the line's last element
+  int last;            // the k of the line's last element
 
   GPUSCAN_INLINE Cursors(const Tile<Spec>& tile, Coord coord, int last)
       : Cursor<Spec, Os>(tile, coord)..., is_real(tile.holds(coord.row, coord.column)), last(last) {}
