@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from .config import Config
     from .custom_loop import Loop
     from .custom_operator import Operator
-    from .distributions import cdf, softmax
+    from .distributions import cdf, log_softmax, softmax
+    from .groups import Groups
     from .mamba import selective_scan
     from .masks import StaticMask
     from .operators.primitives import (
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
         var_mean,
     )
     from .scans import cummax, cummin, cumprod, cumsum, linear_recurrence, logcumsumexp, scan
+    from .transforms import transform
     from .warmup import wait_for_builds, warm
 
 _SUBMODULES = ("distributed", "jit", "nn")
@@ -47,7 +49,8 @@ _NAMES_BY_MODULE = {
     "config": "Config",
     "custom_loop": "Loop",
     "custom_operator": "Operator",
-    "distributions": "cdf softmax",
+    "distributions": "cdf log_softmax softmax",
+    "groups": "Groups",
     "mamba": "selective_scan",
     "masks": "StaticMask",
     "operators.primitives": "position quick_exp quick_exp2 quick_log1p quick_sigmoid "
@@ -55,12 +58,14 @@ _NAMES_BY_MODULE = {
     "patching": "patch",
     "reductions": "amax amin argmax argmin logsumexp masked_sum mean prod reduce sum var var_mean",
     "scans": "cummax cummin cumprod cumsum linear_recurrence logcumsumexp scan",
+    "transforms": "transform",
     "warmup": "wait_for_builds warm",
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
 
 __all__ = [
     "Config",
+    "Groups",
     "Loop",
     "Operator",
     "StaticMask",
@@ -76,6 +81,7 @@ __all__ = [
     "distributed",
     "jit",
     "linear_recurrence",
+    "log_softmax",
     "logcumsumexp",
     "logsumexp",
     "masked_sum",
@@ -93,6 +99,7 @@ __all__ = [
     "selective_scan",
     "softmax",
     "sum",
+    "transform",
     "var",
     "var_mean",
     "wait_for_builds",

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from . import profiling
 from .auxiliary import scalars
-from .calls.request import Operands, Request, Results
+from .calls.request import Operands, Request, Results, kind_of
 from .custom_operator import Operator, operator_form
 from .operators import texts, traits_of
 from .routing import agreement, arguments, sharded
@@ -84,7 +84,7 @@ def _call(
             raise
         agreement.check(description, group, operands.inputs[-1].device)
     operands = scalars.on_one_device(operands)
-    with profiling.event(f"distributed.{texts.function_name(operator, reduce)}"):
+    with profiling.event(f"distributed.{texts.function_name(operator, kind_of(request))}"):
         return (sharded.reduce if reduce else sharded.scan)(request, operands, group, run)
 
 

@@ -2,44 +2,68 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from . import dtypes, profiling
-from .calls.request import Operands, Request
-from .routing import arguments, normalise
+from .calls.request import Operands
+from .groups import Groups
+from .routing import arguments
+from .routing import cdf as cdf_chain
 from .routing.arguments import Mask, Options
 from .routing.dispatch import run
+from .routing.entry import call
 
 
-def _totalling(
-    operator: str, input: Tensor, dim: int, *, mask: Mask, offsets: Tensor | None = None
-) -> tuple[Request, Operands]:
-    options = Options(operator, reduce=True, dim=arguments.one_dim(dim), keepdim=True)
-    given: Any = {"mask": mask, "offsets": offsets}
-    return arguments.parse(Operands((input,), **given), options)
+def _floating(input: Tensor, function: str) -> tuple[Tensor]:
+    if not arguments.tensor(input, "input").is_floating_point():
+        raise TypeError(
+            f"{function} needs a floating dtype, not {input.dtype}; convert with .float()"
+        )
+    return (input,)
 
 
 def softmax(
-    input: Tensor, dim: int = -1, *, mask: Mask = None, offsets: Tensor | None = None
+    input: Tensor,
+    dim: int = -1,
+    *,
+    mask: Mask = None,
+    offsets: Tensor | None = None,
+    groups: Groups | None = None,
 ) -> Tensor:
-    """`y[i] = exp(x[i]) / sum(exp(x))`, over the kept elements of each line or segment.
+    """`y[i] = exp(x[i]) / sum(exp(x))`, over the kept elements of each line, segment or group.
 
     `mask` is a broadcastable tensor or a `StaticMask`; what it drops gives 0. `offsets` are segment
-    boundaries along `dim`. The result has the input's dtype, which must be floating.
+    boundaries along `dim`, and elements past the last give 0 too. `groups` takes their place where
+    the elements are not sorted. The result has the input's dtype, which must be floating.
 
     >>> x, keep = torch.zeros(5), torch.tensor([1, 1, 0, 1, 0])
     >>> gpuscan.softmax(x, mask=keep, offsets=torch.tensor([0, 3, 5])).tolist()
     [0.5, 0.5, 0.0, 1.0, 0.0]
     """
-    if not arguments.tensor(input, "input").is_floating_point():
-        raise TypeError(f"softmax needs a floating dtype, not {input.dtype}; convert with .float()")
-    with profiling.event("softmax"):
-        return normalise.softmax(
-            *_totalling("softmax_total", input, dim, mask=mask, offsets=offsets), run
-        )
+    inputs = _floating(input, "softmax")
+    return call("softmax", inputs, dim, transform=True, mask=mask, offsets=offsets, groups=groups)[
+        0
+    ]
+
+
+def log_softmax(
+    input: Tensor,
+    dim: int = -1,
+    *,
+    mask: Mask = None,
+    offsets: Tensor | None = None,
+    groups: Groups | None = None,
+) -> Tensor:
+    """`y[i] = x[i] - log(sum(exp(x)))`, with the options of `softmax`. What they drop gives -inf.
+
+    >>> gpuscan.log_softmax(torch.tensor([3.0, 9.0]), mask=torch.tensor([1, 0])).tolist()
+    [0.0, -inf]
+    """
+    inputs = _floating(input, "log_softmax")
+    return call(
+        "log_softmax", inputs, dim, transform=True, mask=mask, offsets=offsets, groups=groups
+    )[0]
 
 
 def cdf(
@@ -69,5 +93,7 @@ def cdf(
         raise TypeError(f"a cdf cannot be {dtype}; pass a floating dtype, such as torch.float32")
     if not weights.is_floating_point():
         weights = weights.to(dtypes.widened(dtype) if dtype else torch.get_default_dtype())
+    options = Options("cdf_total", reduce=True, dim=arguments.one_dim(dim), keepdim=True)
     with profiling.event("cdf"):
-        return normalise.cdf(*_totalling("cdf_total", weights, dim, mask=mask), run, dtype=dtype)
+        totalling = arguments.parse(Operands((weights,), mask), options)  # type: ignore[arg-type]
+        return cdf_chain.cdf(*totalling, run, dtype=dtype)

@@ -13,6 +13,7 @@ from . import _torch, backends, gradients
 from .calls.problem import describe, lacks_dims
 from .calls.request import (
     PLURAL_ROLES,
+    SEGMENT_ROLES,
     Operands,
     Request,
     Results,
@@ -45,7 +46,7 @@ _OTHER_TYPES = {"empty": str, "if_empty": Tensor | None, "revision": str | None}
 _OTHER_TYPES["mapped_like"] = Tensor | None
 _TYPES = get_type_hints(Operands) | get_type_hints(Request) | _OTHER_TYPES
 _OPTIONAL = {"if_empty": "=None", "revision": "=None", "return_carry": "=False", "scalars": "=None"}
-_OPTIONAL["mapped_like"] = "=None"
+_OPTIONAL |= {"mapped_like": "=None", "order": "=None", "transform": "=False"}
 _PARAMETERS = (*[name for name in _TYPES if name not in _OPTIONAL], *_OPTIONAL)
 _SCHEMA = "({}) -> Tensor[]".format(
     ", ".join(
@@ -76,7 +77,7 @@ def _named(arguments: Sequence[Any]) -> dict[str, Any]:
 def _call(*arguments: Any) -> tuple[Request, Operands]:
     named = _named(arguments)
     named |= {name: named.get(name) or () for name in ("dims", "initial", "scalars")}
-    named.setdefault("return_carry", False)
+    named = {"return_carry": False, "transform": False, "order": None} | named
     if named["empty"] != "nan":
         named["scalars"] = (torch.tensor(float(named["empty"]), dtype=torch.float64, device="cpu"),)
     elif named.get("if_empty") is not None:
@@ -133,7 +134,7 @@ def _batched(
         )
 
     # One kernel call shares its offsets among all lines.
-    if any(role == "offsets" and dim is not None for role, _, dim in batched_tensors):
+    if any(role in SEGMENT_ROLES and dim is not None for role, _, dim in batched_tensors):
         return tuple(map(torch.stack, zip(*[run(request, member(n)) for n in range(size)])))
 
     def meta(tensor: Tensor, dim: int | None) -> Tensor:

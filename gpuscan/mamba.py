@@ -12,7 +12,9 @@ from torch import Tensor
 
 from . import _torch
 from .custom_loop import Loop
+from .groups import Groups
 from .operators.primitives import quick_exp2, quick_log1p, quick_sigmoid
+from .routing.arguments import grouped
 from .scans import scan
 
 _LOG2_E = math.log2(math.e)
@@ -64,7 +66,7 @@ def _check_shape(name: str, tensor: Tensor, allowed: dict[str, tuple[int, ...]])
 
 
 def _check(given: dict[str, Tensor], offsets: Tensor | None) -> int:
-    """Returns the number of groups."""
+    """Returns the number of groups of channels."""
     for name, tensor in given.items():
         if not isinstance(tensor, Tensor) or tensor.is_nested:
             found = "a jagged one" if isinstance(tensor, Tensor) else type(tensor).__name__
@@ -151,6 +153,7 @@ def selective_scan(
     D: Tensor | None = None, z: Tensor | None = None, delta_bias: Tensor | None = None,
     delta_softplus: bool = False, return_last_state: bool | str = False, *,
     carry: Tensor | None = None, resets: Tensor | None = None, offsets: Tensor | None = None,
+    groups: Groups | None = None,
 ) -> Any:  # fmt: skip
     """Mamba's scan, with the arguments of mamba-ssm's `selective_scan_fn`. For each channel:
 
@@ -169,6 +172,7 @@ def selective_scan(
     - `resets`: (length,), (batch, length) or like `u`. The state is zeroed before these steps.
     - `offsets`: the boundaries of packed sequences, as `cu_seqlens`. These run in parallel.
       `carry` may then be (batch, channels, segments, N), as `return_last_state="segments"` gives.
+    - `groups`: a `Groups`, in place of `offsets` where the sequences' steps are interleaved.
 
     The bits do not depend on the batch, on the strides, or on how a sequence is cut or packed.
 
@@ -179,13 +183,14 @@ def selective_scan(
     """
     extras = {"D": D, "delta_bias": delta_bias, "z": z, "carry": carry, "resets": resets}
     given = {name: tensor for name, tensor in extras.items() if tensor is not None}
-    groups = _check({"u": u, "delta": delta, "A": A, "B": B, "C": C, **given}, offsets)
-    if isinstance(return_last_state, str) and (return_last_state != "segments" or offsets is None):
+    bounds = offsets if groups is None else grouped(groups, offsets)[0]
+    channel_groups = _check({"u": u, "delta": delta, "A": A, "B": B, "C": C, **given}, bounds)
+    if isinstance(return_last_state, str) and (return_last_state != "segments" or bounds is None):
         raise ValueError('return_last_state must be True, False or, with offsets=, "segments"')
     optional = tuple([name for name in ("D", "delta_bias", "z") if name in given])
     name = _name_of_loop(operator.index(A.shape[1]), optional, bool(delta_softplus))
 
-    dims = _Dims(groups, has_channels_last=u.stride(1) == 1 and u.stride(2) > 1)
+    dims = _Dims(channel_groups, has_channels_last=u.stride(1) == 1 and u.stride(2) > 1)
     inputs = [dims.arranged(u), dims.arranged(delta), *map(dims.arranged_like_B, (A, B, C))]
     inputs += [dims.arranged(given[n] if n == "z" else given[n].view(1, -1, 1)) for n in optional]
     if carry is not None:
@@ -194,7 +199,7 @@ def selective_scan(
         resets = dims.arranged(resets if resets.ndim == 3 else torch.atleast_2d(resets)[:, None])
     found = scan(
         inputs, getattr(_Loops, name), 1 if dims.has_channels_last else -1,
-        carry=carry, resets=resets, offsets=offsets, return_carry=return_last_state,
+        carry=carry, resets=resets, offsets=offsets, groups=groups, return_carry=return_last_state,
     )  # fmt: skip
     if not return_last_state:
         return dims.restored(found)

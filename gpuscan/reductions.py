@@ -9,6 +9,7 @@ Options, which combine freely:
 - `empty`: the result where nothing is kept.
 - `mask`: a broadcastable tensor (nonzero keeps) or a `StaticMask`; the rest count as the identity.
 - `offsets`: 1-D segment boundaries along `dim`; the result has one entry there for each segment.
+- `groups`: a `Groups`, in place of `offsets` where the elements are not sorted.
 - `accumulate`: the dtype of the running state; float32 for 16-bit floats unless given.
 - `config`: a `Config` that overrides the per-GPU choice.
 - `axis` and `keepdims`: other names for `dim` and `keepdim`, as in torch.
@@ -26,6 +27,7 @@ from .config import Config
 from .custom_loop import Loop
 from .custom_operator import Operator, operator_form
 from .docstrings import with_options
+from .groups import Groups
 from .masks import StaticMask
 from .routing import arguments, numbers
 from .routing.arguments import Dims, Mask
@@ -40,8 +42,9 @@ _with_options = with_options(__doc__)
 def sum(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None,
     out: Tensor | None = None, mask: Mask = None, offsets: Tensor | None = None,
-    accumulate: torch.dtype | None = None, config: Config | None = None,
-    axis: Dims = None, keepdims: bool | None = None, weights: Tensor | None = None,
+    groups: Groups | None = None, accumulate: torch.dtype | None = None,
+    config: Config | None = None, axis: Dims = None, keepdims: bool | None = None,
+    weights: Tensor | None = None,
 ) -> Tensor:
     """`x[0] + ... + x[n-1]` over `dim`, or over all dims, like `torch.sum`.
 
@@ -53,8 +56,8 @@ def sum(
     """
     inputs, operator = ((input,), "sum") if weights is None else ((weights, input), "weighted_sum")
     return call(
-        operator, inputs, dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims,
-        dtype=dtype, out=out, mask=mask, offsets=offsets, accumulate=accumulate, config=config,
+        operator, inputs, dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims, dtype=dtype,
+        out=out, mask=mask, offsets=offsets, groups=groups, accumulate=accumulate, config=config,
     )[0]
 
 
@@ -62,8 +65,8 @@ def sum(
 def prod(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None,
     out: Tensor | None = None, mask: Mask = None, offsets: Tensor | None = None,
-    accumulate: torch.dtype | None = None, config: Config | None = None,
-    axis: Dims = None, keepdims: bool | None = None,
+    groups: Groups | None = None, accumulate: torch.dtype | None = None,
+    config: Config | None = None, axis: Dims = None, keepdims: bool | None = None,
 ) -> Tensor:
     """`x[0] * ... * x[n-1]` over `dim`, or over all dims, like `torch.prod`.
 
@@ -71,8 +74,8 @@ def prod(
     [2.0, 12.0]
     """
     return call(
-        "prod", (input,), dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims,
-        dtype=dtype, out=out, mask=mask, offsets=offsets, accumulate=accumulate, config=config,
+        "prod", (input,), dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims, dtype=dtype,
+        out=out, mask=mask, offsets=offsets, groups=groups, accumulate=accumulate, config=config,
     )[0]
 
 
@@ -80,8 +83,8 @@ def prod(
 def mean(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None,
     out: Tensor | None = None, mask: Mask = None, offsets: Tensor | None = None,
-    accumulate: torch.dtype | None = None, config: Config | None = None,
-    axis: Dims = None, keepdims: bool | None = None,
+    groups: Groups | None = None, accumulate: torch.dtype | None = None,
+    config: Config | None = None, axis: Dims = None, keepdims: bool | None = None,
     empty: float | None = None, weights: Tensor | None = None,
 ) -> Tensor:
     """`sum(x) / n` of the kept elements, like `torch.mean`; or `sum(weights * x) / sum(weights)`.
@@ -95,8 +98,8 @@ def mean(
     operator = "mean" if weights is None else "weighted_mean"
     inputs = (input,) if weights is None else (weights, input)
     return call(
-        operator, inputs, dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims,
-        dtype=dtype, out=out, mask=mask, offsets=offsets, accumulate=accumulate, config=config,
+        operator, inputs, dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims, dtype=dtype,
+        out=out, mask=mask, offsets=offsets, groups=groups, accumulate=accumulate, config=config,
         scalars=None if empty is None else (empty,),
     )[0]
 
@@ -104,8 +107,9 @@ def mean(
 @_with_options
 def var(
     input: Tensor, dim: Dims = None, *, correction: float = 1, keepdim: bool = False,
-    mask: Mask = None, offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
-    config: Config | None = None, axis: Dims = None, keepdims: bool | None = None,
+    mask: Mask = None, offsets: Tensor | None = None, groups: Groups | None = None,
+    accumulate: torch.dtype | None = None, config: Config | None = None,
+    axis: Dims = None, keepdims: bool | None = None,
 ) -> Tensor:
     """`sum(abs(x - mean(x)) ** 2) / (n - correction)` of the kept elements, like `torch.var`.
 
@@ -116,8 +120,8 @@ def var(
     4.0
     """
     return call(
-        "var", (input,), dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims,
-        mask=mask, offsets=offsets, accumulate=accumulate, config=config,
+        "var", (input,), dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims, mask=mask,
+        offsets=offsets, groups=groups, accumulate=accumulate, config=config,
         scalars=(_checked(correction),),
     )[0]
 
@@ -125,8 +129,9 @@ def var(
 @_with_options
 def var_mean(
     input: Tensor, dim: Dims = None, *, correction: float = 1, keepdim: bool = False,
-    mask: Mask = None, offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
-    config: Config | None = None, axis: Dims = None, keepdims: bool | None = None,
+    mask: Mask = None, offsets: Tensor | None = None, groups: Groups | None = None,
+    accumulate: torch.dtype | None = None, config: Config | None = None,
+    axis: Dims = None, keepdims: bool | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`(var(x), mean(x))` in one pass, like `torch.var_mean`. `var` divides by `n - correction`.
 
@@ -134,8 +139,8 @@ def var_mean(
     (tensor(1.), tensor(2.))
     """
     variance, mean = call(
-        "var_mean", (input,), dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims,
-        mask=mask, offsets=offsets, accumulate=accumulate, config=config,
+        "var_mean", (input,), dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims, mask=mask,
+        offsets=offsets, groups=groups, accumulate=accumulate, config=config,
         scalars=(_checked(correction),),
     )
     return variance, mean
@@ -156,8 +161,9 @@ def _check_empty(empty: Any, input: Tensor, dtype: Any) -> None:
 def amax(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None,
     out: Tensor | None = None, mask: Mask = None, offsets: Tensor | None = None,
-    accumulate: torch.dtype | None = None, config: Config | None = None,
-    axis: Dims = None, keepdims: bool | None = None, empty: float | None = None,
+    groups: Groups | None = None, accumulate: torch.dtype | None = None,
+    config: Config | None = None, axis: Dims = None, keepdims: bool | None = None,
+    empty: float | None = None,
 ) -> Tensor:
     """`max(x[0], ..., x[n-1])`, like `torch.amax`. NaN wins.
 
@@ -171,8 +177,8 @@ def amax(
         _check_empty(empty, input, dtype)
     operator = "amax" if empty is None else "amax_or_empty"
     return call(
-        operator, (input,), dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims,
-        dtype=dtype, out=out, mask=mask, offsets=offsets, accumulate=accumulate, config=config,
+        operator, (input,), dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims, dtype=dtype,
+        out=out, mask=mask, offsets=offsets, groups=groups, accumulate=accumulate, config=config,
         scalars=None if empty is None else (empty,),
     )[0]
 
@@ -181,8 +187,9 @@ def amax(
 def amin(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None,
     out: Tensor | None = None, mask: Mask = None, offsets: Tensor | None = None,
-    accumulate: torch.dtype | None = None, config: Config | None = None,
-    axis: Dims = None, keepdims: bool | None = None, empty: float | None = None,
+    groups: Groups | None = None, accumulate: torch.dtype | None = None,
+    config: Config | None = None, axis: Dims = None, keepdims: bool | None = None,
+    empty: float | None = None,
 ) -> Tensor:
     """`min(x[0], ..., x[n-1])`, like `torch.amin`. NaN wins.
 
@@ -196,8 +203,8 @@ def amin(
         _check_empty(empty, input, dtype)
     operator = "amin" if empty is None else "amin_or_empty"
     return call(
-        operator, (input,), dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims,
-        dtype=dtype, out=out, mask=mask, offsets=offsets, accumulate=accumulate, config=config,
+        operator, (input,), dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims, dtype=dtype,
+        out=out, mask=mask, offsets=offsets, groups=groups, accumulate=accumulate, config=config,
         scalars=None if empty is None else (empty,),
     )[0]
 
@@ -206,8 +213,8 @@ def amin(
 def argmax(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None,
     out: Tensor | None = None, mask: Mask = None, offsets: Tensor | None = None,
-    accumulate: torch.dtype | None = None, config: Config | None = None,
-    axis: Dims = None, keepdims: bool | None = None,
+    groups: Groups | None = None, accumulate: torch.dtype | None = None,
+    config: Config | None = None, axis: Dims = None, keepdims: bool | None = None,
 ) -> Tensor:
     """The first `i` with `x[i] == max(x)`, like `torch.argmax`; -1 where nothing is kept.
 
@@ -215,8 +222,8 @@ def argmax(
     1
     """
     return call(
-        "argmax", (input,), dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims,
-        dtype=dtype, out=out, mask=mask, offsets=offsets, accumulate=accumulate, config=config,
+        "argmax", (input,), dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims, dtype=dtype,
+        out=out, mask=mask, offsets=offsets, groups=groups, accumulate=accumulate, config=config,
     )[0]
 
 
@@ -224,8 +231,8 @@ def argmax(
 def argmin(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None,
     out: Tensor | None = None, mask: Mask = None, offsets: Tensor | None = None,
-    accumulate: torch.dtype | None = None, config: Config | None = None,
-    axis: Dims = None, keepdims: bool | None = None,
+    groups: Groups | None = None, accumulate: torch.dtype | None = None,
+    config: Config | None = None, axis: Dims = None, keepdims: bool | None = None,
 ) -> Tensor:
     """The first `i` with `x[i] == min(x)`, like `torch.argmin`; -1 where nothing is kept.
 
@@ -233,8 +240,8 @@ def argmin(
     2
     """
     return call(
-        "argmin", (input,), dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims,
-        dtype=dtype, out=out, mask=mask, offsets=offsets, accumulate=accumulate, config=config,
+        "argmin", (input,), dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims, dtype=dtype,
+        out=out, mask=mask, offsets=offsets, groups=groups, accumulate=accumulate, config=config,
     )[0]
 
 
@@ -242,8 +249,8 @@ def argmin(
 def logsumexp(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None,
     out: Tensor | None = None, mask: Mask = None, offsets: Tensor | None = None,
-    accumulate: torch.dtype | None = None, config: Config | None = None,
-    axis: Dims = None, keepdims: bool | None = None,
+    groups: Groups | None = None, accumulate: torch.dtype | None = None,
+    config: Config | None = None, axis: Dims = None, keepdims: bool | None = None,
 ) -> Tensor:
     """`log(exp(x[0]) + ... + exp(x[n-1]))` without overflow, like `torch.logsumexp`.
 
@@ -252,15 +259,16 @@ def logsumexp(
     """
     return call(
         "logsumexp", (input,), dim, axis, reduce=True, keepdim=keepdim, keepdims=keepdims,
-        dtype=dtype, out=out, mask=mask, offsets=offsets, accumulate=accumulate, config=config,
+        dtype=dtype, out=out, mask=mask, offsets=offsets, groups=groups, accumulate=accumulate,
+        config=config,
     )[0]
 
 
 @_with_options
 def reduce(
     input: Any, op: Operator | Loop, dim: Dims = None, keepdim: bool = False, *,
-    mask: Mask = None, offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
-    config: Config | None = None,
+    mask: Mask = None, offsets: Tensor | None = None, groups: Groups | None = None,
+    accumulate: torch.dtype | None = None, config: Config | None = None,
     axis: Dims = None, keepdims: bool | None = None,
     reverse: bool = False, initial: Any = None, resets: Tensor | None = None, carry: Any = None,
 ) -> Any:
@@ -284,8 +292,8 @@ def reduce(
         )
     results = call(
         operator, input, dim, axis, op.runs_in_order, reduce=True, keepdim=keepdim,
-        keepdims=keepdims, mask=mask, offsets=offsets, accumulate=accumulate, config=config,
-        reverse=reverse, initial=initial, resets=resets, carry=carry,
+        keepdims=keepdims, mask=mask, offsets=offsets, groups=groups, accumulate=accumulate,
+        config=config, reverse=reverse, initial=initial, resets=resets, carry=carry,
     )
     return structure.unflatten(results)
 

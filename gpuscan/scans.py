@@ -10,9 +10,10 @@ Options, which combine freely:
 - `include_initial`: n + 1 results; not with `exclusive` or segments.
 - `mask`: a broadcastable tensor (nonzero keeps) or a `StaticMask`; the rest count as the identity.
 - `resets`: broadcastable flags; the scan starts afresh at a flagged element.
-- `offsets`: 1-D segment boundaries along `dim`, from 0 to its length.
+- `offsets`: 1-D segment boundaries along `dim`, from 0. Elements past the last are as if masked.
+- `groups`: a `Groups`, in place of `offsets` where the elements are not sorted.
 - `carry` and `return_carry`: continue from the state that an earlier call returned.
-- `return_carry`: may be "segments" with `offsets`; such a carry keeps `dim`, with one entry each.
+- `return_carry`: may be "segments" with those two; such a carry keeps `dim`, with one entry each.
 - `sequential`: run from left to right, with a plain loop's bits however the sequence is cut.
 - `accumulate`: the dtype of the running state; float32 for 16-bit floats unless given.
 - `config`: a `Config` that overrides the per-GPU choice.
@@ -30,6 +31,7 @@ from .config import Config
 from .custom_loop import Loop
 from .custom_operator import Operator, operator_form
 from .docstrings import with_options
+from .groups import Groups
 from .routing.arguments import Initial, Mask
 from .routing.entry import call
 
@@ -50,7 +52,7 @@ def cumsum(
     exclusive: bool = False, reverse: bool = False, initial: Initial = None,
     include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
-    config: Config | None = None, axis: int | None = None,
+    groups: Groups | None = None, config: Config | None = None, axis: int | None = None,
     carry: Carry = None, return_carry: bool | str = False, sequential: bool = False,
 ) -> Any:
     """`y[i] = x[0] + ... + x[i]` along `dim`, like `torch.cumsum`.
@@ -62,9 +64,9 @@ def cumsum(
     [0.0, 1.0, 0.0, 3.0]
     """
     results = call(
-        "sum", (input,), dim, axis, sequential, dtype=dtype, out=out, mask=mask, resets=resets,
-        offsets=offsets, initial=initial, include_initial=include_initial, exclusive=exclusive,
-        reverse=reverse, accumulate=accumulate, config=config, carry=carry,
+        "sum", (input,), dim, axis, sequential, groups, dtype=dtype, out=out, mask=mask,
+        resets=resets, offsets=offsets, initial=initial, include_initial=include_initial,
+        exclusive=exclusive, reverse=reverse, accumulate=accumulate, config=config, carry=carry,
         return_carry=return_carry,
     )
     return _with_carry(*results) if return_carry else results[0]
@@ -76,7 +78,7 @@ def cumprod(
     exclusive: bool = False, reverse: bool = False, initial: Initial = None,
     include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
-    config: Config | None = None, axis: int | None = None,
+    groups: Groups | None = None, config: Config | None = None, axis: int | None = None,
     carry: Carry = None, return_carry: bool | str = False, sequential: bool = False,
 ) -> Any:
     """`y[i] = x[0] * ... * x[i]` along `dim`, like `torch.cumprod`.
@@ -85,9 +87,9 @@ def cumprod(
     [24.0, 12.0, 4.0]
     """
     results = call(
-        "prod", (input,), dim, axis, sequential, dtype=dtype, out=out, mask=mask, resets=resets,
-        offsets=offsets, initial=initial, include_initial=include_initial, exclusive=exclusive,
-        reverse=reverse, accumulate=accumulate, config=config, carry=carry,
+        "prod", (input,), dim, axis, sequential, groups, dtype=dtype, out=out, mask=mask,
+        resets=resets, offsets=offsets, initial=initial, include_initial=include_initial,
+        exclusive=exclusive, reverse=reverse, accumulate=accumulate, config=config, carry=carry,
         return_carry=return_carry,
     )
     return _with_carry(*results) if return_carry else results[0]
@@ -99,7 +101,7 @@ def logcumsumexp(
     exclusive: bool = False, reverse: bool = False, initial: Initial = None,
     include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
-    config: Config | None = None, axis: int | None = None,
+    groups: Groups | None = None, config: Config | None = None, axis: int | None = None,
     carry: Carry = None, return_carry: bool | str = False, sequential: bool = False,
 ) -> Any:
     """`y[i] = log(exp(x[0]) + ... + exp(x[i]))` without overflow, like `torch.logcumsumexp`.
@@ -110,7 +112,7 @@ def logcumsumexp(
     tensor([0.0000, 0.6932])
     """
     results = call(
-        "logsumexp", (input,), dim, axis, sequential, dtype=dtype, out=out, mask=mask,
+        "logsumexp", (input,), dim, axis, sequential, groups, dtype=dtype, out=out, mask=mask,
         resets=resets, offsets=offsets, initial=initial, include_initial=include_initial,
         exclusive=exclusive, reverse=reverse, accumulate=accumulate, config=config, carry=carry,
         return_carry=return_carry,
@@ -124,7 +126,7 @@ def cummax(
     exclusive: bool = False, reverse: bool = False, initial: Initial = None,
     include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
-    config: Config | None = None, axis: int | None = None,
+    groups: Groups | None = None, config: Config | None = None, axis: int | None = None,
     carry: Carry = None, return_carry: bool | str = False, sequential: bool = False,
 ) -> Any:
     """`y[i] = max(x[0], ..., x[i])` and its last index, like `torch.cummax`.
@@ -136,7 +138,7 @@ def cummax(
     ([1.0, 3.0, 3.0], [0, 1, 1])
     """
     results = call(
-        "cummax", (input,), dim, axis, sequential, out=out, mask=mask, resets=resets,
+        "cummax", (input,), dim, axis, sequential, groups, out=out, mask=mask, resets=resets,
         offsets=offsets, initial=initial, include_initial=include_initial, exclusive=exclusive,
         reverse=reverse, accumulate=accumulate, config=config, carry=carry,
         return_carry=return_carry,
@@ -151,7 +153,7 @@ def cummin(
     exclusive: bool = False, reverse: bool = False, initial: Initial = None,
     include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
-    config: Config | None = None, axis: int | None = None,
+    groups: Groups | None = None, config: Config | None = None, axis: int | None = None,
     carry: Carry = None, return_carry: bool | str = False, sequential: bool = False,
 ) -> Any:
     """`y[i] = min(x[0], ..., x[i])` and its last index, like `torch.cummin`.
@@ -163,7 +165,7 @@ def cummin(
     ([3.0, 1.0, 1.0], [0, 1, 1])
     """
     results = call(
-        "cummin", (input,), dim, axis, sequential, out=out, mask=mask, resets=resets,
+        "cummin", (input,), dim, axis, sequential, groups, out=out, mask=mask, resets=resets,
         offsets=offsets, initial=initial, include_initial=include_initial, exclusive=exclusive,
         reverse=reverse, accumulate=accumulate, config=config, carry=carry,
         return_carry=return_carry,
@@ -178,7 +180,7 @@ def linear_recurrence(
     exclusive: bool = False, reverse: bool = False, initial: Initial = None,
     include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
-    config: Config | None = None, axis: int | None = None,
+    groups: Groups | None = None, config: Config | None = None, axis: int | None = None,
     carry: Carry = None, return_carry: bool | str = False, sequential: bool = False,
 ) -> Any:
     """`h[t] = a[t] * h[t-1] + b[t]` along `dim`, from `initial` or 0.
@@ -189,7 +191,7 @@ def linear_recurrence(
     [4.0, 2.0, 2.0]
     """
     results = call(
-        "recurrence", (a, b), dim, axis, sequential, out=out, mask=mask, resets=resets,
+        "recurrence", (a, b), dim, axis, sequential, groups, out=out, mask=mask, resets=resets,
         offsets=offsets, initial=initial, include_initial=include_initial, exclusive=exclusive,
         reverse=reverse, accumulate=accumulate, config=config, carry=carry,
         return_carry=return_carry,
@@ -203,7 +205,7 @@ def scan(
     exclusive: bool = False, reverse: bool = False, initial: Any = None,
     include_initial: bool = False, mask: Mask = None, resets: Tensor | None = None,
     offsets: Tensor | None = None, accumulate: torch.dtype | None = None,
-    config: Config | None = None, axis: int | None = None,
+    groups: Groups | None = None, config: Config | None = None, axis: int | None = None,
     carry: Any = None, return_carry: bool | str = False, sequential: bool = False,
 ) -> Any:
     """Runs your own `Loop` or `Operator` along `dim`, on a tensor or a tuple of them.
@@ -220,9 +222,9 @@ def scan(
     if not op.state.is_flat:
         initial, carry = op.state.flatten(initial, "initial"), op.state.flatten(carry, "carry")
     results = call(
-        operator, input, dim, axis, sequential or op.runs_in_order, mask=mask, resets=resets,
-        offsets=offsets, initial=initial, include_initial=include_initial, exclusive=exclusive,
-        reverse=reverse, accumulate=accumulate, config=config, carry=carry,
+        operator, input, dim, axis, sequential or op.runs_in_order, groups, mask=mask,
+        resets=resets, offsets=offsets, initial=initial, include_initial=include_initial,
+        exclusive=exclusive, reverse=reverse, accumulate=accumulate, config=config, carry=carry,
         return_carry=return_carry,
     )
     if not return_carry:

@@ -21,6 +21,7 @@ class Case:
     compile: bool = False
     cub: str | None = None
     target: float | None = None  # share of copy speed
+    most_ratio: float | None = None  # of its time to its quickest peer's
     moved: Callable[..., int] | None = None  # the least bytes, if not those of inputs and results
     checked: Callable[[Tensor], Tensor] = lambda result: result  # the part that `reference` gives
     tolerance: float = 1e-5  # of the relative error, unless the dtype's own is larger

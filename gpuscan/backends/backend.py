@@ -10,8 +10,11 @@ import ctypes
 import functools
 from typing import Any, NamedTuple
 
+import torch
+from torch import Tensor
+
 from ..calls.problem import Problem, describe
-from ..calls.request import Operands, Request, Results
+from ..calls.request import Operands, Request, Results, map_operands
 from ..jit import BuildError, loader
 from ..jit.rendering import BundledSource
 from ..jit.source import Source, Target
@@ -51,6 +54,10 @@ def _source_of(kernel: Kernel) -> Source:
     # Stored with the cache entry, so that another process can find it as a fallback.
     source.metadata = {"work": render.digest_of_work(kernel.work), "variant": kernel.variant}
     return source
+
+
+def _on_meta(tensor: Tensor) -> Tensor:
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
 
 
 class Plan(NamedTuple):
@@ -148,8 +155,8 @@ class Backend(abc.ABC):
             return outputs or plans[-1].problem.meta_results()
 
         if chain := plan.kernel.backend.chain_for(plan):
-            on_meta = [t.new_empty_strided(t.shape, t.stride(), device="meta") for t in outputs]
-            chain(operands, tuple(on_meta) or plan.problem.meta_results(), run)
+            results = tuple(map(_on_meta, outputs)) or plan.problem.meta_results()
+            chain(map_operands(operands, lambda role, tensor: _on_meta(tensor)), results, run)
         return plans
 
     def general_kernel(self, plan: Plan) -> Kernel | None:

@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from .. import _torch
-from ..calls.request import Operands, Results, flatten, roles_of
+from ..calls.request import SEGMENT_ROLES, Operands, Results, flatten, roles_of
 from . import structs, trailing_dims
 from .runner import Runner
 
@@ -66,8 +66,9 @@ class Launch(Runner):
             for n, (tensor, spec) in enumerate(given)
             if (prepare := trailing_dims.preparation(tensor, spec, self.device))
         ]
-        if operands.offsets is not None and not operands.offsets.is_contiguous():
-            self.preparations.append((roles.index("offsets"), Tensor.contiguous))
+        for n, (tensor, _) in enumerate(given):
+            if roles[n] in SEGMENT_ROLES and not tensor.is_contiguous():
+                self.preparations.append((n, Tensor.contiguous))
         # The native path copies nothing, but it can decline a tensor that is not aligned.
         self.alignments = [trailing_dims.alignment(*pair) for pair in given]
         always_copies = not all(trailing_dims.is_packed(*given[n]) for n, _ in self.preparations)

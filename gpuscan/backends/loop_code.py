@@ -190,6 +190,7 @@ def parameters(formula: Formula, roles: Sequence[str]) -> dict[str, Any]:
         **statements_of(functions_of(formula)),
         "fields": list(map(_type, formula.fields, body.wide_fields)),
         "replayed_fields": list(map(_type, replayed, body.wide_replayed)),
+        "walks_tail": formula.reads("is_in_tail"),
         "interval": body.interval,
         "summed_lines": body.summed_lines,
         "width": body.width,

@@ -11,11 +11,11 @@ import torch
 from .. import dtypes, masks
 from ..calls.request import Operands
 from ..expressions import nodes, printer
+from ..expressions.nodes import Node
 from ..expressions.storage import nodes_in
 from ..jit import BuildError
 from ..jit.source import digest_of
-from ..operators import Formula
-from ..operators.formula import SEGMENT
+from ..operators import Formula, transforms
 from . import loop_code, structs
 from .view import Operand
 from .work import Variant, Work, field_dtypes
@@ -38,29 +38,49 @@ def _element_type(operand: Operand) -> str:
     return f"Pack<{component}, {count}>" if count > 1 else component
 
 
-def _operator(formula: Formula, long_lines: bool) -> dict[str, Any]:
-    """The parameters of `operator.j2`."""
-    graphs = {name: getattr(formula, name) for name in ("identity", "lift", "start", "combine")}
-    graphs |= {"finish": nodes_in(formula.results), "defeats_identity": [formula.defeats_identity]}
-    functions = {name: printer.function(roots, name) for name, roots in graphs.items()}
-    values = iter(functions["finish"]["roots"])
-    return functions | {
-        "results": [[next(values) for _ in result] for result in formula.results],
-        "fields": [dtypes.CXX_NAMES[dtype] for dtype in field_dtypes(formula, long_lines)],
-        "count_type": "int64_t" if long_lines else "int32_t",
-        "has_cxx": formula.has_cxx(),
-        "restarts_itself": formula.restarts_itself,
-        "numbers_segments": numbers_segments(formula),
-        "outlines_combine": len(nodes.topological_order(formula.combine)) > _MAX_INLINED_STATEMENTS,
+def _writing(formula: Formula, outputs: Sequence[int], given: dict[Node, str]) -> dict[str, Any]:
+    """A function whose `results` are these outputs' numbers, each with its components."""
+    results = tuple([formula.results[n] for n in outputs])
+    function = printer.function(nodes_in(results), "finish", given=given)
+    values = iter(function["roots"])
+    components = [[next(values) for _ in result] for result in results]
+    return function | {"results": list(zip(outputs, components))}
+
+
+def _finishing(formula: Formula, has_summary: bool) -> dict[str, Any]:
+    """The functions that give the results."""
+    outputs = range(len(formula.outputs))
+    if not has_summary:
+        return {"summary": None, "finish": _writing(formula, outputs, {})}
+    summary, totals = transforms.summary_of(formula), transforms.totals_of(formula)
+    types = [printer.cxx_type(node.dtype) for node in summary]
+    fields = {node: f"summary.field{n}" for n, node in enumerate(summary)}
+    return {
+        "summary": printer.function(summary, "finish") | {"types": types},
+        "store_totals": _writing(formula, totals, {}),
+        "finish": _writing(formula, [n for n in outputs if n not in totals], fields),
     }
 
 
-def numbers_segments(formula: Formula) -> bool:
-    """Whether a tree's kernel must know the number of a segment at its ends."""
-    writes = any(spec.indexing == "segment" for spec in formula.outputs)
-    return formula.restarts_itself and (
-        writes or SEGMENT in nodes.topological_order(nodes_in(formula))
-    )
+def _operator(work: Work, long_lines: bool) -> dict[str, Any]:
+    """The parameters of `operator.j2`."""
+    formula, has_offsets = work.formula, any(o.role == "offsets" for o in work.operands)
+    is_elementwise = transforms.is_elementwise(formula) if work.transform else not formula.fields
+    graphs = {name: getattr(formula, name) for name in ("identity", "lift", "start", "combine")}
+    graphs["defeats_identity"] = [formula.defeats_identity]
+    has_outputs_by_segment = any(spec.indexing == "segment" for spec in formula.outputs)
+    needs_numbers = work.transform or has_outputs_by_segment or formula.reads("segment")
+    return {
+        **{name: printer.function(roots, name) for name, roots in graphs.items()},
+        **_finishing(formula, has_summary=work.transform and not is_elementwise),
+        "fields": [dtypes.CXX_NAMES[dtype] for dtype in field_dtypes(formula, long_lines)],
+        "count_type": "int64_t" if long_lines else "int32_t",
+        "has_cxx": formula.has_cxx(),
+        "is_elementwise": is_elementwise and not work.reduce,
+        "restarts_itself": formula.restarts_itself,
+        "numbers_segments": has_offsets and needs_numbers,
+        "outlines_combine": len(nodes.topological_order(formula.combine)) > _MAX_INLINED_STATEMENTS,
+    }
 
 
 def parameters(work: Work, variant: Variant, shared_owners: Sequence[int]) -> dict[str, Any]:
@@ -86,13 +106,14 @@ def parameters(work: Work, variant: Variant, shared_owners: Sequence[int]) -> di
         **(
             loop_code.parameters(work.formula, [operand.role for operand in work.operands])
             if work.formula.body
-            else _operator(work.formula, variant.long_lines)
+            else _operator(work, variant.long_lines)
         ),
         "static_mask": work.static_mask and masks.as_table(work.static_mask),
         "column_rank": variant.column_rank,
         "batch_rank": variant.batch_rank,
         "length_rank": variant.length_rank,
         "reduce": work.reduce,
+        "transform": work.transform,
         "reverse": work.reverse,
         "exclusive": work.exclusive,
         "structs": [struct.layout() for struct in interface],

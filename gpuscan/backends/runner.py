@@ -20,10 +20,12 @@ Chain = Callable[[Operands, Results, RunInto], None]
 Allocation = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]  # shape, strides and dtype
 
 
-def _check_offsets(offsets: Tensor, length: int) -> None:
+def _check_offsets(offsets: Tensor, length: int, are_of_groups: bool) -> None:
     first, last = offsets[0].item(), offsets[-1].item()
-    if first != 0 or last != length:
-        raise ValueError(f"offsets must run from 0 to {length}, not from {first} to {last}")
+    if first != 0 and are_of_groups:
+        raise ValueError(f"the index of groups is not in range({len(offsets) - 1}); raise count")
+    if first != 0 or last > length:
+        raise ValueError(f"offsets must run from 0 to at most {length}, not from {first} to {last}")
     falls = (offsets[1:] < offsets[:-1]).nonzero()
     if falls.numel():
         raise ValueError(f"offsets must not decrease, and do after offsets[{int(falls[0])}]")
@@ -50,7 +52,8 @@ class Runner(abc.ABC):
         for name, tensor in zip(self.names, (*flatten(operands), *outputs)):
             check_is_allocated(tensor, name)
         if self.checks_offsets and operands.offsets is not None:
-            _check_offsets(operands.offsets, self.problem.shape[self.problem.dims[0]])
+            length = self.problem.shape[self.problem.dims[0]]
+            _check_offsets(operands.offsets, length, are_of_groups=operands.order is not None)
         outputs = outputs or tuple([self.allocate(*result) for result in self.allocations])
         self.fill(operands, outputs, eager)
         return outputs

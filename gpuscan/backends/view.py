@@ -13,7 +13,7 @@ import torch
 
 from .. import masks
 from ..calls.problem import Problem, lacks_dims
-from ..calls.request import Operands, with_roles
+from ..calls.request import SEGMENT_ROLES, Operands, with_roles
 from ..operators.formula import TABLES, Formula, Indexing
 from . import trailing_dims
 
@@ -161,6 +161,10 @@ class View(NamedTuple):
         axes = [first, *[axis for axis in later if axis.size != 1]]
         return _merged([Axis(axis.size, (axis.strides[n],)) for axis in axes])
 
+    def has_one_position_stride(self, n: int) -> bool:
+        """With groups no operand has, since its positions are looked up in their order."""
+        return len(self.position_axes(n)) == 1 and not self.has("order")
+
     def with_sides(self, columns: Sequence[Axis], rows: Axis | None = None) -> View:
         """With these line axes as the columns and the rows. The rest become the batch."""
         unit, others = self.unit_axis, [axis for axis in self.line_axes if axis not in columns]
@@ -188,7 +192,7 @@ def is_always_per_line(problem: Problem, operand: Operand) -> bool:
         return True
     if operand.role == "outputs":
         return problem.request.reduce
-    return operand.is_scalar or operand.role in ("offsets", "initial")
+    return operand.is_scalar or operand.role in (*SEGMENT_ROLES, "initial")
 
 
 def _merged(axes: list[Axis]) -> list[Axis]:
@@ -236,7 +240,7 @@ def _described(
         is_reduced = role == "outputs" and len(problem.result_shape) < rank
         missing = problem.dims if is_reduced or lacks_dims(role, spec) else ()
         dims = _own_dims(elements, rank, missing)
-        if role == "offsets":  # it lies along none of the problem's dims
+        if role in SEGMENT_ROLES:  # it lies along none of the problem's dims
             dims = [None] * rank
         yield operand, dims, [0 if dim is None else elements.stride(dim) for dim in dims]
 

@@ -20,6 +20,7 @@ class Work(NamedTuple):
     name: str
     formula: Formula
     reduce: bool
+    transform: bool
     reverse: bool
     exclusive: bool
     static_mask: str | None
@@ -43,6 +44,7 @@ def work_of(problem: Problem, view: View) -> Work:
         name=problem.name,
         formula=problem.formula,
         reduce=request.reduce,
+        transform=request.transform,
         reverse=request.reverse,
         # The n + 1 exclusive results are the initial value and the n inclusive ones.
         exclusive=request.exclusive or request.include_initial,
@@ -64,7 +66,8 @@ def field_dtypes(formula: Formula, long_lines: bool) -> list[torch.dtype]:
 def general_variant(problem: Problem, view: View, length_rank: int, has_columns: bool) -> Variant:
     """One that takes any sizes and strides. The backend fills in its settings."""
     staged = Access(
-        "along_columns" if has_columns else "along_positions", multi_stride=length_rank > 1
+        "along_columns" if has_columns else "along_positions",
+        multi_stride=length_rank > 1 or view.has("order"),
     )
     accesses = [
         Access("per_line") if is_always_per_line(problem, operand) else staged

@@ -9,10 +9,26 @@ from dataclasses import dataclass
 import torch
 
 from .. import dtypes, masks, operators
-from ..operators import Formula, TensorSpec, Traits, limits, lowering, rewrites, texts
+from ..operators import Formula, TensorSpec, Traits, limits, lowering, rewrites, texts, transforms
 from . import three_pass
-from .request import Operands, Request, is_cpu_scalar, kind_of, replace, resolved_dims, with_roles
-from .shapes import broadcast, check_broadcasts, guard_or_false, leading, with_length
+from .request import (
+    SEGMENT_ROLES,
+    Operands,
+    Request,
+    is_cpu_scalar,
+    kind_of,
+    replace,
+    resolved_dims,
+    with_roles,
+)
+from .shapes import (
+    broadcast,
+    check_broadcasts,
+    check_index_length,
+    guard_or_false,
+    leading,
+    with_length,
+)
 
 
 @dataclass(frozen=True)
@@ -27,6 +43,7 @@ class Problem:
     result_shape: tuple[int, ...]
     result_length: int  # results along a line
     segments: int  # without offsets it is 0, but 1 in a loop
+    has_offsets: bool
 
     @property
     def name(self) -> str:
@@ -34,6 +51,16 @@ class Problem:
         # A loop's last input is often a constant, or only gives a gradient its shape.
         dtype = self.result_dtypes[0] if self.formula.body else self.input_dtype
         return f"{kind_of(self.request)}_{self.formula.name}_{dtypes.name(dtype)}"
+
+    @property
+    def is_scan(self) -> bool:
+        return kind_of(self.request) == "scan"
+
+    @property
+    def needs_totals(self) -> bool:
+        """Whether its results are from whole lines' or segments' totals."""
+        is_transform = self.request.transform and not transforms.is_elementwise(self.formula)
+        return self.request.reduce or is_transform
 
     @property
     def field_dtypes(self) -> tuple[torch.dtype, ...]:
@@ -95,9 +122,12 @@ def formula_of(request: Request, operands: Operands, prefers_bare: bool = False)
     traits = operators.traits_of(request.operator)
     _check_operands(request, operands)
     given = _dtypes(request, traits, operands)
-    return operators.formula_for(
+    formula = operators.formula_for(
         request.operator, given, prefers_bare or three_pass.is_used(request)
     )
+    if request.transform and not texts.is_formula(request.operator):
+        return transforms.with_masked_results(formula, traits.masked_result)
+    return formula
 
 
 def lacks_dims(role: str, spec: TensorSpec) -> bool:
@@ -168,7 +198,12 @@ def describe(request: Request, operands: Operands) -> Problem:
         result_shape=result_shape,
         result_length=length,
         segments=segments,
+        has_offsets=operands.offsets is not None,
     )
+    if request.transform and guard_or_false(segments > limits.MAX_TRANSFORMED_SEGMENTS):
+        raise ValueError(
+            f"a transform takes at most {limits.MAX_TRANSFORMED_SEGMENTS:,} segments; split it"
+        )
     if formula.body:
         _check_loop(problem, operands)
     return problem
@@ -200,7 +235,8 @@ def _check_operands(request: Request, operands: Operands) -> None:
     if device.type not in ("cpu", "cuda", "meta") or (device.type == "cuda" and torch.version.hip):
         raise RuntimeError(f"gpuscan runs on NVIDIA GPUs and CPUs, not {device}; use .cpu()")
     for role, tensor in with_roles(operands):
-        name = "input" if role == "inputs" else role
+        is_of_groups = operands.order is not None and role in SEGMENT_ROLES
+        name = "input" if role == "inputs" else "groups" if is_of_groups else role
         dtypes.check(tensor.dtype, name)
         if tensor.device != device and not is_cpu_scalar(tensor):
             raise RuntimeError(f"{name} is on {tensor.device}; move it to {device}")
@@ -212,7 +248,9 @@ def check_line_operands(
     """Checks the mask, resets, offsets and initial values against the inputs' `shape`."""
     mask, resets, offsets = operands.mask, operands.resets, operands.offsets
     if request.include_initial and (request.exclusive or resets is not None or offsets is not None):
-        raise ValueError("include_initial does not go with exclusive, resets or offsets; drop one")
+        raise ValueError(
+            "include_initial does not go with exclusive, resets or offsets, nor groups; drop one"
+        )
     if request.static_mask is not None:
         check_broadcasts("the StaticMask", masks.parse(request.static_mask)[0], shape)
     for name, flags in (("mask", mask), ("resets", resets)):
@@ -226,9 +264,13 @@ def check_line_operands(
         if offsets.dtype not in (torch.int32, torch.int64):
             raise TypeError(f"offsets must be int32 or int64, not {offsets.dtype}")
         if offsets.ndim != 1 or guard_or_false(offsets.shape[0] == 0):
-            raise ValueError("offsets must be 1-D, and run from 0 to the length of dim")
+            raise ValueError("offsets must be 1-D, and run from 0 to at most the length of dim")
         if len(dims) != 1:
-            raise ValueError("offsets divide one dim; say which with dim=")
+            raise ValueError("offsets divide one dim, as groups do; say which with dim=")
+    if (order := operands.order) is not None:
+        if offsets is None or order.dtype != torch.int32 or order.ndim != 1:
+            raise TypeError("the order of groups must be 1-D and int32; make them with Groups")
+        check_index_length(order.shape[0], shape[dims[0]] if shape else 1)
 
 
 def _dtypes(request: Request, traits: Traits, operands: Operands) -> operators.Dtypes:

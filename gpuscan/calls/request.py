@@ -26,6 +26,7 @@ class Request(NamedTuple):
     block_size: int | None = None
     warps: int | None = None
     return_carry: bool = False  # each line's last state follows the results
+    transform: bool = False  # each result is from its element and its line's or segment's total
 
 
 class Operands(NamedTuple):
@@ -38,6 +39,7 @@ class Operands(NamedTuple):
     mask: Tensor | None = None
     resets: Tensor | None = None
     offsets: Tensor | None = None
+    order: Tensor | None = None  # with groups: the positions, in the order that `offsets` divide
     initial: tuple[Tensor, ...] = ()
     scalars: tuple[Tensor, ...] = ()  # 0-d and float64, for `finish`: `empty=` or `correction=`
 
@@ -46,6 +48,7 @@ Results = tuple[Tensor, ...]
 Run = Callable[[Request, Operands], Results]
 
 PLURAL_ROLES = ("inputs", "initial", "scalars")
+SEGMENT_ROLES = ("offsets", "order")  # 1-D, and shared by all lines
 DIFFERENTIABLE_ROLES = ("inputs", "initial")
 
 
@@ -97,8 +100,9 @@ def replace(value: _Value, **fields: Any) -> _Value:
     return found
 
 
-def kind_of(request: Request) -> str:
-    return "reduce" if request.reduce else "scan"
+def kind_of(request: Any) -> str:
+    """Of a `Request`, or of anything with its `reduce` and `transform`."""
+    return "reduce" if request.reduce else "transform" if request.transform else "scan"
 
 
 def is_cpu_scalar(tensor: Tensor) -> bool:

@@ -40,6 +40,16 @@ def _broadcasts_to(size: int, full: int) -> bool:
     return True
 
 
+def check_index_length(entries: int, length: int) -> None:
+    if guard_or_false(entries != length):
+        raise ValueError(
+            f"the index of groups has {entries} entries, and dim has {length} elements; "
+            "name the dim that the index runs along with dim="
+        )
+    if not guard_or_false(entries == length):
+        _torch.assume(entries == length)
+
+
 def broadcast(shapes: Sequence[Sequence[int]]) -> tuple[int, ...]:
     # torch.broadcast_shapes would import sympy, which takes longer than loading a kernel.
     rank = max(len(shape) for shape in shapes)

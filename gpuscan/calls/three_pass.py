@@ -7,12 +7,12 @@ the output must be able to hold the whole state, and the bits depend on the tile
 from __future__ import annotations
 
 from ..operators import Formula
-from .request import Operands, Request, replace
+from .request import Operands, Request, kind_of, replace
 
 
 def is_used(request: Request) -> bool:
-    """A reduction has no stored results to add a carry to, so it never uses it."""
-    return request.strategy == "three_pass" and not request.reduce
+    """Only a scan has stored results to add a carry to."""
+    return request.strategy == "three_pass" and kind_of(request) == "scan"
 
 
 def replaced(request: Request) -> Request:

@@ -115,6 +115,8 @@ OPERATIONS: dict[str, Operation] = {
     "is_segment_lowest": Operation("at.is_segment_lowest"),
     "is_segment_highest": Operation("at.is_segment_highest"),
     "segment": Operation("at.segment"),
+    "is_in_tail": Operation("at.is_in_tail"),
+    "is_kept": Operation("at.is_kept"),
     "in_lowest_segment": Operation("at.in_lowest_segment"),
     "in_highest_segment": Operation("at.in_highest_segment"),
     "text": Operation(),  # a user's C++ expression

@@ -11,9 +11,10 @@ from ..calls import three_pass
 from ..calls.request import (
     Request,
     Run,
+    kind_of,
     replace,
 )
-from ..operators import Formula, rewrites, texts
+from ..operators import Formula, rewrites, texts, transforms
 from . import reverse
 from .reverse import Derived, Key, Options
 
@@ -26,18 +27,19 @@ def check_is_differentiable(formula: Formula) -> None:
 
 
 class Derivative:
-    """A derived operator, and its request: an exclusive scan in the other direction."""
+    """A derived operator, and its request: a transform, or an exclusive scan the other way."""
 
     def __init__(self, derived: Derived, forward: Request) -> None:
         self.derived, self.is_copy = derived, derived.is_copy()
-        self.reads_scalars = derived.formula.results_read("scalar")
+        self.reads_scalars = derived.formula.reads("scalar")
         self.reads_position = derived.formula.results_read("index")
         self._requests: dict[int, Request] = {}
         self.request = Request(
             derived.formula.to_text(),
             forward.dims,
-            exclusive=True,
-            reverse=not forward.reverse,
+            exclusive=not derived.is_transform,
+            reverse=not (derived.is_transform or forward.reverse),
+            transform=derived.is_transform,
             strategy=three_pass.replaced(forward).strategy,
             block_size=forward.block_size,
             warps=forward.warps,
@@ -74,7 +76,7 @@ class ReverseCall(AutogradCall):
     ) -> None:
         super().__init__(request, roles, run)
         check_is_differentiable(formula)
-        self.backward_name = f"{texts.function_name(request.operator, request.reduce)}_backward"
+        self.backward_name = f"{texts.function_name(request.operator, kind_of(request))}_backward"
         self.options, self._derivatives = options, dict[tuple[int, ...], Derivative]()
         self.formula, read = _with_states_read(formula, options)
         self.states = [key.number for key in read if key.kind == "result"]
@@ -100,12 +102,14 @@ class ReverseCall(AutogradCall):
         # A result that the user changes in place can be recomputed, if the inputs are saved anyway.
         inputs = {key for key in self.places if key.kind == "inputs"}
         reads_a_result = any(n < len(formula.outputs) for n in self.states)
-        self.can_recompute = reads_a_result and inputs <= set(read) and not request.reduce
+        self.can_recompute = reads_a_result and inputs <= set(read) and kind_of(request) == "scan"
         self.can_recompute &= not self.recomputes_states
+        # So does the reduction within a transform, if its gradient needs a scan.
+        saves_all = self.recomputes_states or (
+            request.transform and not reverse.needs_no_scan(formula)
+        )
         self.saved = [
-            key
-            for key in self.places
-            if key in read or key.kind != "inputs" or self.recomputes_states
+            key for key in self.places if key in read or key.kind != "inputs" or saves_all
         ]
         self.saved_keys = self.saved + [Key("result", n) for n in self.states]
         # In a simple call, the saved tensors can go to the derived operator as they are.
@@ -135,4 +139,7 @@ def _with_states_read(formula: Formula, options: Options) -> tuple[Formula, tupl
         read = reverse.derived(formula, options._replace(given=inexact_outputs(formula))).keys
         if not (fields := [key.number for key in read if key.kind == "field"]):
             return formula, read
-        formula = rewrites.with_state_outputs(formula, fields)
+        if options.transform:
+            formula = transforms.with_totals(formula, fields, options.has_offsets)
+        else:
+            formula = rewrites.with_state_outputs(formula, fields)

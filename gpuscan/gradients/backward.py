@@ -17,7 +17,7 @@ from .reverse import SHAPE, Key
 Tensors = dict[Key, Tensor]
 Shape = tuple[int, ...]
 
-OFFSETS = Key("offsets")
+OFFSETS, ORDER, MASK = Key("offsets"), Key("order"), Key("mask")
 
 
 def recomputed_states(call: ReverseCall, tensors: Tensors, request: Request) -> Tensors:
@@ -51,18 +51,19 @@ class Backward:
 
     def __init__(self, call: ReverseCall, tensors: Tensors, shapes: Sequence[Shape]) -> None:
         self.call, self.tensors, self.offsets = call, tensors, tensors.get(OFFSETS)
+        self.order = tensors.get(ORDER)
         self.shape = leading_shape(shapes, call.formula.inputs) or (1,)
         self.dims = resolved_dims(call.request.dims, len(self.shape))
         self.dim, self.device = self.dims[-1], self.of_kind("grad")[0][1].device
         if (mask := masks.compiled_in(call.request, self.device, call.run)) is not None:
-            tensors[Key("mask")] = mask
+            tensors[MASK] = mask
 
     def of_kind(self, *kinds: str) -> list[tuple[Key, Tensor]]:
         return [pair for pair in self.tensors.items() if pair[0].kind in kinds]
 
     def run(self, derivative: Derivative, tensors: Tensors, shape: Shape | None) -> Tensors:
         """The last input is expanded to `shape`, since those that are read may all be smaller."""
-        formula, keys, targets = derivative.derived
+        formula, keys, targets, _ = derivative.derived
         if not keys:
             zero, whole = torch.zeros((), device=self.device), shape or self.shape
             shapes = {"own": whole, "last": with_length(whole, self.dim, 1)}
@@ -75,7 +76,24 @@ class Backward:
             return {targets[0]: last_input}
         if shape is not None:
             last_input = last_input.expand(shape + formula.inputs[-1].shape)
-        operands = Operands((*others, last_input), offsets=self.offsets)
+        mask = tensors.get(MASK) if self.call.request.transform else None
+        operands = Operands((*others, last_input), mask, offsets=self.offsets, order=self.order)
         if derivative.reads_scalars:
             operands = operands._replace(scalars=tuple([t for _, t in self.of_kind("scalars")]))
         return dict(zip(targets, self.call.run(derivative.request_along(self.dim), operands)))
+
+    def at_own_positions(self, key: Key, gradient: Tensor) -> Tensor:
+        """Moves each of an input's gradients to the position that its element was read from."""
+        indexing, dim = self.call.formula.inputs[key.number].indexing, self.dim
+        if indexing == "segment":
+            operands = Operands((gradient,), offsets=self.offsets, order=self.order)
+            return self.call.run(Request("sum", (dim,), reduce=True), operands)[0]
+        if indexing == "own":
+            return gradient
+        # The entry that wraps round is zero, since nothing reads past the end of a line.
+        shift = -1 if indexing == "lower" else 1
+        if self.order is None:
+            return gradient.roll(shift, dim)
+        order = self.order.long()
+        neighbours = torch.empty_like(order).index_copy(0, order, order.roll(shift))
+        return gradient.index_select(dim, neighbours)

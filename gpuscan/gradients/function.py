@@ -14,7 +14,7 @@ from ..calls import three_pass
 from ..calls.problem import formula_of
 from ..calls.request import Results, unflatten
 from ..operators import texts
-from . import backward, loops, reductions, scans, tangents
+from . import backward, loops, reductions, scans, tangents, transforms
 from .autograd_call import AutogradCall, ReverseCall, check_is_differentiable
 
 
@@ -61,7 +61,7 @@ def _gradients(ctx: Any, grads: tuple[Tensor | None, ...]) -> list[Tensor | None
     tensors = _saved(ctx, call) if call.saved_keys else {}
     for n in given:
         tensors[call.grads[n]] = grads[n]  # type: ignore[assignment]
-    kind = reductions if call.request.reduce else scans
+    kind = reductions if call.request.reduce else transforms if call.request.transform else scans
     for key, gradient in kind.gradients(call, call.derivative(given), tensors, shapes).items():
         place = call.places[key]
         found[place] = backward.summed_to(gradient, shapes[place], call)

@@ -46,6 +46,7 @@ def prepare(request: Request, operands: Operands, run: Run) -> AutogradCall:
         wanted=wanted,
         given=given,
         reduce=request.reduce,
+        transform=request.transform,
         reverse=request.reverse,
         exclusive=request.exclusive,
         include_initial=request.include_initial,

@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ..auxiliary import scalars, segments
+from ..auxiliary import scalars
 from ..calls.request import replace
 from .autograd_call import Derivative, ReverseCall
 from .backward import Backward, Shape, Tensors, recomputed_states
-from .reverse import Key
 
 
 def gradients(
@@ -20,9 +19,6 @@ def gradients(
         kept = [1 if dim in back.dims else size for dim, size in enumerate(back.shape)]
         for key, tensor in back.of_kind("result", "grad"):
             tensors[key] = tensor.reshape((*kept, *call.trailing[key]))
-    else:
-        ids = segments.segment_ids(back.offsets, back.shape[back.dim])
-        tensors[Key("segment")] = segments.along(ids, back.dim, len(back.shape))
     if call.rescans or derivative.reads_position:
         return _along_one_dim(back, derivative)
     # Where it reads no element, it works out one gradient for all of them.

@@ -3,6 +3,9 @@
 For a scan it is one exclusive scan in the other direction, which `backward_scan.py` describes. A
 reduction is treated as a scan whose last result alone has a cotangent, unless each element's
 gradient follows from that element and the total.
+
+For a transform it is another transform, which sums what the results send back to the total. Each
+element's gradient then has two terms: through its own result, and through the total.
 """
 
 from __future__ import annotations
@@ -10,7 +13,7 @@ from __future__ import annotations
 import functools
 from typing import NamedTuple
 
-from ..expressions.derivatives import vjp
+from ..expressions.derivatives import add_gradients, vjp
 from ..expressions.nodes import (
     FALSE,
     FLOATS,
@@ -19,15 +22,16 @@ from ..expressions.nodes import (
     apply,
     cast,
     leaf,
+    number,
     select_each,
     substituted,
 )
 from ..operators import Formula, TensorSpec, rewrites
-from ..operators.formula import SEGMENT, Indexing, segment_ends
+from ..operators.formula import IN_TAIL, IS_KEPT, SEGMENT, Indexing, segment_ends
 from .backward_scan import BackwardScan, Step, backward_scan, check_fields, cotangent_leaves
 
 # The order of the derived operator's inputs. The forward call's last input stays the last.
-_ORDER = ("mask", "resets", "initial", "inputs", "field", "result", "grad", "segment")
+_ORDER = ("mask", "resets", "initial", "inputs", "field", "result", "grad")
 
 
 class Key(NamedTuple):
@@ -47,6 +51,7 @@ class Options(NamedTuple):
     wanted: tuple[Key, ...]  # the operands that need a gradient
     given: tuple[int, ...]  # the outputs that have a cotangent
     reduce: bool = False
+    transform: bool = False
     reverse: bool = False
     exclusive: bool = False
     include_initial: bool = False
@@ -58,7 +63,10 @@ class Options(NamedTuple):
 class Derived(NamedTuple):
     formula: Formula
     keys: tuple[Key, ...]  # of its inputs
-    targets: tuple[Key, ...]  # whose gradients its outputs are
+    targets: tuple[
+        Key, ...
+    ]  # whose gradients its outputs are; "grad" stands for a field of the total
+    is_transform: bool = False
 
     def is_copy(self) -> bool:
         formula = self.formula
@@ -69,7 +77,11 @@ class Derived(NamedTuple):
 def needs_no_scan(formula: Formula) -> bool:
     """Whether a reduction's VJP is elementwise."""
     parts = zip(formula.combine, formula.state("a"), formula.state("b"))
-    is_a_sum = all(both in (a + b, b + a) for both, a, b in parts if both.dtype in FLOATS)
+    is_a_sum = all(
+        both.op in ("add", "add_gradients") and {*both.args} == {a, b}
+        for both, a, b in parts
+        if both.dtype in FLOATS
+    )
     return is_a_sum or bool(formula.others)
 
 
@@ -79,15 +91,14 @@ class _Derivation:
         self.specs = {Key("inputs", n): spec for n, spec in enumerate(formula.inputs)}
         self.state = formula.state("a")
         self.inputs = [formula.input_components(n) for n in range(len(formula.inputs))]
-        is_kept = self._flag("mask", options.mask) if options.mask else ~FALSE
+        self.in_tail = IN_TAIL if options.has_offsets else FALSE
+        is_kept = IS_KEPT  # a derived transform has the same mask, and a derived scan reads it
+        if not options.transform:
+            is_kept = (self._flag("mask", options.mask) if options.mask else ~FALSE) & ~self.in_tail
         self.element = select_each(is_kept, formula.lift, formula.identity)
 
     def _read(self, key: Key, spec: TensorSpec) -> Nodes:
-        segment = None
-        if spec.indexing == "segment" and self.formula.restarts_itself:
-            segment = SEGMENT
-        elif spec.indexing == "segment":
-            (segment,) = self._read(Key("segment"), TensorSpec("int32"))
+        segment = SEGMENT if spec.indexing == "segment" else None
         self.specs.setdefault(key, spec)
         return spec.leaves("x", list(self.specs).index(key), segment)
 
@@ -97,9 +108,10 @@ class _Derivation:
     def _stored_state(self, indexing: Indexing) -> Nodes:
         """The saved state: read from the results where they hold it exactly, else from a field."""
         formula, found = self.formula, {}
+        holders = ("segment", "last") if self.options.transform else ("own",)
         for n, (spec, components) in enumerate(zip(formula.outputs, formula.results)):
             for component, node in enumerate(components):
-                if node in self.state and spec.indexing == "own" and _holds(formula, spec, node):
+                if node in self.state and spec.indexing in holders and _holds(formula, spec, node):
                     found[node] = self._read(Key("result", n), spec._replace(indexing=indexing))[
                         component
                     ]
@@ -116,7 +128,8 @@ class _Derivation:
             spec = self.formula.outputs[n]
             if spec.indexing == "segment":
                 grads = self._read(Key("grad", n), spec)
-                grads = select_each(segment_ends(self.options.reverse)[1], grads, [0] * len(grads))
+                ends_segment = segment_ends(self.options.reverse)[1] & ~IN_TAIL
+                grads = select_each(ends_segment, grads, [0] * len(grads))
             else:
                 grads = self._read(Key("grad", n), spec._replace(indexing=indexing))
             if self.options.reduce or spec.indexing == "last":
@@ -133,28 +146,65 @@ class _Derivation:
         found = iter(vjp(seeds, [x for key in wanted for x in self.inputs[key.number]]))
         return {key: tuple([next(found) for _ in self.inputs[key.number]]) for key in wanted}
 
-    def from_total(self) -> Derived:
-        formula, indexing = self.formula, self._indexing_of_totals()
-        of_total = vjp(self._seeds(self.state, indexing, ~FALSE), self.state)
-        others = formula.others or self.state
-        element = formula.state("b")
+    def _through_total(self, of_total: Nodes, total: Nodes) -> list[tuple[Node, Node]]:
+        """An element's state with its cotangent, from that of a total that it is part of."""
+        formula, element = self.formula, self.formula.state("b")
         of_element = vjp(zip(formula.combine, cotangent_leaves(self.state)), element)
-        of_element = substituted(
-            of_element, dict(zip(self.state + cotangent_leaves(self.state), others + of_total))
+        others = substituted(
+            formula.others or self.state, dict(zip(self.state + element, total + formula.lift))
         )
-        known = zip(self.state + element, self._stored_state(indexing) + formula.lift)
-        seeds = list(zip(self.element, substituted(of_element, dict(known))))
-        return self._finished(BackwardScan(), self._of_inputs(seeds))
+        placeholders = self.state + element + cotangent_leaves(self.state)
+        known = zip(placeholders, others + formula.lift + of_total)
+        return list(zip(self.element, substituted(of_element, dict(known))))
+
+    def from_total(self) -> Derived:
+        indexing = self._indexing_of_totals()
+        of_total = vjp(self._seeds(self.state, indexing, ~FALSE), self.state)
+        total = self._stored_state(indexing)
+        of_total = substituted(of_total, dict(zip(self.state, total)))
+        gradients = self._of_inputs(self._through_total(of_total, total))
+        return self._finished(BackwardScan(), gradients, is_transform=self.options.has_offsets)
+
+    def by_transform(self) -> Derived:
+        formula, state, indexing = self.formula, self.state, self._indexing_of_totals()
+        own: list[tuple[Node, Node]] = []
+        of_saved: list[tuple[Node, Node]] = []
+        for n in self.options.given:
+            spec = formula.outputs[n]
+            grads = self._read(
+                Key("grad", n),
+                spec._replace(indexing=indexing) if spec.indexing == "last" else spec,
+            )
+            (own if spec.indexing == "own" else of_saved).extend(zip(formula.results[n], grads))
+
+        # From here on the state's leaves stand for the sums, and the total is read from memory.
+        total = self._stored_state(indexing)
+        at_total = dict(zip(state, total))
+        sums = BackwardScan(
+            identity=tuple([number(0, field.dtype) for field in state]),
+            lift=substituted(vjp(own, state), at_total),
+            combine=tuple(map(add_gradients, state, formula.state("b"))),
+        )
+        gradients = {key: substituted(g, at_total) for key, g in self._of_inputs(own).items()}
+        if needs_no_scan(formula):
+            of_total = tuple(map(add_gradients, state, vjp(of_saved, state)))
+            for key, term in self._of_inputs(self._through_total(of_total, total)).items():
+                gradients[key] = tuple(map(add_gradients, gradients[key], term))
+        else:
+            floats = [n for n, field in enumerate(state) if field.dtype in FLOATS]
+            gradients |= {Key("grad", n): (state[n],) for n in floats}
+        return self._finished(sums, gradients, is_transform=True)
 
     def _indexing_of_totals(self) -> Indexing:
-        return "segment" if self.options.reduce and self.options.has_offsets else "own"
+        has_totals = self.options.reduce or self.options.transform
+        return "segment" if has_totals and self.options.has_offsets else "own"
 
     def by_scan(self) -> Derived:
         formula, options, state = self.formula, self.options, self.state
         ends = leaf("is_lowest", "bool"), leaf("is_highest", "bool")
         is_first, is_last = ends[::-1] if options.reverse else ends
         is_reset = self._flag("resets", options.resets) if options.resets else FALSE
-        starts = is_first | is_reset
+        starts = is_first | is_reset | self.in_tail
 
         # `state` stands for the state in front of the element, and `cotangent` for what
         # all later results send back to the state after it.
@@ -195,20 +245,22 @@ class _Derivation:
         pairs = [zip(spec.leaves("initial", n), initials[n]) for n, spec in specs]
         return substituted(self.formula.start, {k: v for pair in pairs for k, v in pair}), initials
 
-    def _finished(self, scan: BackwardScan, gradients: dict[Key, Nodes]) -> Derived:
-        has_segments = self.options.resets or self.options.has_offsets
+    def _output_for(self, target: Key) -> TensorSpec:
+        if target.kind == "grad":
+            indexing: Indexing = "segment" if self.options.has_offsets else "last"
+            return TensorSpec(self.state[target.number].dtype, indexing=indexing)
+        is_own = target.kind == "inputs" or self.options.resets or self.options.has_offsets
+        return self.specs[target]._replace(indexing="own" if is_own else "last")
+
+    def _finished(
+        self, scan: BackwardScan, gradients: dict[Key, Nodes], is_transform: bool = False
+    ) -> Derived:
         targets = sorted(gradients, key=lambda key: _ORDER.index(key.kind))
-        outputs = [
-            self.specs[target]._replace(
-                indexing="own" if target.kind == "inputs" or has_segments else "last"
-            )
-            for target in targets
-        ]
         formula = Formula(
             f"{self.formula.name}_backward",
             inputs=tuple(self.specs.values()),
             initials=(),
-            outputs=tuple(outputs),
+            outputs=tuple(map(self._output_for, targets)),
             fields=tuple([field.dtype for field in scan.lift]),
             identity=scan.identity,
             lift=scan.lift,
@@ -223,10 +275,11 @@ class _Derivation:
         order = sorted(keys, key=lambda key: (key == last_input, _ORDER.index(key.kind)))
         formula, kept = rewrites.without_unread_inputs(formula, list(map(keys.index, order)))
         read = [keys[n] for n in kept]
-        if read and formula.inputs[-1].indexing == "segment":
+        # One that reads nothing is zero, and need not run unless it has totals to give.
+        if formula.inputs[-1].indexing == "segment" if read else self.options.transform:
             formula = formula._replace(inputs=(*formula.inputs, TensorSpec("bool")))
             read.append(SHAPE)
-        return Derived(formula, tuple(read), tuple(targets))
+        return Derived(formula, tuple(read), tuple(targets), is_transform)
 
 
 def _holds(formula: Formula, spec: TensorSpec, field: Node) -> bool:
@@ -236,6 +289,8 @@ def _holds(formula: Formula, spec: TensorSpec, field: Node) -> bool:
 @functools.lru_cache(maxsize=1024)
 def derived(formula: Formula, options: Options) -> Derived:
     derivation = _Derivation(formula, options)
+    if options.transform:
+        return derivation.by_transform()
     return (
         derivation.from_total()
         if options.reduce and needs_no_scan(formula)

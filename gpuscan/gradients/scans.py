@@ -4,27 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from torch import Tensor
-
-from ..calls.request import Operands, Request
+from ..calls.request import Operands
 from ..calls.shapes import with_length
 from ..operators import rewrites
 from . import reverse
 from .autograd_call import Derivative, ReverseCall
-from .backward import OFFSETS, Backward, Shape, Tensors, summed_to
+from .backward import OFFSETS, ORDER, Backward, Shape, Tensors, summed_to
 from .reverse import Key
 
 
 def gradients(
     call: ReverseCall, derivative: Derivative, tensors: Tensors, shapes: Sequence[Shape]
 ) -> Tensors:
-    _, keys, targets = derivative.derived
+    keys, targets = derivative.derived.keys, derivative.derived.targets
     if (
         call.is_simple
         and keys
         and len(shapes[call.last_input]) > len(call.formula.inputs[-1].shape)
     ):
-        operands = Operands(tuple([tensors[key] for key in keys]), offsets=tensors.get(OFFSETS))
+        inputs = tuple([tensors[key] for key in keys])
+        operands = Operands(inputs, offsets=tensors.get(OFFSETS), order=tensors.get(ORDER))
         return dict(zip(targets, call.run(derivative.request, operands)))
 
     back = Backward(call, tensors, shapes)
@@ -38,7 +37,7 @@ def gradients(
     found = back.run(derivative, tensors, back.shape)
     for key, gradient in found.items():
         if key.kind == "inputs":
-            found[key] = _at_own_positions(back, gradient, call.formula.inputs[key.number].indexing)
+            found[key] = back.at_own_positions(key, gradient)
         else:
             gradient = gradient + of_first_result[key] if key in of_first_result else gradient
             lines = with_length(gradient.shape, back.dim, 1)
@@ -68,14 +67,3 @@ def _split_off_first_result(back: Backward) -> Tensors:
     )
     found = back.run(Derivative(derived, call.request), start, with_length(back.shape, dim, 1))
     return {Key("initial", key.number): gradient for key, gradient in found.items()}
-
-
-def _at_own_positions(back: Backward, gradient: Tensor, indexing: str) -> Tensor:
-    """Moves each gradient to the position that its input was read from."""
-    if indexing == "segment":
-        operands = Operands((gradient,), offsets=back.offsets)
-        return back.call.run(Request("sum", (back.dim,), reduce=True), operands)[0]
-    # The entry that wraps round is zero, since nothing reads past the end of a line.
-    return (
-        gradient if indexing == "own" else gradient.roll(-1 if indexing == "lower" else 1, back.dim)
-    )

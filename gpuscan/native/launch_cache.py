@@ -13,7 +13,7 @@ from .. import _torch, dtypes, operators
 from ..backends.launch import Launch
 from ..backends.runner import Runner
 from ..caches import CACHES
-from ..calls.request import Operands, Results, flatten, roles_of
+from ..calls.request import SEGMENT_ROLES, Operands, Results, flatten, roles_of
 from ..context import WATCHERS, WATCHERS_IN_CXX
 from . import extension, resizing
 from .extension import LAUNCH_PARAMS, CachedLaunch
@@ -54,8 +54,10 @@ def _launch_params(launch: Launch, operands: Operands) -> bytes:
         as_float32=_bits([tensor.dtype == torch.float32 for tensor in tensors]),
         as_float64=_bits([tensor.dtype == torch.float64 for tensor in tensors]),
         by_value=_bits([scalar and t.is_cpu for scalar, t in zip(launch.are_scalars, tensors)]),
-        may_be_overwritten=_bits([scans and role != "offsets" for role in roles_of(operands)]),
-        alignments=launch.alignments + [1] * (extension.MAX_ITEMS - len(launch.alignments)),
+        may_be_overwritten=_bits(
+            [scans and role not in SEGMENT_ROLES for role in roles_of(operands)]
+        ),
+        alignments=(launch.alignments + [1] * extension.MAX_ITEMS)[: extension.MAX_ITEMS],
         fallback_calls=ctypes.addressof(fallback.native_calls) if fallback else 0,
         max_fallback_calls=fallback.max_native_calls if fallback else 0,
     )

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from ..expressions.nodes import Node, Nodes
 
-Kind = Literal["scan", "reduce"]
+Kind = Literal["scan", "reduce", "transform"]
 
 
 class Array(NamedTuple):
@@ -59,6 +59,7 @@ class Traits:
     returns_positions: bool = False  # its last result is an index along the line
     is_custom: bool = False  # each input keeps its dtype; a built-in has one dtype throughout
     needs_elements: bool = False  # reducing nothing is an error
+    masked_result: float = 0  # what a transform gives for an element that is not kept
 
     # Dtypes.
     integers: Literal["keep", "widen", "refuse"] = "keep"

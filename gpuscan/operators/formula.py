@@ -4,14 +4,16 @@ Its leaves:
 
     a, b                     a field of the earlier and of the later state
     x, initial               a component of an input, and of an initial value
-    index                    the element's position
+    index                    the element's position; with groups, its position in the input
     is_lowest, is_highest    whether no lower, or no higher, position is in its line and offsets
+    is_in_tail               whether it lies past the last of the offsets
+    is_kept                  in a transform, whether it is outside the tail, and the mask keeps it
+    segment                  the number of its segment; a scan knows that only at the segment's ends
     scalar                   one of the call's scalars, such as a variance's correction
 
 Those of a formula that restarts itself, for which `is_lowest` and `is_highest` ignore offsets:
 
     is_segment_lowest, is_segment_highest    whether the element is at that end of its segment
-    segment                                  the segment's number; known only at those ends
 
 Those of a loop, which runs once for each segment of each line:
 
@@ -41,7 +43,7 @@ Indexing = Literal[
     "own",
     "lower", "higher",  # that neighbour's
     "segment",  # it has one for each segment; an output keeps the segment's last result
-    "position",  # a table with one for each position
+    "position",  # a table with one for each position; only in programs that gpuscan 0.1 exported
     "last",  # an output that keeps a line's last result, with size 1 along `dim`
     # Only in loops:
     "line",  # it has one for each line, and lacks `dim`
@@ -50,6 +52,7 @@ Indexing = Literal[
 ]  # fmt: skip
 TABLES = ("segment", "position")
 SEGMENT = leaf("segment", "int32")
+IN_TAIL, IS_KEPT = leaf("is_in_tail", "bool"), leaf("is_kept", "bool")
 
 
 def segment_ends(reverse: bool) -> tuple[Node, Node]:
@@ -149,7 +152,11 @@ class Formula(NamedTuple):
         return spec.leaves("x", number if place is None else place, segment)
 
     def has_cxx(self) -> bool:
-        return any(node.op == "text" for node in topological_order(storage.nodes_in(self)))
+        return self.reads("text")
+
+    def reads(self, op: str) -> bool:
+        """Whether it has a node of this kind."""
+        return any(node.op == op for node in topological_order(storage.nodes_in(self)))
 
     def substituted(self, replacements: Mapping[Node, Node]) -> Formula:
         return self.rewritten(lambda node, args: replacements.get(node))

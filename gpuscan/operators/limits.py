@@ -11,6 +11,7 @@ MAX_OPERATIONS = 5_000  # in one function
 # A loop holds one state where a tree holds many, so it may be larger. A wide dim counts as 1 here.
 MAX_LOOP_NUMBERS = 256  # in a state, in one input and in one output
 MAX_LOOP_INPUT_NUMBERS = 1024
+MAX_TRANSFORMED_SEGMENTS = 2**31 - 2  # kernels number them, and the tail, in 32 bits
 MAX_LOOP_LENGTH = 2**30  # its kernels count positions in 32 bits
 
 WIDTHS = range(8, 257)  # of a wide dim; a smaller one is quicker unrolled

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from ..expressions.nodes import (
     FALSE,
+    INDEX,
     TRUE,
     Node,
     Nodes,
@@ -24,7 +25,7 @@ from ..expressions.nodes import (
 )
 from ..expressions.operations import OPERATIONS
 from ..expressions.storage import nodes_in
-from .formula import Body, Formula, Indexing, TensorSpec, computed_in
+from .formula import IN_TAIL, Body, Formula, Indexing, TensorSpec, computed_in
 
 FINAL = ("line", "segment")  # outputs with these are written once, after the last step
 EVERY_STEP = ("own", "partial_sum")
@@ -35,6 +36,8 @@ class LoopOptions(NamedTuple):
 
     mask: str | None  # its dtype
     resets: str | None
+    order: str | None  # with groups, if the operator reads positions
+    has_offsets: bool
     reverse: bool
     exclusive: bool
     initial: tuple[Indexing, ...]  # "line" or "segment" for each part, if it is given
@@ -171,14 +174,18 @@ def _start_of(formula: Formula) -> Nodes:
 def as_loop(formula: Formula, with_carry: Formula, options: LoopOptions) -> Formula:
     """`formula` takes the call's `initial`, and `with_carry` takes its carry in that place.
 
-    The loop's inputs are the mask, the resets and then the formula's own. Its initial values are
-    those of `initial` and then of the carry.
+    The loop's inputs are the mask, the resets, the order and then the formula's own. Its initial
+    values are those of `initial` and then of the carry.
     """
-    flags = [TensorSpec(dtype) for dtype in (options.mask, options.resets) if dtype]
-    are_set = iter([cast(spec.leaves("x", n)[0], "bool") for n, spec in enumerate(flags)])
-    is_kept = next(are_set) if options.mask else TRUE
-    is_reset = next(are_set) if options.resets else FALSE
+    flags = [TensorSpec(dtype) for dtype in (options.mask, options.resets, options.order) if dtype]
+    values = iter([spec.leaves("x", n)[0] for n, spec in enumerate(flags)])
+    # A Loop's tail gives 0 and needs no steps. An operator's gives results for its initial state.
+    in_tail = IN_TAIL if options.has_offsets and not formula.body else FALSE
+    is_kept = cast(next(values) if options.mask else TRUE, "bool") & ~in_tail
+    is_reset = cast(next(values) if options.resets else FALSE, "bool") & ~in_tail
     formula = renumbered(formula, "x", range(len(flags), len(flags) + len(formula.inputs)))
+    if options.order:
+        formula = formula.substituted({leaf("index", INDEX): cast(next(values), INDEX)})
     initials = formula.initials + with_carry.initials
 
     start = restart = _start_of(formula)
@@ -194,8 +201,9 @@ def as_loop(formula: Formula, with_carry: Formula, options: LoopOptions) -> Form
         step, results = _masked_operator(formula, is_kept, options.exclusive)
     state = tuple([leaf("a", node.dtype, n) for n, node in enumerate(step)])
     after_reset = dict(zip(state, select_each(is_reset, restart, state)))
+    shown = dict(zip(state, select_each(is_reset | in_tail, restart, state)))
     outputs = [
-        (spec, substituted(result, after_reset))
+        (spec, substituted(result, shown))
         if spec.indexing == "own"
         else (spec._replace(indexing=options.last_state), result)
         for spec, result in zip(formula.outputs, results)

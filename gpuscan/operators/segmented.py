@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from ..expressions.nodes import (
     FALSE,
+    INDEX,
     TRUE,
     Node,
     Nodes,
@@ -20,7 +21,7 @@ from ..expressions.nodes import (
     select_each,
     substituted,
 )
-from .formula import SEGMENT, Formula, TensorSpec, segment_ends
+from .formula import IN_TAIL, SEGMENT, Formula, TensorSpec, segment_ends
 from .loops import renumbered
 
 
@@ -41,6 +42,7 @@ class Segmenting(NamedTuple):
     exclusive: bool = False
     reverse: bool = False
     has_offsets: bool = False
+    has_tail: bool = False  # there may be one, unless the offsets are those of groups
     # The line begins from the same values as its segments. A restart at its first element is then
     # treated as a kernel treats it, which keeps the bits.
     begins_alike: bool = False
@@ -84,13 +86,18 @@ def segmented(
         return substituted(graph, dict(zip(a + b, earlier + later)))
 
     is_first = leaf("is_highest" if options.reverse else "is_lowest", "bool")
-    is_reset = cast(resets or FALSE, "bool")
-    at_offset = segment_ends(options.reverse)[0] if options.has_offsets else FALSE
+    # The state passes through the tail, as through masked elements, but its results do not show it.
+    in_tail = IN_TAIL if options.has_tail else FALSE
+    is_reset = cast(resets or FALSE, "bool") & ~in_tail
+    at_offset = segment_ends(options.reverse)[0] & ~in_tail if options.has_offsets else FALSE
     if starts_empty:  # the first segment continues from the line's carry
-        at_offset &= starts_empty | ~is_first
+        opens_first_segment = is_first
+        if options.reverse and options.has_tail and (end := bounds[1]):
+            opens_first_segment = apply("eq", cast(leaf("index", INDEX), end.dtype) + 1, end)
+        at_offset &= starts_empty | ~opens_first_segment
     restarts, resumes = is_reset | at_offset, at_offset & ~is_reset if of_carries else FALSE
 
-    element = select_each(cast(mask or TRUE, "bool"), formula.lift, formula.identity)
+    element = select_each(cast(mask or TRUE, "bool") & ~in_tail, formula.lift, formula.identity)
     if options.begins_alike:
         (spoils,) = at([FALSE if of_restarts.start else formula.defeats_identity], element)
         restarts &= spoils | ~is_first
@@ -102,6 +109,7 @@ def segmented(
     if options.exclusive:
         shown = select_each(restarts, in_front, a)
         through = select_each(restarts, element, at(formula.combine, a, element))
+    shown = select_each(in_tail, restart, shown)
     carried_out = select_each(ends_empty or FALSE, restart, through)
     results = [
         at(result, shown if spec.indexing == "own" else carried_out)

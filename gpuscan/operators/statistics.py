@@ -12,7 +12,8 @@ from .. import dtypes
 from .built_in import MEAN, SUM, BuiltIn
 from .definition import Traits
 from .log_sums import LOGSUMEXP
-from .primitives import position, with_gradient_of
+from .primitives import position, quick_log1p, with_gradient_of
+from .symbols import elementwise
 
 _WEIGHTED_SUM = SUM._replace(
     traits=dataclasses.replace(
@@ -99,7 +100,25 @@ _VAR_MEAN = BuiltIn(
     others=lambda total, element: (*_without_element(total, element), total[4] - element[4]),
 )
 
-# A softmax is exp(x - peak) * scale, and 16 bits would not do for those.
+
+def _softmax(total: Any, x: Any) -> Any:
+    """No kept element is above the peak, so unlike `quick_exp` this need not test its range."""
+    peak, rest = total
+    return elementwise("quick_exp", x - peak.detach()) * elementwise("quick_reciprocal", 1 + rest)
+
+
+_SOFTMAX = LOGSUMEXP._replace(
+    traits=Traits("softmax", integers="refuse"),
+    finish=_softmax,
+    finish_takes_inputs=True,
+    bare=None,
+    for_complex=None,
+)
+_LOG_SOFTMAX = _SOFTMAX._replace(
+    traits=Traits("log_softmax", integers="refuse", masked_result=-math.inf),
+    finish=lambda total, x: (x - total[0].detach()) - quick_log1p(total[1]),
+)
+# Programs that gpuscan 0.1 exported call this for the first half of a softmax.
 _PEAK_AND_SCALE = LOGSUMEXP._replace(
     traits=Traits("softmax_total", integers="refuse"),
     lift=lambda x: LOGSUMEXP.lift(x.to((x + x.float()).dtype)),
@@ -166,5 +185,15 @@ def _cdf_as(dtype: torch.dtype) -> BuiltIn:
     )
 
 
-ALL = (_WEIGHTED_SUM, _WEIGHTED_MEAN, _VAR, _VAR_MEAN, _PEAK_AND_SCALE, _CDF_TOTAL, _CDF)
-ALL += tuple(map(_cdf_as, dtypes.FLOATING))  # type: ignore[assignment]
+ALL = (
+    _WEIGHTED_SUM,
+    _WEIGHTED_MEAN,
+    _VAR,
+    _VAR_MEAN,
+    _SOFTMAX,
+    _LOG_SOFTMAX,
+    _PEAK_AND_SCALE,
+    _CDF_TOTAL,
+    _CDF,
+    *map(_cdf_as, dtypes.FLOATING),
+)

@@ -30,13 +30,13 @@ def traits_of(text: str) -> Traits:
 
 
 @_torch.constant_under_compile
-def function_name(text: str, reduce: bool) -> str:
+def function_name(text: str, kind: str) -> str:
     """For the profiler: the public function behind the call, or a derived formula's name."""
     if text not in BUILT_IN:
         found = _parsed(text)
-        return found.name if isinstance(found, Formula) else "reduce" if reduce else "scan"
+        return found.name if isinstance(found, Formula) else kind
     traits = traits_of(text)
-    return (traits.reduce_function if reduce else traits.scan_function) or traits.name
+    return (traits.reduce_function if kind == "reduce" else traits.scan_function) or traits.name
 
 
 def of_definition(definition: Definition) -> str:

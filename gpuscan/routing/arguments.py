@@ -15,6 +15,7 @@ from ..calls.request import Operands, Request
 from ..calls.shapes import check_broadcasts
 from ..config import Config
 from ..context import records_gradients
+from ..groups import Groups
 from ..masks import StaticMask
 from ..operators import traits_of
 from . import numbers
@@ -40,6 +41,7 @@ class Options(NamedTuple):
     accumulate: Any = None
     config: Any = None
     return_carry: Any = False
+    transform: bool = False
 
 
 def parse(given: Operands, options: Options, has_out: bool = False) -> tuple[Request, Operands]:
@@ -64,6 +66,7 @@ def parse(given: Operands, options: Options, has_out: bool = False) -> tuple[Req
         accumulate=options.accumulate,
         static_mask=static_mask,
         return_carry=bool(options.return_carry),
+        transform=options.transform,
         **_config(options.config),
     )
     operands = Operands(
@@ -71,10 +74,23 @@ def parse(given: Operands, options: Options, has_out: bool = False) -> tuple[Req
         mask=mask,
         resets=optional_tensor(given.resets, "resets"),
         offsets=optional_tensor(given.offsets, "offsets"),
+        order=given.order,
         initial=numbers.initial(given.initial, request, inputs),
         scalars=numbers.scalars(given.scalars or (), like=inputs[-1]),
     )
     return request, operands
+
+
+def grouped(groups: Any, offsets: Any) -> tuple[Tensor, Tensor]:
+    """The offsets and the order of `groups=`."""
+    if not isinstance(groups, Groups):
+        raise TypeError(
+            f"groups must be a gpuscan.Groups, not {type(groups).__name__}; "
+            "make one with Groups(index, count)"
+        )
+    if offsets is not None:
+        raise ValueError("groups and offsets both divide dim; pass only one of them")
+    return groups.offsets, groups.order
 
 
 def tensor(value: Any, name: str) -> Tensor:
@@ -134,7 +150,9 @@ def is_by_segment(return_carry: Any, has_segments: bool) -> bool:
     if return_carry != "segments":
         raise ValueError(f'return_carry must be True, False or "segments", not {return_carry!r}')
     if not has_segments:
-        raise ValueError('return_carry="segments" needs offsets=; for one carry a line, pass True')
+        raise ValueError(
+            'return_carry="segments" needs offsets= or groups=; for one carry a line, pass True'
+        )
     return True
 
 

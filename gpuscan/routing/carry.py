@@ -89,7 +89,7 @@ def _segmented_text(
         spec._replace(indexing="segment") if indexing == "segment" else spec
         for spec, indexing in zip(of_carries.initials, given)
     ]
-    flags, has_offsets, begins_alike = options
+    flags, has_offsets, has_order, begins_alike = options
     formula = segmented(
         of_line._replace(outputs=tuple(outputs)),
         Segmenting(
@@ -97,6 +97,7 @@ def _segmented_text(
             exclusive=request.exclusive,
             reverse=request.reverse,
             has_offsets=has_offsets,
+            has_tail=has_offsets and not has_order,
             begins_alike=begins_alike,
         ),
         of_restarts=of_restarts,
@@ -133,7 +134,7 @@ def _with_empty_segments(
 
 def _bounds(offsets: Tensor | None, *, is_highest: bool) -> tuple[Tensor | None, Tensor | None]:
     """Those of the lowest or the highest segment."""
-    if offsets is None:
+    if offsets is None or guard_or_false(offsets.shape[0] == 1):
         return None, None
     return (offsets[-2], offsets[-1]) if is_highest else (offsets[0], offsets[1])
 
@@ -168,7 +169,6 @@ def scan(
     (dim,) = resolved_dims(request.dims, len(shape))
     rank, length = len(shape) or 1, shape[dim] if shape else 1
     check_line_operands(request, operands, shape, (dim,))
-    loops.check_has_segments(offsets, length)
     indexings = loops.indexings(request.operator, carry or (), rank, offsets)
     parts = count(request.operator) * request.return_carry
     if guard_or_false(length == 0):
@@ -189,7 +189,11 @@ def scan(
     continues, last = carry is not None and len(segment_starts) == 0, 0 if request.reverse else -1
     of_first = _bounds(offsets if continues else None, is_highest=request.reverse)
     returns_line = request.return_carry and not writes_segments
-    of_last = _bounds(offsets if returns_line else None, is_highest=not request.reverse)
+    # One segment alone continues from the carry, and so ends with that if it is empty.
+    has_one = offsets is not None and guard_or_false(offsets.shape[0] == 2)
+    of_last = _bounds(
+        offsets if returns_line and not has_one else None, is_highest=not request.reverse
+    )
     request, operands = masks.as_operand(request, operands, run)
     flags = operands.mask, resets, *of_first, *of_last
     if resets is None and offsets is None:
@@ -202,12 +206,13 @@ def scan(
     text = _segmented_text(
         tuple(request),
         (kinds_of(inputs), kinds_of(line_start), kinds_of(restart), kinds_of(segment_starts)),
-        (flag_dtypes(flags), offsets is not None, carry is None),
+        (flag_dtypes(flags), offsets is not None, operands.order is not None, carry is None),
         (returned, *indexings),
     )
     given = (*[flag for flag in flags if flag is not None], *restart, *segment_starts, *inputs)
     results = run(
-        replace(request, operator=text), Operands(given, offsets=offsets, initial=line_start)
+        replace(request, operator=text),
+        Operands(given, offsets=offsets, order=operands.order, initial=line_start),
     )
     shown, ends = results[: len(results) - parts], results[len(results) - parts :]
     if writes_segments:

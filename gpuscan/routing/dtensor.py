@@ -64,7 +64,7 @@ def run(request: Request, operands: Operands, run_locally: Run) -> Results:
     line_dims = [dim for dim in every_dim if dim not in dims]
 
     def local(role: str, tensor: Tensor, trailing_rank: int) -> Tensor:
-        own_dims = {"offsets": [], "initial": line_dims}.get(role, every_dim)
+        own_dims = {"offsets": [], "order": [], "initial": line_dims}.get(role, every_dim)
         if not isinstance(tensor, DTensor):
             tensor = DTensor.from_local(tensor, mesh, [Replicate()] * mesh.ndim, run_check=False)
         wanted = placements(

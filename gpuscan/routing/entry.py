@@ -9,7 +9,7 @@ from torch.compiler import is_dynamo_compiling
 
 from .. import profiling
 from .._torch import is_profiling
-from ..calls.request import Operands, Results, flatten
+from ..calls.request import Operands, Results, flatten, kind_of
 from ..native import extension
 from ..native.launch_cache import NativeKey
 from ..operators import texts
@@ -25,6 +25,7 @@ def call(
     dim: Any,
     axis: Any = None,
     sequential: Any = False,
+    groups: Any = None,
     # The rest are passed by name. They are not keyword-only, since Python is slow to default those.
     dtype: Any = None,
     out: Any = None,
@@ -43,6 +44,7 @@ def call(
     carry: Any = None,
     return_carry: Any = False,
     scalars: Any = None,
+    transform: bool = False,
     profile_as: str | None = None,
 ) -> tuple[Any, ...]:
     """Returns the results. Under `return_carry`, one more item follows them: the tuple of carries.
@@ -50,25 +52,28 @@ def call(
     The arguments are unchecked. The native path sees them first, so a repeated call is not parsed.
     A caller should pass at most 13 by name: beyond that CPython builds a dict, which takes 0.6 µs.
     """
+    order = None
+    if groups is not None:
+        offsets, order = arguments.grouped(groups, offsets)
     # The operands in their kernel's order, and `Options`: plain tuples take far less time to make.
     tensors: tuple[Any, ...]
     if sequential:
-        caller, tensors = "loop", (mask, resets, inputs, offsets, initial, carry)
+        caller, tensors = "loop", (mask, resets, inputs, offsets, order, initial, carry)
     else:
         if (carry is not None or return_carry) and _is_jagged(inputs):
             return_carry = return_carry and "segments"
         elif carry is not None and resets is None and offsets is None:
             initial, carry = carry, None  # without segments, they are the same thing
-        caller, tensors = "call", (inputs, mask, resets, offsets, initial, scalars, carry)
+        caller, tensors = "call", (inputs, mask, resets, offsets, order, initial, scalars, carry)
     options = (
         operator, reduce, dim, axis, keepdim, keepdims, dtype, exclusive, reverse, include_initial,
-        accumulate, config, return_carry,
+        accumulate, config, return_carry, transform,
     )  # fmt: skip
     results = None
     if not is_dynamo_compiling() and not is_profiling():
         results = extension.repeat(caller, tensors, out, options)
     if results is None:
-        given = Operands(inputs, mask, resets, offsets, initial, scalars)
+        given = Operands(inputs, mask, resets, offsets, order, initial, scalars)
         results = _in_python((caller, tensors, out, options), given, carry=carry, name=profile_as)
     if not return_carry:
         return results
@@ -89,7 +94,7 @@ def _in_python(key: NativeKey, given: Operands, *, carry: Any, name: str | None)
     if is_dynamo_compiling() or not is_profiling():
         return _parsed(key, given, carry)
     options = Options(*key[3])
-    with profiling.event(name or texts.function_name(options.operator, options.reduce)):
+    with profiling.event(name or texts.function_name(options.operator, kind_of(options))):
         return extension.repeat(*key) or _parsed(key, given, carry)
 
 

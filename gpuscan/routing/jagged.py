@@ -200,7 +200,8 @@ def unpacked(request: Request, operands: Operands) -> tuple[Packing, Operands]:
     """The packing, and the operands as dense values. The initial values are left out."""
     if operands.offsets is not None or request.include_initial:
         raise ValueError(
-            "offsets and include_initial do not go with a jagged tensor; pass its .values()"
+            "offsets and include_initial do not go with a jagged tensor, nor do groups; "
+            "pass its .values()"
         )
     packing, trailing = packing_of(request.operator, operands.inputs), texts.trailing_dims
     pairs = zip(operands.inputs, trailing(request.operator)[0])

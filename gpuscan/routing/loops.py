@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from .. import _torch
-from ..auxiliary import masks, scalars
+from ..auxiliary import masks, scalars, segments
 from ..calls.problem import check_line_operands, input_shape
 from ..calls.request import Operands, Request, Results, Run, replace, resolved_dims
 from ..calls.shapes import guard_or_false
-from ..operators import loops, texts
+from ..operators import loops, texts, traits_of
 from .kinds import Kinds, flag_dtypes, formula_of_kinds, kinds_of
 
 
@@ -38,12 +38,6 @@ def indexings(operator: str, starts: Results, rank: int, offsets: Tensor | None)
     pairs = zip(starts, texts.trailing_dims(operator)[1])
     ranks = [start.ndim - len(own) for start, own in pairs]
     return tuple(["segment" if offsets is not None and own == rank else "line" for own in ranks])
-
-
-def check_has_segments(offsets: Tensor | None, length: int) -> None:
-    """Bad offsets are otherwise found in the kernel, which would here have nothing to run."""
-    if offsets is not None and guard_or_false(offsets.shape[0] == 1) and guard_or_false(length > 0):
-        raise ValueError(f"offsets must run from 0 to {length}, and so need at least two entries")
 
 
 def without_elements(operator: str, inputs: Results, dim: int) -> Results:
@@ -81,36 +75,54 @@ def _has_no_dims(request: Request, operands: Operands) -> bool:
     return rank == 0 and not texts.is_loop(request.operator)
 
 
+def _has_no_segment(operands: Operands) -> bool:
+    return operands.offsets is not None and guard_or_false(operands.offsets.shape[0] == 1)
+
+
 def is_one_call(request: Request, operands: Operands, out: Results) -> bool:
+    if _has_no_segment(operands):
+        return False
     has_more_results_than_out = request.return_carry and len(out) > 0
     return not (
-        request.include_initial or has_more_results_than_out or _has_no_dims(request, operands)
+        request.include_initial
+        or operands.order is not None
+        or has_more_results_than_out
+        or _has_no_dims(request, operands)
     )
 
 
 def as_one_call(
-    request: Request, operands: Operands, run: Run, *, carry: Results, by_segment: bool
+    request: Request,
+    operands: Operands,
+    run: Run,
+    *,
+    carry: Results,
+    by_segment: bool,
+    positions: Tensor | None = None,
 ) -> tuple[Request, Operands]:
-    """Its last state lacks `dim`, unless `by_segment` asks for one for each segment."""
+    """Its last state lacks `dim`, unless `by_segment` asks for one for each segment.
+
+    `positions` stands in for the elements' own.
+    """
     _check_options(request)
     inputs, offsets, initial = operands.inputs, operands.offsets, operands.initial
     shape = input_shape(request.operator, inputs)
     dim = one_dim_of(request, len(shape))
     check_line_operands(request, replace(operands, initial=()), shape, (dim,))
-    check_has_segments(offsets, shape[dim])
     if request.reduce:
         by_segment = request.keepdim or offsets is not None
-    elif offsets is not None and guard_or_false(offsets.shape[0] == 1) and not by_segment:
+    elif offsets is not None and _has_no_segment(operands) and not by_segment:
         # With no segment, the line still has a last state: the one that it began with.
         carry = (
             () if "segment" in indexings(request.operator, carry, len(shape), offsets) else carry
         )
-        offsets = None
+        offsets = offsets.expand(2)
 
     request, operands = masks.as_operand(request, operands, run)
-    flags = operands.mask, operands.resets
+    flags = operands.mask, operands.resets, positions
     options = (
         *flag_dtypes(flags),
+        offsets is not None,
         request.reverse,
         request.exclusive,
         indexings(request.operator, initial, len(shape), offsets),
@@ -130,6 +142,36 @@ def as_one_call(
     )
 
 
+def _by_groups(request: Request, operands: Operands, run: Run, **options: Any) -> Results:
+    """A loop's kernels step through memory evenly, so the gather and scatter are done here."""
+    shape, order = input_shape(request.operator, operands.inputs), operands.order
+    dim = one_dim_of(request, len(shape))
+    check_line_operands(request, replace(operands, initial=()), shape, (dim,))
+    request, operands = masks.as_operand(request, operands, run)
+    assert order is not None
+
+    def gathered(tensor: Tensor, trailing: tuple[int, ...] = ()) -> Tensor:
+        own_dim = dim + tensor.ndim - len(trailing) - len(shape)
+        is_constant = own_dim < 0 or guard_or_false(tensor.shape[own_dim] == 1)
+        return tensor if is_constant else tensor.index_select(own_dim, order)
+
+    pairs = zip(operands.inputs, texts.trailing_dims(request.operator)[0])
+    in_order = replace(
+        operands,
+        inputs=tuple([gathered(input, trailing) for input, trailing in pairs]),
+        mask=None if operands.mask is None else gathered(operands.mask),
+        resets=None if operands.resets is None else gathered(operands.resets),
+        order=None,
+    )
+    if traits_of(request.operator).returns_positions or texts.uses_position(request.operator):
+        options["positions"] = segments.along(order, dim, len(shape))
+    results = run(*as_one_call(request, in_order, run, **options))
+    states = len(texts.trailing_dims(request.operator)[1]) * request.return_carry
+    shown = 0 if request.reduce else len(results) - states
+    scattered = [torch.empty_like(y).index_copy(dim, order.long(), y) for y in results[:shown]]
+    return (*scattered, *results[shown:])
+
+
 def scan(
     request: Request, operands: Operands, run: Run, *, carry: Results = (), by_segment: bool = False
 ) -> Results:
@@ -141,7 +183,12 @@ def scan(
             return results
         shown = len(results) - request.return_carry * len(texts.trailing_dims(request.operator)[1])
         return (*[result[0] for result in results[:shown]], *results[shown:])
+    if operands.order is not None:
+        return _by_groups(request, operands, run, carry=carry, by_segment=by_segment)
     results = run(*as_one_call(request, operands, run, carry=carry, by_segment=by_segment))
+    if by_segment and _has_no_segment(operands) and not request.reduce:  # so no kernel has run
+        of_tail = scan(replace(request, return_carry=False), operands, run)
+        return (*of_tail, *results[len(of_tail) :])
     if not request.include_initial:
         return results
     # With no elements to bracket, tree order gives the same result for the initial value.

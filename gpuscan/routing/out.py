@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from .. import backends
-from ..calls.request import Operands, Request, Results, flatten
+from ..backends.trailing_dims import MAX_ALIGNMENT
+from ..calls.request import SEGMENT_ROLES, Operands, Request, Results, with_roles
 from ..context import is_plain
 from ..memory import check_is_allocated, spanned_bytes
 
@@ -88,11 +89,15 @@ def can_write_directly(request: Request, operands: Operands, out: Results) -> bo
             raise RuntimeError("several elements of out share one memory location; .clone() it")
         if output.is_inference() and not torch.is_inference_mode_enabled():
             raise RuntimeError("out is an inference tensor; write to it inside inference_mode")
-        for other in flatten(operands):
+        for role, other in with_roles(operands):
             may_be_in_place = (
-                not request.reduce and output.shape == shape and other is not operands.offsets
+                not request.reduce and output.shape == shape and role not in SEGMENT_ROLES
             )
             is_safe &= not _may_overlap(output, other, may_be_in_place)
+        # A reduction by offsets may store several columns at once.
+        is_safe &= not (
+            request.reduce and problem.has_offsets and output.data_ptr() % MAX_ALIGNMENT
+        )
         for other in out[:number]:
             is_safe &= not _may_overlap(output, other, may_be_the_same_view=False)
     return is_safe and all(output.shape == shape for output in out)

@@ -11,15 +11,15 @@ from ..calls.problem import describe
 from ..calls.request import Operands, Request, Results
 from ..masks import StaticMask
 from ..operators.texts import BUILT_IN
-from ..routing import normalise
+from ..routing import cdf
 
 Call = tuple[Request, Operands]
 
 SCANS = {op.traits.scan_function: name for name, op in BUILT_IN.items() if op.traits.scan_function}
 _REDUCTIONS = ("sum", "prod", "mean", "amax", "amin", "argmax", "argmin", "logsumexp")
 _VARIANCES = ("var", "var_mean")
-_NORMALISED = {"softmax": normalise.softmax, "cdf": normalise.cdf}
-STATISTICS = (*_VARIANCES, *_NORMALISED)
+_TRANSFORMS = ("softmax", "log_softmax")
+STATISTICS = (*_VARIANCES, *_TRANSFORMS, "cdf")
 NAMES = (*SCANS, *_REDUCTIONS, "masked_sum", *STATISTICS)
 
 # One length from each size class.
@@ -45,20 +45,18 @@ class Recorder(list[Call]):
 
 def calls(name: str, dtype: torch.dtype, shape: Sequence[int], dim: int = 0) -> list[Call]:
     """All that `gpuscan.<name>` makes of contiguous tensors, which are on the meta device."""
-    if name not in _NORMALISED:
-        return [call(name, dtype, shape, dim)]
-    if not dtype.is_floating_point:
+    if name in (*_TRANSFORMS, "cdf") and not dtype.is_floating_point:
         raise ValueError(f"{name} has kernels only for floating dtypes; name one of those")
+    if name != "cdf":
+        return [call(name, dtype, shape, dim)]
     input, made = torch.empty(tuple(shape), dtype=dtype, device="meta"), Recorder()
-    _NORMALISED[name](
-        Request(f"{name}_total", (dim,), reduce=True, keepdim=True), Operands((input,)), made.run
-    )
+    cdf.cdf(Request("cdf_total", (dim,), reduce=True, keepdim=True), Operands((input,)), made.run)
     return made
 
 
 def call(name: str, dtype: torch.dtype, shape: Sequence[int], dim: int = 0) -> Call:
     """The last of `calls`."""
-    if name in _NORMALISED:
+    if name == "cdf":
         return calls(name, dtype, shape, dim)[-1]
     if name not in NAMES:
         raise ValueError(f"unknown operation {name!r}; choose from {', '.join(NAMES)}")
@@ -69,6 +67,8 @@ def call(name: str, dtype: torch.dtype, shape: Sequence[int], dim: int = 0) -> C
         )
     if name == "masked_sum":
         return Request("sum", (dim,), reduce=True), Operands((input,), input.bool())
+    if name in _TRANSFORMS:
+        return Request(name, (dim,), transform=True), Operands((input,))
     if name in _VARIANCES:
         correction = torch.empty((), dtype=torch.float64, device="meta")
         return Request(name, (dim,), reduce=True), Operands((input,), scalars=(correction,))

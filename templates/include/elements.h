@@ -45,6 +45,7 @@ template <class Spec> struct Elements {
   }
 
   template <class Accessor> static GPUSCAN_INLINE Value masked(Accessor&& accessor, Position at) {
+    at.is_kept = true;  // or else the value is dropped
     const Value value = Operator::lift(accessor, at);
     return Operator::either(Spec::Mask::kSize == 0 || any_set(accessor, typename Spec::Mask{}), value,
                             Operator::identity());
@@ -74,15 +75,20 @@ template <class Spec> struct Elements {
     else return prefix.value;
   }
 
-  template <class Accessor> static GPUSCAN_INLINE void store(Accessor&& accessor, Value value, Position at = {}) {
-    Operator::finish(accessor, at, value);
+  // From a state, or in a transform from its summary. The tail's states are never used: each of its
+  // elements is as if masked, and alone in its segment.
+  template <class Accessor, class Known>
+  static GPUSCAN_INLINE void store(Accessor&& accessor, Known known, Position at = {}) {
+    if constexpr (Spec::kScan && Spec::kRestartsAtOffsets) known = Operator::either(at.is_in_tail, initial(accessor), known);
+    if constexpr (Spec::kTransform) at.is_kept = !at.is_in_tail && (Spec::Mask::kSize == 0 || any_set(accessor, typename Spec::Mask{}));
+    Operator::finish(accessor, at, known);
   }
 
   // From the order of the scan to that of memory.
-  static GPUSCAN_INLINE Position position(Index index, Ends of_line, Ends of_segment, int segment) {
+  static GPUSCAN_INLINE Position position(Index index, Ends of_line, Ends of_segment, int segment, bool is_in_tail) {
     if (Spec::kRestartsAtOffsets) of_line = of_segment;
-    if (Spec::kReverse) return {index, of_line.closes, of_line.opens, of_segment.closes, of_segment.opens, segment};
-    return {index, of_line.opens, of_line.closes, of_segment.opens, of_segment.closes, segment};
+    if (Spec::kReverse) return {index, of_line.closes, of_line.opens, of_segment.closes, of_segment.opens, segment, is_in_tail};
+    return {index, of_line.opens, of_line.closes, of_segment.opens, of_segment.closes, segment, is_in_tail};
   }
 
  private:

@@ -47,6 +47,7 @@ template <class Spec>
 Tensors<Spec> tensors_of(const typename Spec::Geometry& geometry, const typename Spec::Buffers& buffers) {
   Tensors<Spec> tensors{view_of<Spec>(geometry, typename Spec::Operands{})};
   memcpy(tensors.operands, buffers.operands, sizeof tensors.operands);
+  if constexpr (Spec::kOrder) tensors.view.order = static_cast<unsigned*>(buffers.operands[Spec::Order::kIndex].data);
   return tensors;
 }
 

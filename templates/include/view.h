@@ -1,10 +1,11 @@
 // Where a call's operands lie in memory, in the form that kernels read.
 #pragma once
 #include "interface.h"
+#include "vectors.h"
 
 namespace gpuscan {
 
-enum class Role { inputs, mask, resets, offsets, initial, scalars, outputs, static_mask };
+enum class Role { inputs, mask, resets, offsets, order, initial, scalars, outputs, static_mask };
 
 // How an operand's memory relates to the view. The GPU stages all but the last two in shared memory.
 enum class Layout {
@@ -31,7 +32,7 @@ template <class T,
           int kIndex_,  // in Geometry::strides and Buffers::operands
           Role kRole_, Layout kLayout_,
           bool kDense_,        // its stride along the layout's fastest side is 1
-          bool kMultiStride_,  // it needs a stride for each of the axes that make up the length
+          bool kMultiStride_,  // one stride does not step through its positions: they span axes, or have an order
           bool kSwapped_,      // the tile's other two sides do not lie in the order position, column, row
           bool kUnaligned_,    // its contiguous runs may start anywhere within a 16-byte vector
           int kSharedOwner_,   // the operand whose shared memory it uses on the GPU
@@ -60,7 +61,7 @@ struct Divisor {
   Index value;
   Word reciprocal;  // (2^64 - 1) / value
 
-  static Divisor of(Index value) { return {value, ~Word(0) / max(value, Index(1))}; }
+  static GPUSCAN_CONSTEXPR Divisor of(Index value) { return {value, ~Word(0) / max(value, Index(1))}; }
 
   // Leaves the quotient in n and returns the remainder.
   template <class N> GPUSCAN_INLINE N split(N& n) const {
@@ -82,6 +83,11 @@ struct Position {
   bool is_lowest, is_highest;
   bool is_segment_lowest, is_segment_highest;
   int segment;
+  bool is_in_tail, is_kept;
+
+  static GPUSCAN_INLINE Position in_segment(int segment, Index index = 0) {
+    return {index, false, false, false, false, segment};
+  }
 };
 
 // One line is scanned or reduced on its own.
@@ -100,6 +106,14 @@ template <class Spec> struct View {
     Index alignment;  // every run of its memory starts at a multiple of this number's lowest set bit
     Index extent;     // elements from its first to just past its last
   } strides[Spec::Operands::kSize];
+  const unsigned* order;  // with groups, where in memory each position is
+
+  // Both are clamped, since a tile may reach past the end of a line, and users can write to an order.
+  GPUSCAN_INLINE Index in_memory(Index position) const {
+    if constexpr (!Spec::kOrder) return position;
+    const unsigned last = length - 1;
+    return length > 0 ? int(min(order[min(unsigned(position), last)], last)) : 0;
+  }
 
   template <class O> GPUSCAN_INLINE Index line_offset(LineIndex line) const {
     const auto& stride = strides[O::kIndex];
@@ -109,7 +123,8 @@ template <class Spec> struct View {
   }
 
   template <class O> GPUSCAN_INLINE Index position_offset(Index position) const {
-    if constexpr (O::kMultiStride) return unfold(position, length_dims, strides[O::kIndex].position);
+    if constexpr (O::kMultiStride && Spec::kOrder) return in_memory(position) * strides[O::kIndex].position[0];
+    else if constexpr (O::kMultiStride) return unfold(position, length_dims, strides[O::kIndex].position);
     else return position * strides[O::kIndex].position[0];
   }
 
@@ -162,13 +177,13 @@ template <class Spec> struct GlobalAccessor {
     else if constexpr (O::kShift != 0)
       return Word(position + O::kShift) < Word(tensors.view.length) ? look_up<O>(position + O::kShift) : T{};
     else if constexpr (O::kLayout == Layout::per_line && sizeof(T) <= sizeof(Word))
-      return tensors.template pointer<O>() ? *address<O>() : bit_cast<T>(tensors.operands[O::kIndex].number);
-    else return *address<O>();
+      return tensors.template pointer<O>() ? load_element<T>(address<O>()) : bit_cast<T>(tensors.operands[O::kIndex].number);
+    else return load_element<T>(address<O>());
   }
 
   // At another position of the same line.
   template <class O> GPUSCAN_INLINE typename O::Type look_up(Index at) const {
-    return *GlobalAccessor{tensors, line, at}.template address<O>();
+    return load_element<typename O::Type>(GlobalAccessor{tensors, line, at}.template address<O>());
   }
 
   template <class O, class Mask> GPUSCAN_INLINE typename O::Type read_if_kept(List<Mask>) const {
@@ -176,7 +191,7 @@ template <class Spec> struct GlobalAccessor {
   }
 
   template <class O> GPUSCAN_INLINE void write(typename O::Type value) const {
-    *address<O>() = value;
+    store_element(address<O>(), value);
   }
 };
 

@@ -51,7 +51,7 @@ def test_segments_of_nothing(backend):
     assert gpuscan.sum(x, 1, offsets=offsets[:1]).shape == (2, 0)
 
 
-BAD = [[0, 7, 3, 10], [0, 5, 11], [0, 5, 9], [1, 10], [0, -(2**62), 2**62, 10], [0, 10**9, 10]]
+BAD = [[0, 7, 3, 10], [0, 5, 11], [0, 5, -1], [1, 10], [0, -(2**62), 2**62, 10], [0, 10**9, 10]]
 
 
 @pytest.mark.parametrize("bounds", BAD, ids=str)

@@ -12,6 +12,7 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+#define __CUDA_ARCH_LIST__ 900  // for its launches; kernels take their portable forms
 #define __global__
 #define __device__
 #define __shared__
@@ -28,7 +29,7 @@ __align__(16) unsigned char gpuscan_shared[256 * 1024];
 
 namespace emulator {
 
-constexpr int kResidentBlocks = 3, kMostThreads = 1024, kStackBytes = 64 * 1024;
+constexpr int kResidentBlocks = 3, kLargestCluster = 8, kMostThreads = 1024, kStackBytes = 64 * 1024;
 constexpr int kGuardBytes = 4096;  // past a block's shared memory, to catch a stray write
 constexpr int kMostIdleRounds = 10000;
 
@@ -49,7 +50,7 @@ struct Block {
   char stacks[kMostThreads][kStackBytes];
 };
 
-inline Block blocks[kResidentBlocks], *block;
+inline Block blocks[kLargestCluster], *block;
 inline jmp_buf scheduler;
 inline void (*body)();
 inline unsigned progress, idle_rounds, tag;
@@ -118,11 +119,13 @@ inline bool take_turn() {
 
 // Blocks start in order, a few at a time. The last to start runs first, and in later rounds the last
 // to claim a tile does, so it finds that those in front have not yet published.
-// Returns false on a deadlock, or a write past shared memory.
-inline bool run_grid(size_t shared_bytes) {
+// A cluster runs alone. Returns false on a deadlock, or a write past shared memory.
+inline bool run_grid(size_t shared_bytes, unsigned cluster_size) {
+  const unsigned resident = cluster_size ? cluster_size : kResidentBlocks;
+  if (resident > kLargestCluster || (cluster_size && gridDim.x % cluster_size)) return false;
   const size_t kept_bytes = shared_bytes + kGuardBytes;
-  for (unsigned first = 0; first < gridDim.x; first += kResidentBlocks) {
-    const int count = gridDim.x - first < kResidentBlocks ? gridDim.x - first : kResidentBlocks;
+  for (unsigned first = 0; first < gridDim.x; first += resident) {
+    const int count = gridDim.x - first < resident ? gridDim.x - first : resident;
     for (block = blocks; block < blocks + count; ++block) {
       block->index = first + (block - blocks);
       memset(block->shared, 0xff, kept_bytes);  // NaN in every floating type
@@ -201,8 +204,27 @@ template <class T> void atomicOr(T* at, T bits) { *at |= bits; }
 enum cudaError_t { cudaSuccess, cudaErrorLaunchFailure };
 enum { cudaFuncAttributeMaxDynamicSharedMemorySize };
 using cudaStream_t = void*;
+enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone };
+enum { cudaLaunchAttributeIgnore, cudaLaunchAttributeClusterDimension, cudaLaunchAttributeProgrammaticStreamSerialization };
+
+struct cudaLaunchAttribute {
+  int id;
+  struct {
+    struct { unsigned x, y, z; } clusterDim;
+    int programmaticStreamSerializationAllowed;
+  } val;
+};
+
+struct cudaLaunchConfig_t {
+  dim3 grid, block;
+  size_t shared_bytes;
+  cudaStream_t stream;
+  cudaLaunchAttribute* attribute;
+  unsigned attribute_count;
+};
 
 inline const char* cudaGetErrorString(cudaError_t) { return "a bad launch, a deadlock or a write past shared memory"; }
+inline cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) { return *status = {}, cudaSuccess; }
 inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 inline cudaError_t cudaFuncSetAttribute(const void*, int, int) { return cudaSuccess; }
 inline cudaError_t cudaMemsetAsync(void* at, int byte, size_t size, cudaStream_t) { return memset(at, byte, size), cudaSuccess; }
@@ -218,7 +240,7 @@ struct Turn {
 
 template <class Arguments>
 cudaError_t launch(void (*kernel)(Arguments, int), dim3 grid, dim3 block, void** parameters,
-                   size_t shared_bytes, cudaStream_t) {
+                   size_t shared_bytes, cudaStream_t, unsigned cluster_size = 0) {
   const Turn turn;
   static struct {
     void (*kernel)(Arguments, int);
@@ -228,10 +250,13 @@ cudaError_t launch(void (*kernel)(Arguments, int), dim3 grid, dim3 block, void**
   emulator::body = [] { launch.kernel(*(Arguments*)launch.parameters[0], *(int*)launch.parameters[1]); };
   gridDim = grid, blockDim = block;
   tag = static_cast<Arguments*>(parameters[0])->tag;
-  return run_grid(shared_bytes) ? cudaSuccess : cudaErrorLaunchFailure;
+  return run_grid(shared_bytes, cluster_size) ? cudaSuccess : cudaErrorLaunchFailure;
 }
 
 }  // namespace emulator
 
 // CUDA finds a kernel's parameters from its address. Here the launcher's own `Kernel` type does.
 #define cudaLaunchKernel(address, ...) emulator::launch(Kernel(address), __VA_ARGS__)
+#define cudaLaunchKernelExC(config, address, parameters)                                                       \
+  emulator::launch(Kernel(address), (config)->grid, (config)->block, parameters, (config)->shared_bytes, nullptr, \
+                   (config)->attribute->val.clusterDim.x)

@@ -10,10 +10,11 @@ from ...calls.problem import Problem
 from ...calls.request import Operands
 from ...expressions.nodes import INDEX
 from ...jit.source import Source, Target
-from .. import render
+from .. import render, two_passes
 from ..backend import Backend, Kernel, Plan
 from ..launch import Launch
 from ..regroup import reads_against_memory
+from ..runner import Chain
 from ..view import View
 from ..work import GENERAL_RANK, Variant, Work, general_variant, has_long_lines, view_for
 from . import instructions, runtime
@@ -24,6 +25,10 @@ _ELEMENTS_PER_MICROSECOND = 1000
 _SLOWDOWN_OF_NARROWER_VECTORS = 1.5
 _SLOWDOWN_OF_64_BIT_INDICES = 1.25
 _SLOWDOWN_AGAINST_MEMORY_ORDER = 8
+
+
+def _takes_two_passes(problem: Problem) -> bool:
+    return problem.request.transform and problem.needs_totals
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,15 +43,18 @@ class CpuBackend(Backend):
         return CpuLoops(self)
 
     def choose(self, problem: Problem, view: View) -> tuple[View, Variant]:
-        variant = self.general(problem, view)._replace(
+        variant = self._portable(problem, view)._replace(
             long_lines=has_long_lines(view), settings=instructions.best()
         )
         padded = view_for(variant, view)
         assert padded is not None
         return padded, variant
 
-    def general(self, problem: Problem, view: View) -> Variant:
-        """It also runs on any processor of this architecture."""
+    def general(self, problem: Problem, view: View) -> Variant | None:
+        return None if _takes_two_passes(problem) else self._portable(problem, view)
+
+    def _portable(self, problem: Problem, view: View) -> Variant:
+        """It runs on any processor of this architecture."""
         # Spare axes cost nothing here, so reductions over different numbers of dims share it.
         length_rank = max(len(problem.dims), GENERAL_RANK if problem.request.reduce else 1)
         variant = general_variant(problem, view, length_rank, has_columns=False)
@@ -66,6 +74,11 @@ class CpuBackend(Backend):
         if reads_against_memory(plan.view):
             time *= _SLOWDOWN_AGAINST_MEMORY_ORDER
         return time
+
+    def chain_for(self, plan: Plan) -> Chain | None:
+        if _takes_two_passes(plan.problem):
+            return two_passes.chain_of(plan.problem)
+        return super().chain_for(plan)
 
     def render(self, work: Work, variant: Variant) -> Source:
         parameters = render.parameters(work, variant, shared_owners=range(len(work.operands)))

@@ -6,10 +6,11 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ...calls.problem import Problem
 from ...expressions.nodes import Node, topological_order
 from ...expressions.operations import OPERATIONS
 from ...expressions.storage import nodes_in
-from ...operators import Formula
+from ...operators import Formula, transforms
 from ..view import View
 
 _MASK_INSTRUCTIONS = 3
@@ -71,9 +72,12 @@ def outlines_combine(formula: Formula) -> bool:
     return _of_formula(formula).combine > _MAX_INLINED_INSTRUCTIONS
 
 
-def arithmetic_of(formula: Formula, view: View, reduces: bool) -> Arithmetic:
-    bare = _of_formula(formula)
-    restarts = bool(formula.fields) and not reduces and view.restarts(formula)
+def arithmetic_of(problem: Problem, view: View) -> Arithmetic:
+    formula, bare = problem.formula, _of_formula(problem.formula)
+    if problem.request.transform and problem.needs_totals:  # it finishes all that it lifts
+        finish = bare.finish - _instructions(transforms.summary_of(formula))
+        bare = bare._replace(lift=bare.lift + finish)
+    restarts = bool(formula.fields) and problem.is_scan and view.restarts(formula)
     to_restart = _RESTART_INSTRUCTIONS + _RESTART_INSTRUCTIONS_PER_FIELD * len(formula.fields)
     return bare._replace(
         lift=bare.lift + _MASK_INSTRUCTIONS * view.has("mask"),

@@ -24,7 +24,7 @@ def _with_accesses(view: View, change: Callable[[int, Access], Access]) -> View:
 
 def _is_simple(view: View, n: int) -> bool:
     """One instruction moves an element, and one stride steps along a line."""
-    return VECTOR_BYTES % view.operands[n].itemsize == 0 and len(view.position_axes(n)) == 1
+    return VECTOR_BYTES % view.operands[n].itemsize == 0 and view.has_one_position_stride(n)
 
 
 def _transposing(problem: Problem, view: View) -> Iterator[Named]:

@@ -16,7 +16,7 @@ from ..launch import Launch
 from ..runner import Chain, RunInto
 from ..view import View, with_default_sides
 from ..work import Variant, Work, general_variant, has_long_lines
-from . import adapt, arithmetic, cost, tiling
+from . import adapt, arithmetic, cost, tiling, vectors
 from .cards import Card
 from .launch import CudaLaunch
 from .layouts import shared_owners
@@ -60,8 +60,12 @@ class CudaBackend(Backend):
         return (CudaWideLoops if is_wide else CudaLoops)(self, self.card)
 
     def choose(self, problem: Problem, view: View) -> tuple[View, Variant]:
-        view, settings = tiling.choose(problem, view, self.card)
-        return view, variant_of(view, settings)
+        widths = vectors.best_widths(problem, view)
+        as_run, settings = tiling.choose(
+            *vectors.widened(problem, view, widths), self.card, may_rearrange=not widths
+        )
+        view = view._replace(accesses=as_run.accesses) if widths else as_run
+        return view, variant_of(view, settings._replace(widths=widths))
 
     def general(self, problem: Problem, view: View) -> Variant | None:
         if three_pass.is_used(problem.request):  # another tile would give other bits
@@ -81,11 +85,12 @@ class CudaBackend(Backend):
         return min(filter(None, plans), key=self.estimate, default=None)
 
     def estimate(self, plan: Plan) -> float:
-        load = workload_of(plan.problem, plan.view)
+        load = workload_of(*vectors.as_run(plan)[:2])
         return cost.microseconds(load, plan.kernel.variant.settings, self.card)
 
     def assumes_sizes(self, variant: Variant) -> bool:
-        return bool(variant.settings.packed) or any(a.layout == "flat" for a in variant.accesses)
+        is_flat = any(access.layout == "flat" for access in variant.accesses)
+        return is_flat or bool(variant.settings.packed or variant.settings.widths)
 
     def chain_for(self, plan: Plan) -> Chain | None:
         problem = plan.problem
@@ -94,6 +99,7 @@ class CudaBackend(Backend):
         return super().chain_for(plan)
 
     def render(self, work: Work, variant: Variant) -> Source:
+        work = vectors.widened_work(work, variant.settings.widths)
         parameters = render.parameters(
             work, variant, shared_owners(work.operands, variant.accesses)
         )
@@ -102,11 +108,11 @@ class CudaBackend(Backend):
 
     def parse_settings(self, stored: Any) -> Tiling:
         settings = Tiling(*stored)
-        return settings._replace(shape=Shape(*settings.shape))
+        return settings._replace(shape=Shape(*settings.shape), widths=tuple(settings.widths))
 
     def launch(self, plan: Plan, operands: Operands) -> Launch:
         machine = {"multiprocessors": self.card.multiprocessors, "l2_bytes": self.card.l2_bytes}
-        return CudaLaunch(plan, operands, machine)
+        return CudaLaunch(vectors.as_launched(plan), operands, machine)
 
     def to_record(self) -> dict[str, Any]:
         return super().to_record() | {"card": self.card.to_record()}

@@ -42,6 +42,10 @@ class Card:
         return _LIMITS.get(self.arch, _OTHER_LIMITS)[1]
 
     @property
+    def has_clusters(self) -> bool:
+        return self.arch >= 90
+
+    @property
     def is_measured(self) -> bool:
         is_whole = self.multiprocessors == data_sheet(self.arch, self.name).multiprocessors
         return self.name in _MEASURED_NAMES and is_whole

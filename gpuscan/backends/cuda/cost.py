@@ -15,7 +15,7 @@ from typing import NamedTuple
 from ..view import POSITIONS
 from .cards import KB, Card
 from .layouts import CACHE_LINE_BYTES, VECTOR_BYTES
-from .tiles import WARP, Shape, Tiling
+from .tiles import MAX_CLUSTER_SIZE, WARP, Shape, Tiling
 from .workload import Traffic, Workload
 
 COEFFICIENTS_FILE = Path(__file__).with_name("coefficients.json")
@@ -84,7 +84,9 @@ class _Estimate:
         self.bytes_between_tiles = counts.columns * self.block_size * load.input_bytes
         self.joins_chunks = self.chunk < self.shape.positions and load.arithmetic.combine > 0
         self.levels = self.shape.levels(self.threads, counts.positions) * self.joins_chunks
-        self.looks_back = self.levels > 0 and (load.scans or load.segments > 0)
+        self.looks_back = self.levels > 0 and (
+            load.scans or load.segments > 0 or load.transforms_lines
+        )
         # For each real element, how many the tiles have room for, and how many threads work on.
         self.padding = self.tiles * self.block_size / load.elements
         self.worked = self._worked_with_early_exit() if tiling.early_exit_step else self.padding
@@ -204,12 +206,15 @@ def _bytes_per_microsecond(card: Card, fit: Coefficients) -> float:
 
 def microseconds(load: Workload, tiling: Tiling, card: Card, fit: Coefficients = FITTED) -> float:
     one_pass = _Estimate(load, tiling, card, fit).total()
-    if not tiling.strategy.endswith("_pass"):
+    tiles_at_once = min(MAX_CLUSTER_SIZE, tiling.team) if card.has_clusters else 1
+    has_long_lines = tiling.shape.counts(load.extent).positions > tiles_at_once
+    scans_twice = load.scans and tiling.strategy.endswith("_pass")
+    if not (scans_twice or (load.transforms_lines and has_long_lines)):
         return one_pass
-    # These strategies go over the inputs twice, and their first pass costs what a reduction does.
+    # It goes over the inputs twice, and its first pass costs what a reduction does.
     loads = tuple([traffic for traffic in load.traffic if not traffic.is_written])
     totals = load._replace(scans=False, traffic=loads)
-    return one_pass + load.scans * _Estimate(totals, tiling, card, fit).total()
+    return one_pass + _Estimate(totals, tiling, card, fit).total()
 
 
 def copy_microseconds(load: Workload, card: Card, fit: Coefficients = FITTED) -> float:

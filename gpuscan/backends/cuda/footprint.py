@@ -49,6 +49,7 @@ class Footprint(NamedTuple):
     operand_registers: int
     state_words: int  # sizeof(State) in 32-bit words
     has_offset_flags: bool
+    numbers_positions: bool  # shared memory, and then registers, hold each position's segment
 
     def _other_shared_bytes(self, shape: Shape, warps: int) -> int:
         size = math.prod(shape)
@@ -56,7 +57,8 @@ class Footprint(NamedTuple):
         runs = [
             chunks if side == POSITIONS else size // shape[side] for side in self.unaligned_sides
         ]
-        return sum(runs) * VECTOR_BYTES + int(size * self.node_bytes) + _DRIVER_BYTES
+        numbers = 4 * (shape.positions + 4 * chunks // shape.lines) * self.numbers_positions
+        return sum(runs) * VECTOR_BYTES + numbers + int(size * self.node_bytes) + _DRIVER_BYTES
 
     def max_shared_bytes(self, shape: Shape, warps: int) -> int:
         """An upper bound, with room for two states for every thread."""
@@ -76,6 +78,7 @@ class Footprint(NamedTuple):
         registers += _REGISTERS_PER_WORD_PER_LEVEL * words * max(tiling.levels - _LEVELS_IN_BASE, 0)
         registers += _KEPT_TOTALS * words * tiling.keeps_totals
         registers += _LONG_FLAG_REGISTERS * (self.has_offset_flags and chunk > 32)
+        registers += chunk * self.numbers_positions
         return min(
             max(registers, _MIN_REGISTERS_TO_STREAM * tiling.streaming_loads), _MAX_REGISTERS
         )
@@ -103,7 +106,6 @@ def _state_words(fields: Sequence[torch.dtype], is_segmented: bool) -> int:
 
 
 def footprint_of(problem: Problem, view: View, fields: Sequence[torch.dtype]) -> Footprint:
-    reduces = problem.request.reduce
     pairs, owners = (
         list(zip(view.operands, view.accesses)),
         shared_owners(view.operands, view.accesses),
@@ -119,7 +121,7 @@ def footprint_of(problem: Problem, view: View, fields: Sequence[torch.dtype]) ->
     registers = _DIRECT_REGISTERS * len(direct) + _ADDRESS_REGISTERS * is_unusual
     registers += _UNALIGNED_REGISTERS * sum(side != POSITIONS for side in unaligned_sides)
     registers += _TABLE_REGISTERS * any(operand.indexing == "position" for operand in view.operands)
-    keeps_nodes = reduces and view.has("offsets")
+    keeps_nodes = problem.needs_totals and view.has("offsets")
     return Footprint(
         element_bytes=sum(size for size, _ in staged),
         packable_bytes=sum(size for size, access in staged if access.layout == "along_columns"),
@@ -128,5 +130,8 @@ def footprint_of(problem: Problem, view: View, fields: Sequence[torch.dtype]) ->
         direct_words=sum(-(-o.itemsize // 4) for o in direct if o.role != "outputs"),
         operand_registers=registers,
         state_words=_state_words(fields, view.restarts(problem.formula)),
-        has_offset_flags=view.has("offsets") and not reduces,
+        has_offset_flags=view.has("offsets") and problem.is_scan,
+        numbers_positions=problem.has_offsets
+        and not problem.is_scan
+        and (problem.request.transform or problem.formula.reads("segment")),
     )

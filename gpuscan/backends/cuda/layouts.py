@@ -21,6 +21,8 @@ def _is_per_line(problem: Problem, view: View, n: int) -> bool:
 
 def _is_dense(view: View, n: int, layout: Layout) -> bool:
     fastest = view.sides[Access(layout).order[0]]
+    if layout in ("along_positions", "broadcast", "flat") and view.has("order"):
+        return False
     return fastest.strides[n] == 1 or (fastest.strides[n] == 0 and fastest.size <= 1)
 
 
@@ -41,7 +43,7 @@ def _best_access(problem: Problem, view: View, n: int, in_any_order: bool) -> Ac
     return Access(
         layout,
         dense=_is_dense(view, n, layout),
-        multi_stride=len(view.position_axes(n)) > 1,
+        multi_stride=not view.has_one_position_stride(n),
         swapped=in_any_order and strides[third] < strides[second] < math.inf,
     )
 
@@ -71,7 +73,7 @@ def is_allowed(problem: Problem, view: View, n: int) -> bool:
         return _is_per_line(problem, view, n)
     return (
         (not access.dense or _is_dense(view, n, access.layout))
-        and (access.multi_stride or len(view.position_axes(n)) == 1)
+        and (access.multi_stride or view.has_one_position_stride(n))
         and (access.layout == "direct" or view.has_one_column_stride(n))
         and (access.layout != "flat" or is_flat(problem, view, n))
         and (access.layout != "broadcast" or (columns.size > 1 and columns.strides[n] == 0))

@@ -8,16 +8,19 @@ from .. import size_classes
 from ..view import View
 from .cards import KB, Card
 from .footprint import Footprint
-from .tiles import WARP, Shape, Size
+from .layouts import SECTOR_BYTES
+from .tiles import MAX_CLUSTER_SIZE, WARP, Shape, Size
 from .workload import Workload
 
 MIN_PER_THREAD, MAX_PER_THREAD = 4, 64  # elements, where the tile allows
 _MAX_DIRECT_WORDS = 32  # registers in which a thread holds its direct inputs
+_MAX_NUMBERS = 32  # and those in which it holds its positions' segments
 _MIN_BLOCK_SIZE = 32
 
 _WARPS = 4  # for each usual tile's worth of bytes
 _SMALL_CALL_TILE, _MIN_TILE, _USUAL_TILE = 8 * KB, 16 * KB, 32 * KB
 _MIN_RESIDENT_TILES = 3
+_MAX_TILE_FOR_A_LINE, _MAX_WARPS = 80 * KB, 16
 _LONG_ROW = 2**18  # positions
 _SHORT_SEGMENT, _TINY_LINE = 24, 8  # positions; the first is an average
 _WIDE_STATE_FIELDS, _WIDE_STATE_TILE = 4, 16 * KB
@@ -54,6 +57,8 @@ def _waits_long(problem: Problem, view: View, load: Workload) -> bool:
 def max_per_thread(load: Workload, needs: Footprint) -> int:
     """The elements that a thread can take before it runs out of registers or instruction cache."""
     in_registers = _MAX_DIRECT_WORDS // needs.direct_words if needs.direct_words else MAX_PER_THREAD
+    if needs.numbers_positions:
+        in_registers = min(in_registers, _MAX_NUMBERS)
     return min(load.arithmetic.max_chunk(load.scans), max(in_registers, MIN_PER_THREAD))
 
 
@@ -70,7 +75,7 @@ def _corrected(problem: Problem, load: Workload, needs: Footprint, size: Size) -
         return Size(max(block_size // 2, _MIN_BLOCK_SIZE), 2 * warps)
     if columns == 1 and positions <= _SHORT_SEGMENT * load.segments:
         return Size(block_size, 2 * warps)
-    if load.is_flat:
+    if load.is_flat or problem.request.transform:
         return size
     # Down long columns, a state of three or four fields (`linear_recurrence` has three) makes the
     # look-back slow, and larger tiles need fewer look-backs: 18%.
@@ -91,6 +96,25 @@ def _corrected(problem: Problem, load: Workload, needs: Footprint, size: Size) -
     return size
 
 
+def wants_whole_lines(problem: Problem) -> bool:
+    """Whether it takes a second pass unless tiles or clusters hold its lines."""
+    return problem.request.transform and problem.needs_totals and not problem.has_offsets
+
+
+def _for_whole_lines(load: Workload, needs: Footprint, card: Card, size: Size) -> Size:
+    """The least size, from this one up, with which one pass is enough."""
+    _, positions, columns = load.extent
+    elements = positions * min(columns, max(SECTOR_BYTES // load.itemsize, 1))
+    largest = min(_MAX_TILE_FOR_A_LINE, card.shared_bytes // 2) // max(needs.element_bytes, 1)
+    per_thread = 1 << min(max_per_thread(load, needs), MAX_PER_THREAD).bit_length() - 1
+    for tiles in (1, MAX_CLUSTER_SIZE) if card.has_clusters else (1,):
+        block_size = max(1 << (-(-elements // tiles) - 1).bit_length(), size.block_size)
+        warps = max(block_size // (WARP * per_thread), size.warps)
+        if block_size <= largest and warps <= _MAX_WARPS:
+            return Size(block_size, warps)
+    return size
+
+
 def default(problem: Problem, view: View, load: Workload, *, needs: Footprint, card: Card) -> Size:
     size_class = size_classes.of_problem(problem)
     room = tile_bytes(card, size_class, _waits_long(problem, view, load))
@@ -104,7 +128,8 @@ def default(problem: Problem, view: View, load: Workload, *, needs: Footprint, c
     most = max_per_thread(load, needs)
     while most < MAX_PER_THREAD and block_size > WARP * warps * most:
         block_size //= 2
-    return Size(block_size, warps)
+    size = Size(block_size, warps)
+    return _for_whole_lines(load, needs, card, size) if wants_whole_lines(problem) else size
 
 
 def fitted(problem: Problem, needs: Footprint, card: Card, preferred: Size) -> Size:
@@ -127,7 +152,7 @@ def fitted(problem: Problem, needs: Footprint, card: Card, preferred: Size) -> S
 
     # A backward pass, or a reduction by offsets, needs more room than the plain call that the
     # Config was meant for.
-    may_shrink = texts.is_formula(asked.operator) or needs.node_bytes
+    may_shrink = texts.is_formula(asked.operator) or needs.node_bytes or asked.transform
     while (needed := shared_bytes(block_size, warps)) > card.shared_bytes:
         if block_size == _MIN_BLOCK_SIZE:
             raise ValueError(

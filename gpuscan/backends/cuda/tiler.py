@@ -42,6 +42,8 @@ class Tiler:
         """`tuned` has what `gpuscan tune` found, which the call's own `Config` overrides."""
         self.problem, self.view, self.card, self.tuned = problem, view, card, tuned
         self.size_class = size_classes.of_problem(problem)
+        if self.size_class == "small" and sizes.wants_whole_lines(problem):
+            self.size_class = "medium"  # small calls share two shapes, which suit few lengths
         fields = field_dtypes(problem.formula, long_lines or has_long_lines(view))
         self.needs = footprint_of(problem, view, fields)
         self.load = workload_of(problem, view)
@@ -56,7 +58,8 @@ class Tiler:
 
     def _has_streaming_loads(self, packed: int) -> bool:
         load = self.load
-        if load.scans or self.needs.node_bytes or self.size_class == "small" or not load.last_input:
+        is_plain_reduction = self.problem.request.reduce and not self.problem.has_offsets
+        if not is_plain_reduction or self.size_class == "small" or not load.last_input:
             return False
         copy = load.last_input.copy_if_packed if packed else load.last_input.copy
         is_little = load.elements * load.input_bytes <= _MAX_BYTES_ALWAYS_STREAMED
@@ -88,6 +91,7 @@ class Tiler:
             early_exit_step=shapes.early_exit_step(load, shape) if is_exact else 0,
             keeps_totals=sweeps_twice and combine_is_expensive and has_few_fields,
             streaming_loads=self._has_streaming_loads(packed),
+            prefetches=not self.problem.request.reduce or self.problem.has_offsets,
         )
         return tiling._replace(
             blocks_per_sm=self.needs.blocks_per_sm(self.card, tiling, arithmetic)
@@ -96,7 +100,8 @@ class Tiler:
     def candidate(self, shape: Shape, warps: int) -> Candidate:
         load, is_small = self.load, self.size_class == "small"
         tiles_per_line, is_one_line = shape.counts(load.extent).positions, load.extent.lines == 1
-        if is_one_line:  # one kernel for every length of its size class
+        if is_one_line and (tiles_per_line > 1 or not sizes.wants_whole_lines(self.problem)):
+            # One kernel for every length of its size class.
             most = size_classes.MAX_SMALL // shape.positions if is_small else _MAX_TILES_OF_ONE_LINE
             tiles_per_line = max(tiles_per_line, most)
         tiling = self.tiling(shape, warps, tiles_per_line, is_exact=not (is_small or is_one_line))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from .layouts import CACHE_LINE_BYTES
 
 WARP = 32
+MAX_CLUSTER_SIZE = 8  # blocks
 _SLOT_BYTES_PER_WORD = 8  # each 32-bit word of a published total lies beside the call's tag
 
 
@@ -59,6 +60,8 @@ class Tiling(NamedTuple):
     early_exit_step: int  # a thread checks this often whether its line has ended; 0 for never
     keeps_totals: bool  # a thread keeps its partial totals in registers, to compute them only once
     streaming_loads: bool  # inputs are loaded through registers, with L2's evict-first policy
+    prefetches: bool  # a block prefetches a later tile into L2
+    widths: tuple[int, ...] = ()  # see vectors.py
 
     @property
     def size(self) -> Size:

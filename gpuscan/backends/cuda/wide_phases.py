@@ -70,7 +70,7 @@ def split(formula: Formula, constant_inputs: frozenset[int]) -> Phases:
         if node in wide or node.op in ("a", "b") or _reducer(node) or ordered & set(node.args):
             ordered.add(node)
         is_read = node.op == "x" and node.detail[0] not in constant_inputs
-        if is_read or node.op == "index" or varying & set(node.args):
+        if is_read or node.op in ("index", "is_in_tail") or varying & set(node.args):
             varying.add(node)
 
     written = outputs_with(formula, EVERY_STEP)

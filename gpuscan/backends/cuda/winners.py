@@ -20,7 +20,7 @@ FILE_NAME = "tuning.json"
 
 def kind_of(problem: Problem, view: View) -> str:
     """The key of a call's winner, such as "scan_sum_float32 mask rows large"."""
-    options = [role for role in ("mask", "resets", "offsets") if view.has(role)]
+    options = [role for role in ("mask", "resets", "offsets", "order") if view.has(role)]
     direction = "columns" if with_default_sides(problem, view).columns.size > 1 else "rows"
     return " ".join([problem.name, *options, direction, size_classes.of_problem(problem)])
 

@@ -47,8 +47,9 @@ class Traffic(NamedTuple):
 class Workload(NamedTuple):
     batches: int
     extent: Shape  # of one batch
-    scans: bool
-    segments: int  # if it reduces by offsets; else 0
+    scans: bool  # or is elementwise; else it needs only totals
+    transforms_lines: bool  # it takes a second pass, unless tiles or clusters hold whole lines
+    segments: int  # if it needs their totals; else 0
     arithmetic: Arithmetic
     traffic: tuple[Traffic, ...]
     last_input: Traffic | None
@@ -67,11 +68,12 @@ class Workload(NamedTuple):
 def _run_sides(view: View, n: int, order: Sequence[int]) -> tuple[int, ...]:
     """The first sides in `order`, for as long as each continues the one before it in memory."""
     axes = view.line_axes + view.positions * (POSITIONS in order)
+    is_gathered = view.accesses[n].multi_stride and view.has("order")
     sides, expected = [], min([axis.strides[n] for axis in axes if axis.strides[n]], default=0)
     for side in order:
         axis = view.sides[side]
         if axis.size != 1 and axis.strides[n]:
-            if axis.strides[n] != expected:
+            if axis.strides[n] != expected or (side == POSITIONS and is_gathered):
                 break
             sides.append(side)
             ends_the_run = side == COLUMNS and not view.has_one_column_stride(n)
@@ -122,7 +124,7 @@ def _traffic(problem: Problem, view: View, n: int) -> Traffic:
         copy_if_packed="vector" if packs and view.batch_alignment(n) % VECTOR_BYTES == 0 else copy,
         fastest_side=access.order[0],
         min_covered_bytes=VECTOR_BYTES if access.unaligned else _PADDED_CHUNK_BYTES,
-        extra_strides=(len(view.positions) - 1) * access.multi_stride,
+        extra_strides=(len(view.positions) - 1 + view.has("order")) * access.multi_stride,
     )
 
 
@@ -139,7 +141,7 @@ def _can_pack(view: View) -> bool:
 
 
 def workload_of(problem: Problem, view: View) -> Workload:
-    last, reduces = view.last_input, problem.request.reduce
+    last, reduces = view.last_input, problem.needs_totals
     positions, itemsize = (
         view.length + problem.request.include_initial,
         view.operands[last].itemsize,
@@ -156,8 +158,9 @@ def workload_of(problem: Problem, view: View) -> Workload:
         batches=max(view.batches, 1),
         extent=Shape(max(view.rows.size, 1), max(positions, 1), max(view.columns.size, 1)),
         scans=not reduces,
+        transforms_lines=reduces and problem.request.transform and not problem.has_offsets,
         segments=problem.segments * reduces,
-        arithmetic=arithmetic_of(problem.formula, view, reduces),
+        arithmetic=arithmetic_of(problem, view),
         traffic=tuple(traffic.values()),
         last_input=traffic.get(last),
         itemsize=itemsize,

@@ -14,10 +14,12 @@ template <class Spec, class... Os> class Cursor<Spec, List<Os...>> {
   char* const data[sizeof...(Os)];
   const uint8_t *const opens, *const closes;
   const int* const segment_numbers;
+  const unsigned* const order;
   const Index last_segment, last_position;
   const unsigned columns, reciprocal, position_bits;
   const int inside;            // how many of the tile's positions the lines have
   const int opening, closing;  // which of them are the lines' ends, if any
+  const Count covered;
   const Count origin;          // the first one's index in memory
 
   // A division, in a form that vectorises. It is exact while elements x columns <= 2^21.
@@ -31,14 +33,16 @@ template <class Spec, class... Os> class Cursor<Spec, List<Os...>> {
         opens(frame.opens),
         closes(frame.closes),
         segment_numbers(frame.segment_numbers),
-        last_segment(frame.segments - 1),
-        last_position(frame.length - 1),
+        order(frame.order),
+        last_segment(max(frame.segments - 1, 0)),
+        last_position(max(frame.length - 1, 0)),
         columns(tile.columns),
         reciprocal(((1u << 21) - 1) / columns + 1),
         position_bits(bits_of(tile.positions - 1)),
         inside(tile.positions_of(frame.length)),
         opening(tile.start == 0 ? 0 : -1),
         closing(min(frame.length - 1 - tile.start, tile.positions)),
+        covered(frame.covered),
         origin(Spec::kReverse ? frame.length - 1 - tile.start : tile.start) {}
 
   // The Accessor of one element.
@@ -70,7 +74,9 @@ template <class Spec, class... Os> class Cursor<Spec, List<Os...>> {
     const Ends of_line{is_first(n), k == closing};
     const Ends of_segment{bool(of_line.opens | is_at_offset(n)), bool(of_line.closes | (Spec::kOffsets && closes[n]))};
     const int segment = Spec::kNumbersSegments ? segment_numbers[k] : 0;
-    return E::position(Count(Spec::kReverse ? origin - k : origin + k), of_line, of_segment, segment);
+    const Count index = Spec::kReverse ? origin - k : origin + k;
+    const Count in_memory = Spec::kOrder ? order[min(unsigned(index), unsigned(last_position))] : index;
+    return E::position(in_memory, of_line, of_segment, segment, Spec::kOffsets && index >= covered);
   }
 
   // Only segments need it within a line.

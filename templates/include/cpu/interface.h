@@ -45,7 +45,9 @@ struct Frame {
   void* states;  // an array for each field; a state is named by its place in them
   // With offsets: for each element, whether a segment begins there, and at the next position.
   const uint8_t *opens, *closes;
-  const int* segment_numbers;  // for each position of the tile; set only at the ends of segments
+  const int* segment_numbers;  // for each position of the tile
+  Index covered;               // how many positions lie in segments
+  const unsigned* order;       // with groups, where in memory each position is
 };
 
 struct OperandKind {

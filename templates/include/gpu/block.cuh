@@ -3,24 +3,25 @@
 #include "chunk.cuh"
 #include "segment_totals.cuh"
 #include "team.cuh"
+#include "transform.cuh"
 
 #define GPUSCAN_TILE_KERNEL __global__ __launch_bounds__(Spec::Shape::kThreads, Spec::kBlocksPerSm)
 
 namespace gpuscan {
 
-// Shared memory holds the operands' tiles, and then a Prefixes for each group. In the up-sweep a group
-// leaves its total in `through`, and in the down-sweep it reads its prefixes from there.
+// Shared memory has a Prefixes for each group. In the up-sweep a group leaves its total in `through`.
+// In the down-sweep it reads its prefixes from there, or in a transform the whole line's total.
 template <class Spec> constexpr int kGroups =
     Spec::Shape::kChunksPerLine > 1 ? Spec::Shape::kLines * Spec::Shape::kGroupsPerLine : 0;
-template <class Spec> constexpr bool kTotalsSegments = Spec::kReduce && Spec::kOffsets;
+template <class Spec> constexpr bool kTotalsSegments = Spec::kTotals && Spec::kOffsets;
 template <class Spec>
 constexpr int kTreeBytes = kTotalsSegments<Spec> ? KeptNodes<Spec>::kBytes : kGroups<Spec> * sizeof(Prefixes<Spec>);
-template <class Spec> constexpr int kClaimAt = kSharedTileBytes<Spec> + (kTreeBytes<Spec> + 3) / 4 * 4;
+template <class Spec> constexpr int kClaimAt = kTreeAt<Spec> + (kTreeBytes<Spec> + 3) / 4 * 4;
 template <class Spec> constexpr int kSharedBytes = kClaimAt<Spec> + (Spec::kPersistent ? 4 : 0);
 
 template <class Spec> GPUSCAN_INLINE Prefixes<Spec>& group_prefixes(int row, int column, unsigned group) {
   using Shape = typename Spec::Shape;
-  auto* all = reinterpret_cast<Prefixes<Spec>*>(gpuscan_shared + kSharedTileBytes<Spec>);
+  auto* all = reinterpret_cast<Prefixes<Spec>*>(gpuscan_shared + kTreeAt<Spec>);
   return all[(row * Shape::kColumns + column) * Shape::kGroupsPerLine + group];
 }
 
@@ -35,11 +36,15 @@ template <class Spec> GPUSCAN_INLINE void run_independent_chunks(const Tile<Spec
   with_own_chunks(tile, [&](Chunk<Spec>& chunk, unsigned) {
     if (!chunk.has_work()) return;
     if constexpr (Spec::kReduce) store_total(tile, chunk.row, chunk.column, chunk.total());
+    else if constexpr (Spec::kTotals) finish_with_total(tile, chunk, chunk.total(), true);
     else chunk.store_inclusive(Elements<Spec>::combine({chunk.initial}, chunk.template scan<false>({chunk.initial})));
   });
 }
 
-template <class Spec, Pass kPass> constexpr bool kScans = !Spec::kReduce && kPass != Pass::totals;
+// Whether the pass gives a result for each element. That of segments decides tile by tile.
+template <class Spec, Pass kPass>
+constexpr bool kFinishes = !Spec::kReduce && kPass != Pass::totals &&
+                           !(Spec::kTotals && kPass == Pass::whole && (Spec::kLevels > 0 || Spec::kOffsets));
 
 // From the totals of a line's groups to the prefixes before and through each.
 template <class Spec, Pass kPass> GPUSCAN_INLINE void join_groups(const Team<Spec>& team) {
@@ -50,13 +55,22 @@ template <class Spec, Pass kPass> GPUSCAN_INLINE void join_groups(const Team<Spe
   const auto group_total = shared.through;
   auto total = sweep_up<Spec, kCount>(group_total);
   constexpr bool kLooksBack = kPass == Pass::whole && Spec::kLevels > 0;
-  if (kPass != Pass::whole) team.publish(total);
+  if (kPass == Pass::totals || kPass == Pass::local) team.publish(total);
 
-  if constexpr (!kScans<Spec, kPass>) {
+  if constexpr (!kFinishes<Spec, kPass>) {
     StateOf<Spec> children[Team<Spec>::kLevels];
     const bool is_root = kPass == Pass::whole && tile.is_last();
     if (kLooksBack) total = team.template climb<true>(total, children, is_root);
-    if (is_root && team.member == 0) store_total(tile, team.row(), team.column(), total);
+    if constexpr (Spec::kReduce) {
+      if (is_root && team.member == 0) store_total(tile, team.row(), team.column(), total);
+    } else if (is_root) {
+      team.publish(total);  // for Pass::finish; no tile reads the last one's slot before then
+    }
+  } else if constexpr (Spec::kTransform) {
+    if (kPass == Pass::cluster) total = team.total_of_cluster(total);
+    if (kPass == Pass::finish) total = team.await(tile.step + 1 - tile.args.steps.value);
+    __syncwarp();
+    if (team.member < kCount) shared.through = total;
   } else {
     Prefixes<Spec> prefixes;
     if (kLooksBack && tile.args.steps.value > 1) {
@@ -76,49 +90,43 @@ template <class Spec, Pass kPass> GPUSCAN_INLINE void run_long_lines(const Tile<
   Chunk<Spec> chunk(tile, threadIdx.x);
   Prefixes<Spec>& shared = group_prefixes<Spec>(chunk.row, chunk.column, chunk.number / Shape::kGroup);
   await_loads(tile, typename Spec::Operands{});
-  const auto total = chunk.has_work() ? chunk.total() : Elements<Spec>::identity();
-  const auto group_total = sweep_up<Spec, Shape::kGroup, Shape::kColumns>(total);
-  if (chunk.number % Shape::kGroup == 0) shared.through = group_total;
-  __syncthreads();
+  const auto total = chunk.has_work() && kPass != Pass::finish ? chunk.total() : Elements<Spec>::identity();
+  if constexpr (kPass != Pass::finish) {
+    const auto group_total = sweep_up<Spec, Shape::kGroup, Shape::kColumns>(total);
+    if (chunk.number % Shape::kGroup == 0) shared.through = group_total;
+    __syncthreads();
+  }
   const Team<Spec> team(tile);
   if (team.exists()) join_groups<Spec, kPass>(team);
-  if constexpr (kScans<Spec, kPass>) {
-    __syncthreads();
+  if constexpr (kFinishes<Spec, kPass>) __syncthreads();
+  if constexpr (kFinishes<Spec, kPass> && Spec::kTransform) {
+    if (chunk.has_work()) finish_with_total(tile, chunk, shared.through, chunk.start == 0);
+  } else if constexpr (kFinishes<Spec, kPass>) {
     const Prefixes<Spec> prefixes = sweep_down<Spec, Shape::kGroup, Shape::kColumns>(total, shared);
-    auto scan_chunk = [&]() GPUSCAN_INLINE_LAMBDA {
+    chunk.with_fast_path([&]() GPUSCAN_INLINE_LAMBDA {
       if (!chunk.has_work()) return;
       chunk.template scan<true>(prefixes.before);
       chunk.store_inclusive(prefixes.through);
-    };
-    // Offsets leave few instructions to spare. So warps that lack the line's end take a copy of the
-    // scan that does not ask of each element whether it should write the carry.
-    if constexpr (Spec::kOffsets && decltype(chunk.cursors)::kWritesLast)
-      if (__all_sync(0xffffffffu, chunk.cursors.last == Shape::kChunk)) return chunk.cursors.last = Shape::kChunk, scan_chunk();
-    scan_chunk();
+    });
   }
 }
 
 template <class Spec, Pass kPass> GPUSCAN_INLINE void run_tile(const Tile<Spec>& tile) {
   GPUSCAN_ASSUME(threadIdx.x < Spec::Shape::kThreads);
-  const Arguments<Spec>& args = tile.args;
-  const Index length = tile.view().length;
-  load_operands(tile, length, typename Spec::Mask{});
-  load_operands(tile, length, typename Spec::Inputs{});
-  load_operands(tile, length, typename Spec::Resets{});
-  // The look-back waits for the slowest load of any earlier tile, so the last warp prefetches a later
-  // tile into L2, where no load is slow.
-  if (!Spec::kReduce && threadIdx.x + 32 >= Spec::Shape::kThreads && args.prefetch_distance > 0 &&
-      tile.number + args.prefetch_distance < args.tiles) {
-    const Tile<Spec> ahead(args, tile.number + args.prefetch_distance);
-    prefetch(ahead, typename Spec::Mask{});
-    prefetch(ahead, typename Spec::Inputs{});
-    prefetch(ahead, typename Spec::Resets{});
-  }
+  load_inputs(tile);
+  if constexpr (Spec::kPrefetches && kPass != Pass::finish) prefetch_later_tile(tile);
   if constexpr (Spec::kOffsets) await_previous_kernel(), let_next_kernel_start();
-  if constexpr (kTotalsSegments<Spec>) total_segments<Spec, kPass>(tile);
-  else if constexpr (Spec::Shape::kChunksPerLine == 1 || Spec::kElementwise) run_independent_chunks(tile);
-  else run_long_lines<Spec, kPass>(tile);
-  if constexpr (kScans<Spec, kPass>) store_operands(tile, typename Spec::Outputs{});
+  if constexpr (kTotalsSegments<Spec>) {
+    const SegmentTotals<Spec> segments{{tile}};
+    total_segments<Spec, kPass>(segments);
+    if constexpr (Spec::kTransform && kPass == Pass::whole) finish_closed_segments(segments);
+  } else if constexpr (Spec::Shape::kChunksPerLine == 1 || Spec::kElementwise) {
+    if constexpr (SegmentNumbers<Spec>::kAreKept) SegmentNumbers<Spec>::write({tile});
+    run_independent_chunks(tile);
+  } else {
+    run_long_lines<Spec, kPass>(tile);
+  }
+  if constexpr (kFinishes<Spec, kPass>) store_operands(tile, typename Spec::Outputs{});
 }
 
 }  // namespace gpuscan

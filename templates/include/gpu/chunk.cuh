@@ -1,6 +1,7 @@
 // Tree order within one thread, over its chunk.
 #pragma once
 #include "cursor.cuh"
+#include "segment_numbers.cuh"
 #include "transfer.cuh"
 #include "warp.cuh"
 
@@ -21,19 +22,28 @@ template <class Spec> struct Chunk {
   // Under kKeepsTotals, only nodes of at least this many positions are kept, so there are at most 7.
   static constexpr int kEighth = max(kLength / 8, 2);
 
+  static constexpr int kNoTail = Spec::kReverse ? 0 : kLength;
+
+  const View<Spec>& view;
   const int row, number, column;  // number: which chunk of its line in the tile
   const Index start;              // its first position, in the direction of the scan
   const Index length;             // of the line
   const int inside;               // how many of its positions the line has
   Cursors<Spec, typename Spec::Operands> cursors;
   const typename E::Value initial;
+  // With offsets, in a scan:
   unsigned at_offset[(kLength + 31) / 32] = {};
   bool ends_at_offset = false;
   const int* segment_numbers = nullptr;  // by position; see mark_segments
+  int tail_edge = kNoTail;               // the k at which the tail begins, or in reverse has ended
+  // In a reduction or a transform:
+  int segments[kLength] = {};
+  const int tail_number;
   State left_totals[8];  // the totals that the way down needs, if recomputing them is expensive
 
   GPUSCAN_INLINE Chunk(const Tile<Spec>& tile, unsigned n)
-      : row(n / Shape::kColumns / Shape::kChunksPerLine),
+      : view(tile.view()),
+        row(n / Shape::kColumns / Shape::kChunksPerLine),
         number(n / Shape::kColumns % Shape::kChunksPerLine),
         column(n % Shape::kColumns),
         start(tile.start() + number * kLength),
@@ -41,8 +51,11 @@ template <class Spec> struct Chunk {
         inside(kStopsEarly && !tile.holds(row, column) ? -1 : tile.positions_of(length) - number * kLength),
         cursors(tile, {row, (Spec::kReverse ? Shape::kChunksPerLine - 1 - number : number) * kLength, column},
                 max(min(length - 1 - start, kLength), -1)),
-        initial(E::initial(cursors.at(0))) {
-    if constexpr (Spec::kOffsets && !Spec::kReduce) {
+        initial(E::initial(cursors.at(0))),
+        tail_number(tile.view().segments) {
+    if constexpr (Spec::kOffsets && Spec::kScan) {
+      const Index covered = tile.args.tensors.offsets()[tile.view().segments];
+      tail_edge = min(max((Spec::kReverse ? length - covered : covered) - start, 0), kLength);
       const unsigned* flags = tile.args.template in_scratch<unsigned>(tile.args.marks_at);
 #pragma unroll
       for (int word = 0; word * 32 < kLength; ++word)
@@ -50,6 +63,16 @@ template <class Spec> struct Chunk {
       segment_numbers = tile.args.template in_scratch<int>(tile.args.numbers_at) + start;
       ends_at_offset = flags[(start + kLength) / 32] >> (start + kLength) % 32 & 1;
       if constexpr (kHasOneChunk<Spec>) __syncwarp();  // or ptxas starts these loads only once the tile has arrived
+    }
+  }
+
+  // Into registers, all at once: loads from shared memory cannot pass the stores of earlier results.
+  GPUSCAN_INLINE void read_segments() {
+    using Numbers = SegmentNumbers<Spec>;
+#pragma unroll
+    for (int k = 0; Numbers::kAreKept && k < kLength; k += Numbers::kWidth) {
+      const auto some = Numbers::some(number * kLength + k);
+      memcpy(segments + k, &some, sizeof some);
     }
   }
 
@@ -73,8 +96,11 @@ template <class Spec> struct Chunk {
     const Index index = Spec::kReverse ? length - 1 - start - k : forwards;
     const Ends of_line{is_first(k), k == cursors.last};
     const Ends of_segment{bool(of_line.opens | is_at_offset(k)), bool(of_line.closes | is_at_offset(k + 1))};
+    const Index in_memory = view.in_memory(index);
+    if constexpr (!Spec::kScan)
+      return E::position(in_memory, of_line, of_segment, segments[k], Spec::kOffsets && segments[k] == tail_number);
     const bool is_numbered = Spec::kNumbersSegments && (of_segment.opens | of_segment.closes);
-    return E::position(index, of_line, of_segment, is_numbered ? segment_numbers[k] : 0);
+    return E::position(in_memory, of_line, of_segment, is_numbered ? segment_numbers[k] : 0, (k < tail_edge) == Spec::kReverse);
   }
 
   GPUSCAN_INLINE State element(int k) {
@@ -101,7 +127,7 @@ template <class Spec> struct Chunk {
   }
 
   GPUSCAN_INLINE State total() {
-    return node<kLength, Spec::kReduce>(0, [&](int first, int count, State total) {
+    return node<kLength, Spec::kTotals>(0, [&](int first, int count, State total) {
       if (Spec::kKeepsTotals && count >= kEighth && first / count % 2 == 0 && count < kLength)
         left_totals[(first + count) / kEighth] = total;
     });
@@ -128,6 +154,26 @@ template <class Spec> struct Chunk {
   GPUSCAN_INLINE void store_inclusive(State prefix, int k = kLength - 1) {
     if (!Spec::kExclusive) E::store(cursors.at(k), prefix.value, position(k));
   }
+
+  // Of a transform. `summary_at(k)` gives that of the k-th element's line or segment.
+  template <class SummaryAt> GPUSCAN_INLINE void finish(SummaryAt summary_at) {
+#pragma unroll
+    for (int k = 0; k < kLength; ++k) {
+      if (kStopsEarly && k % kEarlyExitStep == 0 && !reaches(k)) return;
+      E::store(cursors.at(k), summary_at(k), position(k));
+    }
+  }
+
+  // Offsets leave few instructions to spare. So warps that lack the line's end and its tail run a
+  // copy of `sweep` in which the compiler knows that.
+  template <class Sweep> GPUSCAN_INLINE void with_fast_path(Sweep sweep) {
+#ifndef GPUSCAN_NO_FAST_PATH
+    if constexpr (Spec::kOffsets && Spec::kScan)
+      if (__all_sync(0xffffffffu, (cursors.last == kLength) & (tail_edge == kNoTail)))
+        return cursors.last = kLength, tail_edge = kNoTail, sweep();
+#endif
+    sweep();
+  }
 };
 
 template <class Spec, class Visit> GPUSCAN_INLINE void for_own_chunks(const Tile<Spec>& tile, Visit visit) {
@@ -145,6 +191,7 @@ template <class Spec, class Visit> GPUSCAN_INLINE void with_own_chunks(const Til
   for_own_chunks(tile, [&](unsigned n) {
     Chunk<Spec> chunk(tile, n);
     if constexpr (kHasOneChunk<Spec>) await_loads(tile, typename Spec::Operands{});
+    chunk.read_segments();
     visit(chunk, n);
   });
 }

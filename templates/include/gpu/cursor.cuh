@@ -81,7 +81,7 @@ template <class Spec, class O> struct Cursor<Spec, O, Layout::flat, Indexing::ow
         stride(tile.columns),
         inside(elements_inside(tile, coord, tile.view().length)) {}
 
-  // In a scan, what follows the line's end is another thread's, which may be writing to it.
+  // Except in a reduction, what follows the line's end is another thread's, which may be writing to it.
   GPUSCAN_INLINE T read(int k) const { return Spec::kReduce || k < inside ? first[in_memory<Spec>(k) * stride] : T{}; }
 
   GPUSCAN_INLINE void write(int k, T value) const {
@@ -121,7 +121,7 @@ template <class Spec, class O, Indexing kIndexing> struct Cursor<Spec, O, Layout
   typename O::Type held;
 
   GPUSCAN_INLINE Cursor(const Tile<Spec>& tile, Coord coord) {
-    if constexpr (O::kRole != Role::outputs && O::kRole != Role::offsets)
+    if constexpr (O::kRole != Role::outputs && O::kRole != Role::offsets && O::kRole != Role::order)
       held = tile.global_at(coord.row, coord.column).template read<O>();
   }
 
@@ -142,7 +142,7 @@ template <class Spec, class O> struct Cursor<Spec, O, Layout::per_line, Indexing
 };
 
 // An operand that is looked up by an index. The index is clamped, since it is meaningless past the end
-// of a line, and with bad offsets the table may be empty.
+// of a line, and without segments the table is empty.
 template <class Spec, class O> struct Table {
   const Index entries;
   typename O::Type* table;
@@ -156,7 +156,8 @@ template <class Spec, class O> struct Table {
         last(max(entries - 1, 0)),
         stride(tile.view().strides[O::kIndex].position[0]) {}
 
-  GPUSCAN_INLINE auto& look_up(unsigned entry) const { return opaque(table)[Index(int(min(entry, last))) * stride]; }
+  GPUSCAN_INLINE auto* address(unsigned entry) const { return opaque(table) + Index(int(min(entry, last))) * stride; }
+  GPUSCAN_INLINE auto look_up(unsigned entry) const { return load_element<typename O::Type>(address(entry)); }
 };
 
 template <class Spec, class O> struct Cursor<Spec, O, Layout::per_line, Indexing::segment> : Table<Spec, O> {
@@ -170,7 +171,6 @@ template <class Spec, class O> struct Cursor<Spec, O, Layout::per_line, Indexing
 template <class Spec, class Operands> struct Cursors;
 
 template <class Spec, class... Os> struct Cursors<Spec, List<Os...>> : Cursor<Spec, Os>... {
-  static constexpr bool kWritesLast = (... || (Os::kIndexing == Indexing::last));
   const bool is_real;  // the tensor has this line
   int last;            // the k of the line's last element
 
@@ -187,7 +187,7 @@ template <class Spec, class... Os> struct Cursors<Spec, List<Os...>> : Cursor<Sp
     template <class O> GPUSCAN_INLINE auto look_up(int entry) const { return cursor<O>().look_up(entry); }
 
     template <class O> GPUSCAN_INLINE void write_entry(int entry, typename O::Type x) const {
-      if (all.is_real) cursor<O>().look_up(entry) = x;
+      if (all.is_real) *cursor<O>().address(entry) = x;
     }
     template <class O> GPUSCAN_INLINE void write(typename O::Type x) const {
       if constexpr (O::kIndexing != Indexing::last) cursor<O>().write(k, x);

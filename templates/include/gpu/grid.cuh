@@ -42,14 +42,20 @@ template <class Spec> Grid grid_of(const typename Spec::Geometry& geometry, cons
   grid.row_tiles = tile_divisor(row_tiles);
 
   // Counters, a slot for each tile, and what the kernel in front finds in the offsets.
-  const bool publishes = !Spec::kElementwise && (steps > 1 || Spec::kPasses > 1);
+  constexpr bool kLastTilePublishes = Spec::kPasses > 1 || (Spec::kTotals && Spec::kLevels > 0 && (Spec::kTransform || Spec::kOffsets));
+  const bool publishes = !Spec::kElementwise && (steps > 1 || kLastTilePublishes);
   grid.slots_at = Spec::kOffsets || Spec::kPersistent ? kCacheLine : 0;
   const Index slot_bytes = publishes ? grid.tiles * Team<Spec>::kSlotWords * sizeof(Word) : 0;
   grid.marks_at = grid.slots_at + covering(slot_bytes, kCacheLine) * kCacheLine;
   const Index mark_bytes =
-      Spec::kReduce ? (steps + 1) * sizeof(SegmentMark) : (steps * Shape::kPositions / 32 + 1) * sizeof(unsigned);
+      Spec::kScan ? (steps * Shape::kPositions / 32 + 1) * sizeof(unsigned) : (steps + 1) * sizeof(SegmentMark);
   grid.numbers_at = grid.marks_at + (Spec::kOffsets ? mark_bytes : 0);
-  grid.scratch_bytes = grid.numbers_at + (Spec::kNumbersSegments ? steps * Shape::kPositions * sizeof(int) : 0);
+  grid.scratch_bytes = grid.numbers_at + (Spec::kScan && Spec::kNumbersSegments ? steps * Shape::kPositions * sizeof(int) : 0);
+  if constexpr (Spec::kTransform && Spec::kTotals && Spec::kOffsets) {
+    grid.summaries_at = covering(grid.scratch_bytes, kCacheLine) * kCacheLine;
+    const Index summaries = view.batches * view.rows.value * column_tiles * (view.segments + 1) * Shape::kColumns;
+    grid.scratch_bytes = grid.summaries_at + summaries * sizeof(typename Spec::Operator::Summary);
+  }
   return grid;
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 #include <cuda_runtime.h>
 
-#include "../numbers.h"
+#include "../vectors.h"
 
 #ifdef __CUDA_ARCH__
 #define GPUSCAN_ASSUME __builtin_assume
@@ -13,14 +13,6 @@
 extern __shared__ __align__(16) unsigned char gpuscan_shared[];
 
 namespace gpuscan {
-
-// The widest move that suits so many bytes. Every element in global memory is aligned to it.
-GPUSCAN_CONSTEXPR int alignment_of(int bytes) { return min(bytes & -bytes, 16); }
-
-// Moves in one instruction, unless it holds a wide or odd Pack.
-template <class T, int kCount> struct alignas(alignment_of(sizeof(T) * kCount)) Vector {
-  T at[kCount];
-};
 
 template <int kCount> using Bytes = Vector<Either<kCount % 4 == 0, unsigned, unsigned char>, kCount % 4 ? kCount : kCount / 4>;
 

@@ -4,6 +4,13 @@
 
 namespace gpuscan {
 
+#if __CUDA_ARCH_LIST__ >= 900
+constexpr bool kHasClusters = true;
+#else
+constexpr bool kHasClusters = false;
+#endif
+constexpr unsigned kMaxClusterSize = 8;  // that every such GPU allows
+
 // Remembers the first error, and launches nothing after it.
 template <class Args> struct Launcher {
   using Kernel = void (*)(Args, int);
@@ -11,17 +18,21 @@ template <class Args> struct Launcher {
   cudaStream_t stream;
   cudaError_t error = cudaSuccess;
   bool starts_early = false;  // of the next kernel, which then calls await_previous_kernel
+  unsigned cluster_size = 1;  // so many neighbouring blocks are sure to run at the same time
 
   cudaError_t enqueue(const void* address, dim3 blocks, dim3 threads, void** parameters, size_t shared_bytes) {
 #if __CUDA_ARCH_LIST__ >= 900
-    // Older drivers cannot capture an early start.
-    cudaStreamCaptureStatus capture;
-    if (starts_early && !cudaStreamIsCapturing(stream, &capture) && capture == cudaStreamCaptureStatusNone) {
-      cudaLaunchAttribute early{cudaLaunchAttributeProgrammaticStreamSerialization};
-      early.val.programmaticStreamSerializationAllowed = 1;
-      const cudaLaunchConfig_t config{blocks, threads, shared_bytes, stream, &early, 1};
-      return cudaLaunchKernelExC(&config, address, parameters);
+    cudaLaunchAttribute attribute{};
+    cudaStreamCaptureStatus capture;  // older drivers cannot capture an early start
+    if (cluster_size > 1) {
+      attribute.id = cudaLaunchAttributeClusterDimension;
+      attribute.val.clusterDim = {cluster_size, 1, 1};
+    } else if (starts_early && !cudaStreamIsCapturing(stream, &capture) && capture == cudaStreamCaptureStatusNone) {
+      attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+      attribute.val.programmaticStreamSerializationAllowed = 1;
     }
+    const cudaLaunchConfig_t config{blocks, threads, shared_bytes, stream, &attribute, 1};
+    if (attribute.id != cudaLaunchAttributeIgnore) return cudaLaunchKernelExC(&config, address, parameters);
 #endif
     return cudaLaunchKernel(address, blocks, threads, parameters, shared_bytes, stream);
   }

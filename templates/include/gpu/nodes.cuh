@@ -13,6 +13,10 @@ template <class Spec> struct SharedAccessor {
     if constexpr (O::kStaged) return *GlobalTile<Spec, O>(tile, tile.view().length).in_shared_tile(coord);
     else return tile.global_at(coord.row, coord.column, tile.start() + coord.position).template read<O>();
   }
+
+  template <class O> GPUSCAN_INLINE typename O::Type look_up(int entry) const {
+    return tile.global_at(coord.row, coord.column).template look_up<O>(entry);
+  }
 };
 
 // In shared memory, after the shared tiles. Nodes below a leaf are worked out again when they are needed.
@@ -23,7 +27,7 @@ template <class Spec> struct KeptNodes {
   static constexpr int kBytes = kSlots * kChunks * sizeof(typename Spec::Operator::Value);
 
   static GPUSCAN_INLINE auto& at(unsigned slot, unsigned chunk) {
-    auto* nodes = reinterpret_cast<typename Spec::Operator::Value*>(gpuscan_shared + kSharedTileBytes<Spec>);
+    auto* nodes = reinterpret_cast<typename Spec::Operator::Value*>(gpuscan_shared + kTreeAt<Spec>);
     return nodes[slot * kChunks + chunk];
   }
 };
@@ -56,11 +60,12 @@ template <class Spec> struct Nodes {
     }
   }
 
-  template <int kCount> GPUSCAN_INLINE Value below_a_leaf(int first) const {
+  template <int kCount> GPUSCAN_INLINE Value below_a_leaf(int first, int segment) const {
     if constexpr (kCount == 1)
-      return Elements<Spec>::masked(SharedAccessor<Spec>{tile, {row, first, column}}, {tile.start() + first});
+      return Elements<Spec>::masked(SharedAccessor<Spec>{tile, {row, first, column}},
+                                    Position::in_segment(segment, tile.view().in_memory(tile.start() + first)));
     else
-      return Operator::combine(below_a_leaf<kCount / 2>(first), below_a_leaf<kCount / 2>(first + kCount / 2));
+      return Operator::combine(below_a_leaf<kCount / 2>(first, segment), below_a_leaf<kCount / 2>(first + kCount / 2, segment));
   }
 };
 
@@ -70,8 +75,9 @@ template <class Spec> struct RangeTotal {
   using Value = typename Nodes<Spec>::Value;
   static constexpr int kLeaf = Nodes<Spec>::kLeaf;
   const Nodes<Spec>& nodes;
-  int begin, end;  // of what is left to take
-  bool is_first_node;   // the total has no node in it yet
+  const int segment;
+  int begin, end;      // of what is left to take
+  bool is_first_node;  // the total has no node in it yet
   Value total;
 
   GPUSCAN_INLINE Value totalled() {
@@ -93,7 +99,7 @@ template <class Spec> struct RangeTotal {
 
   template <int kCount> GPUSCAN_INLINE void take_below_a_leaf() {
     // Saying that the node is aligned turns its elements' addresses into constants.
-    if (end - begin >= kCount) take(nodes.template below_a_leaf<kCount>(begin & -kCount), kCount);
+    if (end - begin >= kCount) take(nodes.template below_a_leaf<kCount>(begin & -kCount, segment), kCount);
   }
 
   template <int kCount> GPUSCAN_INLINE void grow() {

@@ -1,7 +1,7 @@
 // The kernels in front of and behind the tiles, where segments are given by offsets.
 #pragma once
-#include "../elements.h"
-#include "tile.cuh"
+#include "segment_numbers.cuh"
+#include "summaries.cuh"
 
 namespace gpuscan {
 
@@ -15,6 +15,9 @@ __global__ void mark_segments(const __grid_constant__ Arguments<Spec> args, int)
   const auto* offsets = args.tensors.offsets();
   auto* flags = args.template in_scratch<unsigned>(args.marks_at);
   auto* numbers = args.template in_scratch<int>(args.numbers_at);
+  // The last segment must also know where it ends.
+  if (const Word tail = offsets[segments]; !Spec::kReverse && grid_thread() == 0 && tail < Word(length))
+    atomicOr(flags + tail / 32, 1u << tail % 32);
   for (Index first = grid_thread() * kEach; first < segments; first += grid_threads() * kEach) {
     Index bounds[kEach + 1];
 #pragma unroll
@@ -36,35 +39,14 @@ __global__ void mark_segments(const __grid_constant__ Arguments<Spec> args, int)
   }
 }
 
-// The last of `count` segments that begins at or before a position. kLanes lanes search together.
-template <int kLanes, class Offset>
-GPUSCAN_INLINE Index segment_at(Index position, const Offset* offsets, Index first, Index count) {
-  while (count > 1) {
-    const Index step = (count + max(kLanes, 2) - 1) / max(kLanes, 2);
-    const Index probe = kLanes > 1 ? threadIdx.x % 32 * step : step;
-    const bool is_before = probe == 0 || (probe < count && offsets[first + probe] <= position);
-    const Index passed = (kLanes > 1 ? __popc(__ballot_sync(0xffffffffu, is_before)) - 1 : is_before) * step;
-    first += passed;
-    count = min(step, count - passed);
-  }
-  return first;
-}
-
-// A segment's number, in halves, so that a later call cannot take either word for a tagged total.
-struct alignas(16) SegmentMark {
-  Word low, high;
-
-  GPUSCAN_INLINE Index number() const { return high << 32 | low; }
-};
-
-// For a reduction: the segment in which each step of tiles begins. A warp takes a step.
+// For a reduction or a transform: the segment in which each step of tiles begins. A warp takes a step.
 template <class Spec> __global__ void mark_steps(const __grid_constant__ Arguments<Spec> args, int) {
   let_next_kernel_start();
   const Index steps = args.steps.value, segments = args.tensors.view.segments;
   for (Index step = grid_thread() / 32; step <= steps; step += grid_threads() / 32) {
     Word found = step == 0 ? 0 : segments;
     if (step > 0 && step < steps)
-      found = segment_at<32>(step * Spec::Shape::kPositions, args.tensors.offsets(), 0, segments);
+      found = segment_at<32>(step * Spec::Shape::kPositions, args.tensors.offsets(), 0, segments + 1);
     if (threadIdx.x % 32 == 0)
       args.template in_scratch<SegmentMark>(args.marks_at)[step] = {unsigned(found), found >> 32};
   }
@@ -73,20 +55,26 @@ template <class Spec> __global__ void mark_steps(const __grid_constant__ Argumen
 template <class Spec, class O> GPUSCAN_INLINE void write_poison(GlobalAccessor<Spec> result) {
   const View<Spec>& view = result.tensors.view;
   const Index entries = O::kBySegment ? view.segments : view.results.value;
-  for (; result.position < entries; result.position += view.results.value) result.template write<O>(poisoned(typename O::Type{}));
+  // Not through any order: if that is bad too, it may not reach every result.
+  for (; result.position < entries; result.position += view.results.value) {
+    const Index offset = view.template line_offset<O>(result.line) + result.position * view.strides[O::kIndex].position[0];
+    result.tensors.template pointer<O>()[offset] = poisoned(typename O::Type{});
+  }
 }
 
 template <class Spec, class... Os> GPUSCAN_INLINE void write_poison(GlobalAccessor<Spec> result, List<Os...>) {
   (write_poison<Spec, Os>(result), ...);
 }
 
+// Visits the first `entries` positions of every line.
 template <class Spec, class Visit>
-GPUSCAN_INLINE void for_results(const Arguments<Spec>& args, Index first, Index step, Visit visit) {
+GPUSCAN_INLINE void for_results(const Arguments<Spec>& args, Index entries, Index first, Index step, Visit visit) {
   const View<Spec>& view = args.tensors.view;
-  const Index count = view.batches * view.rows.value * view.results.value * view.columns.value;
+  const Divisor along = Divisor::of(entries);
+  const Index count = view.batches * view.rows.value * entries * view.columns.value;
   for (Index n = first; n < count; n += step) {
     Index rest = n;
-    const Index column = view.columns.split(rest), position = view.results.split(rest);
+    const Index column = view.columns.split(rest), position = along.split(rest);
     const Index row = view.rows.split(rest);
     visit(GlobalAccessor<Spec>{args.tensors, {rest, row, column}, position});
   }
@@ -96,9 +84,9 @@ GPUSCAN_INLINE void for_results(const Arguments<Spec>& args, Index first, Index 
 // returns whether this block is the last, and they were.
 template <class Spec> GPUSCAN_INLINE bool fill_empty_segments(const Arguments<Spec>& args) {
   const auto* offsets = args.tensors.offsets();
-  for_results(args, grid_thread(), grid_threads(), [&](GlobalAccessor<Spec> result) {
+  for_results(args, args.tensors.view.segments, grid_thread(), grid_threads(), [&](GlobalAccessor<Spec> result) {
     const Index begin = offsets[result.position], end = offsets[result.position + 1];
-    if (begin == end) Elements<Spec>::store(result, Spec::Operator::identity());
+    if (begin == end) store_segment(args, result, Spec::Operator::identity(), true);
     if (begin > end) args.bad_offsets().raise();
   });
   __threadfence();
@@ -113,17 +101,18 @@ template <class Spec>
 __global__ void finish_segments(const __grid_constant__ Arguments<Spec> args, int) {
   const View<Spec>& view = args.tensors.view;
   const auto* offsets = args.tensors.offsets();
-  const bool has_bad_ends = (offsets[0] != 0) | (offsets[view.segments] != view.length);
+  const bool has_bad_ends = (offsets[0] != 0) | (offsets[view.segments] > view.length);
   Index first = grid_thread(), step = grid_threads();
   await_previous_kernel();
-  if (Spec::kReduce && !has_bad_ends && args.empties_left().is_raised()) {
-    if constexpr (Spec::kReduce)
+  if (!Spec::kScan && !has_bad_ends && args.empties_left().is_raised()) {
+    if constexpr (!Spec::kScan)
       if (!fill_empty_segments(args)) return;
     first = threadIdx.x, step = blockDim.x;
   } else if (!has_bad_ends && !args.bad_offsets().is_raised()) {
     return;
   }
-  for_results(args, first, step, [](GlobalAccessor<Spec> result) { write_poison(result, typename Spec::Outputs{}); });
+  for_results(args, view.results.value, first, step,
+              [](GlobalAccessor<Spec> result) { write_poison(result, typename Spec::Outputs{}); });
 }
 
 }  // namespace gpuscan

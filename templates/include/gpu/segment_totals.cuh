@@ -1,41 +1,33 @@
-// A reduction by offsets. The tile is totalled as if it had no segments, and then a thread puts
-// each segment together from the nodes. Only a segment that began earlier waits for other tiles.
+// The totals of a reduction or a transform by offsets. The tile is totalled as if it had no segments,
+// and then a thread puts each segment together from the nodes. Only a segment that began earlier waits for other tiles.
 #pragma once
 #include "nodes.cuh"
-#include "offsets.cuh"
-#include "team.cuh"
+#include "segment_team.cuh"
+#include "summaries.cuh"
 
 namespace gpuscan {
 
-// The segments from `first` up to `last` end in the tile, and `last` continues into the next.
-template <class Spec> struct Segments {
+template <class Spec> struct SegmentTotals : TileSegments<Spec> {
+  using Base = TileSegments<Spec>;
+  using Base::are_crowded, Base::bound, Base::first, Base::has_open_segment, Base::last, Base::tile, Base::within_tile;
   using Shape = typename Spec::Shape;
   static constexpr int kPositions = Shape::kPositions;
   static constexpr bool kHasSteps = Spec::kLevels > 0;
-  const Tile<Spec>& tile;
-  const Index first, last;
-  const int positions = tile.positions_of(tile.view().length);
-
-  // Where a segment begins, counted from the tile's start.
-  GPUSCAN_INLINE Index bound(Index segment) const { return Word(tile.args.tensors.offsets()[segment]) - tile.start(); }
-  GPUSCAN_INLINE int within_tile(Index bound) const { return min(max(bound, 0), positions); }
 
   // Whether a segment other than the line's first begins in the tile. Only the first is combined
   // onto the identity.
   GPUSCAN_INLINE bool restarts(Index begin) const { return Word(begin) < kPositions && tile.start() + begin > 0; }
 
-  // Empty segments can outnumber the positions without bound. Then each position looks for a
-  // segment that begins there, and the empty ones are left to the whole GPU.
-  GPUSCAN_INLINE bool are_crowded() const { return last - first > 4 * kPositions; }
+  // In a crowded tile there is a job for each position, which finds any segment that begins there.
   GPUSCAN_INLINE int count() const { return are_crowded() ? kPositions : max(last - first, 0); }
 
   struct Job {
     Index segment, begin, end;
   };
 
-  // Job -1 is the segment that continues into the next tile. An empty job has a negative `begin`.
+  // Job -1 is the open segment. An empty job has a negative `begin`.
   GPUSCAN_INLINE Job job(int n) const {
-    if (n < 0 ? tile.is_last() : n >= count()) return {0, -1, -1};
+    if (n < 0 ? !has_open_segment() : n >= count()) return {0, -1, -1};
     const bool searches = n >= 0 && are_crowded();
     const Index segment = searches ? segment_at<1>(tile.start() + n, tile.args.tensors.offsets(), first, last - first)
                                    : n < 0 ? last : first + n;
@@ -68,29 +60,29 @@ template <class Spec> struct Segments {
         const Nodes<Spec> nodes{tile, int(chunk / Shape::kColumns / Shape::kChunksPerLine),
                                 int(chunk % Shape::kColumns)};
         if (!tile.holds(nodes.row, nodes.column)) return;
-        const auto total = RangeTotal<Spec>{nodes, from, to, is_first_node, Spec::Operator::identity()}.totalled();
+        const auto total =
+            RangeTotal<Spec>{nodes, int(segment), from, to, is_first_node, Spec::Operator::identity()}.totalled();
         if (continues) nodes.spare() = total;
-        else
-          Elements<Spec>::store(GlobalAccessor<Spec>{tile.args.tensors, tile.line(nodes.row, nodes.column), segment},
-                                total);
+        else store_segment(tile.args, {tile.args.tensors, tile.line(nodes.row, nodes.column), segment}, total, begin == end);
       });
     }
   }
 
   // Publishes the tile's total, and ends the segment that began in an earlier tile.
-  template <Pass kPass> GPUSCAN_INLINE void exchange(const Team<Spec>& team) const {
+  template <Pass kPass> GPUSCAN_INLINE void exchange(const SegmentTeam<Spec>& team) const {
     const Nodes<Spec> nodes{tile, team.row(), team.column()};
-    const bool ends_in_new_segment = !tile.is_last() && restarts(bound(last));
+    const bool ends_in_new_segment = has_open_segment() && restarts(bound(last));
     const StateOf<Spec> total{ends_in_new_segment ? nodes.spare() : nodes.kept(0, kPositions), ends_in_new_segment};
     if (kPass == Pass::totals) return team.publish(total);
-    if (first >= last || tile.step == 0 || bound(first) >= 0) return team.publish_without_prefix(total);
+    team.publish_highest(total);
+    if (first >= last || tile.step == 0 || bound(first) >= 0) return;
 
-    const Prefixes<Spec> prefixes = team.look_back(total);
-    if (team.member != 0 || !tile.holds(nodes.row, nodes.column)) return;
     const int end = within_tile(bound(first + 1));
-    const auto value = end == kPositions ? prefixes.through.value
-                                         : RangeTotal<Spec>{nodes, 0, end, false, prefixes.before.value}.totalled();
-    Elements<Spec>::store(tile.global_at(nodes.row, nodes.column, first), value);
+    const unsigned first_step = max(tile.start() + bound(first), 0) / kPositions;
+    auto value = team.prefix(tile.step + (end == kPositions), first_step).value;
+    if (team.member != 0 || !tile.holds(nodes.row, nodes.column)) return;
+    if (end < kPositions) value = RangeTotal<Spec>{nodes, int(first), 0, end, false, value}.totalled();
+    store_segment(tile.args, tile.global_at(nodes.row, nodes.column, first), value, false);
   }
 };
 
@@ -116,14 +108,13 @@ template <class Spec> GPUSCAN_INLINE void keep_nodes_above_groups(const Team<Spe
                                                       team.member < Shape::kGroupsPerLine);
 }
 
-template <class Spec, Pass kPass> GPUSCAN_INLINE void total_segments(const Tile<Spec>& tile) {
+template <class Spec, Pass kPass> GPUSCAN_INLINE void total_segments(const SegmentTotals<Spec>& segments) {
   using Shape = typename Spec::Shape;
-  const SegmentMark* marks = tile.args.template in_scratch<SegmentMark>(tile.args.marks_at) + tile.step;
-  const Segments<Spec> segments{tile, Spec::kLevels > 0 ? marks[0].number() : 0,
-                                Spec::kLevels > 0 ? marks[1].number() : tile.view().segments};
+  const Tile<Spec>& tile = segments.tile;
   const auto first_job = segments.job(segments.first_share());  // its loads travel with the shared tiles
   segments.prefetch_offsets();
-  const Team<Spec> team(tile);
+  if constexpr (SegmentNumbers<Spec>::kAreKept) SegmentNumbers<Spec>::write(segments);
+  const SegmentTeam<Spec> team(tile);
   with_own_chunks(tile, [&](Chunk<Spec>& chunk, unsigned n) { keep_nodes(chunk, n, tile); });
   if constexpr (Shape::kChunksPerLine > 1) __syncthreads();
   if constexpr (Shape::kGroupsPerLine > 1) {

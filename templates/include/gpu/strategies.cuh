@@ -12,8 +12,25 @@ namespace gpuscan {
 template <class Spec, Pass kPass>
 GPUSCAN_TILE_KERNEL void block_per_tile(const __grid_constant__ Arguments<Spec> args, int) {
   const Tile<Spec> tile(args, blockIdx.x);
-  const bool only_the_root_is_left = Spec::kReduce && !Spec::kOffsets && Spec::kPasses > 1 && kPass == Pass::whole;
+  const bool only_the_root_is_left = Spec::kTotals && !Spec::kOffsets && Spec::kPasses > 1 && kPass == Pass::whole;
   if (!only_the_root_is_left || tile.is_last()) run_tile<Spec, kPass>(tile);
+}
+
+// A cluster's blocks have consecutive numbers, so here the steps run fastest.
+template <class Spec>
+GPUSCAN_TILE_KERNEL void cluster_per_line(const __grid_constant__ Arguments<Spec> args, int) {
+  unsigned rest = blockIdx.x;
+  const unsigned step = args.steps.split(rest), column = args.column_tiles.split(rest);
+  run_tile<Spec, Pass::cluster>(Tile<Spec>(args, (rest * args.steps.value + step) * args.column_tiles.value + column));
+}
+
+// A transform's second kernel. It goes backwards, since what the first read last is still in L2.
+template <class Spec>
+GPUSCAN_TILE_KERNEL void finish_tiles(const __grid_constant__ Arguments<Spec> args, int) {
+  const Tile<Spec> tile(args, args.tiles - 1 - blockIdx.x);
+  await_previous_kernel(), let_next_kernel_start();
+  if constexpr (Spec::kOffsets) finish_open_segment(tile);
+  else run_tile<Spec, Pass::finish>(tile);
 }
 
 template <class Spec>
@@ -43,7 +60,8 @@ GPUSCAN_TILE_KERNEL void join_totals(const __grid_constant__ Arguments<Spec> arg
 template <class Spec> struct Strategy : Launcher<Arguments<Spec>> {
   using Base = Launcher<Arguments<Spec>>;
   using typename Base::Kernel;
-  using Base::args, Base::launch, Base::starts_early;
+  using Base::args, Base::cluster_size, Base::launch, Base::starts_early;
+  static constexpr bool kSpansTiles = Spec::kTransform && Spec::kTotals && Spec::kLevels > 0;
 
   void over_tiles(Kernel kernel) { launch(kernel, args.blocks, Spec::Shape::kThreads, kSharedBytes<Spec>); }
   void over_gpu(Kernel kernel, int blocks_per_sm) { launch(kernel, args.multiprocessors * blocks_per_sm, 256); }
@@ -62,13 +80,19 @@ template <class Spec> struct Strategy : Launcher<Arguments<Spec>> {
   }
 
   void run() {
-    if constexpr (Spec::kOffsets && !Spec::kReduce) {
+    if constexpr (kSpansTiles && kHasClusters && !Spec::kOffsets && !Spec::kPersistent && Spec::kPasses == 1) {
+      if (args.steps.value <= min(kMaxClusterSize, Team<Spec>::kSize)) {
+        cluster_size = args.steps.value;
+        return over_tiles(cluster_per_line<Spec>);
+      }
+    }
+    if constexpr (Spec::kOffsets && Spec::kScan) {
       const View<Spec>& view = args.tensors.view;
       over_gpu(view.length < 16 * view.segments ? mark_segments<Spec, 8> : mark_segments<Spec, 1>, 8);
     } else if constexpr (Spec::kOffsets && Spec::kLevels > 0) {
       launch(mark_steps<Spec>, min(args.steps.value / 8 + 1, args.multiprocessors * 8), 256);
     }
-    starts_early = Spec::kOffsets && (!Spec::kReduce || Spec::kLevels > 0);
+    starts_early = Spec::kOffsets && (Spec::kScan || Spec::kLevels > 0);
     if constexpr (Spec::kPersistent) {
       over_tiles(claim_tiles<Spec>);
     } else if constexpr (Spec::kPasses == 3) {
@@ -80,6 +104,8 @@ template <class Spec> struct Strategy : Launcher<Arguments<Spec>> {
       }
       over_tiles(block_per_tile<Spec, Pass::whole>);
     }
+    starts_early = true;
+    if constexpr (kSpansTiles) launch(finish_tiles<Spec>, args.tiles, Spec::Shape::kThreads, kSharedBytes<Spec>);
     starts_early = true;
     if constexpr (Spec::kOffsets) over_gpu(finish_segments<Spec>, 2);
   }

@@ -40,7 +40,7 @@ template <class Spec> struct Team {
   // A node of this level spans kSize^(level + 1) tiles; this tile lies in its digit-th child.
   GPUSCAN_INLINE unsigned digit(int level) const { return (tile.step >> level * kBits) % kSize; }
 
-  // Where the tile `back` steps earlier publishes this line's total.
+  // Where the tile `back` steps earlier publishes this line's total. For a later tile, `back` wraps round.
   GPUSCAN_INLINE Word* slot(unsigned back) const {
     const unsigned number = tile.number - back * (Shape::kColumns > 1 ? tile.args.column_tiles.value : 1);
     return tile.args.template in_scratch<Word>(tile.args.slots_at) + size_t(number) * kSlotWords +
@@ -127,12 +127,12 @@ template <class Spec> struct Team {
     return total;
   }
 
-  // For a tile that needs no prefix itself, though later tiles need its total.
-  GPUSCAN_INLINE void publish_without_prefix(State total) const {
-    State children[kLevels];
-    if constexpr (Spec::kSegmented)
-      if (__all_sync(0xffffffffu, total.restarts | is_idle())) return publish(total);
-    climb<true>(total, children, false);
+  // The total of a whole line whose tiles form a cluster. They run together, so each may wait for later ones.
+  GPUSCAN_INLINE State total_of_cluster(State own) const {
+    const bool has_tile = member < tile.args.steps.value;
+    publish(own);
+    const State total = await(tile.step - (has_tile ? member : tile.step));
+    return sweep_up<Spec, kSize>(E::or_identity(has_tile, total));
   }
 
   // The line's prefix in front of this tile, and through it.

@@ -39,10 +39,10 @@ struct TileDivisor {
 // The launch's grid and scratch layout; `grid_of` in grid.cuh computes it.
 struct Grid {
   Index tiles, blocks, multiprocessors;
-  Index prefetch_distance;                             // in tiles
+  Index prefetch_distance;  // in tiles
   bool evicts_first;
-  TileDivisor column_tiles, steps, row_tiles;          // steps: tiles along a line
-  Index slots_at, marks_at, numbers_at, scratch_bytes;  // in bytes from the start of the scratch
+  TileDivisor column_tiles, steps, row_tiles;  // steps: tiles along a line
+  Index slots_at, marks_at, numbers_at, summaries_at, scratch_bytes;  // in bytes from the start of the scratch
 };
 
 // What every kernel of a call receives.
@@ -60,9 +60,11 @@ template <class Spec> struct Arguments : Grid {
 };
 
 enum class Pass {
-  whole,   // everything
-  totals,  // publish the tile's total and stop
-  local,   // publish it, and scan the tile as if it were the whole line
+  whole,    // everything; but where a transform's lines span tiles, only their totals
+  totals,   // publish the tile's total and stop
+  local,    // publish it, and scan the tile as if it were the whole line
+  cluster,  // all of a transform, for lines whose tiles run together
+  finish,   // the rest of a transform, after `whole`
 };
 
 // Coordinates within a tile. The position is in memory order, and so mirrored when the scan is reversed.

@@ -106,8 +106,15 @@ GPUSCAN_INLINE void load_operands(const Tile<Spec>& tile, Index length, List<Os.
   (load_operand<Spec, Os>(tile, length), ...);
 }
 
+// The mask is first, since a static one decides which inputs are read.
+template <class Spec> GPUSCAN_INLINE void load_inputs(const Tile<Spec>& tile) {
+  load_operands(tile, tile.view().length, typename Spec::Mask{});
+  load_operands(tile, tile.view().length, typename Spec::Inputs{});
+  load_operands(tile, tile.view().length, typename Spec::Resets{});
+}
+
 template <class Spec, class... Os> GPUSCAN_INLINE void await_loads(const Tile<Spec>& tile, List<Os...>) {
-  if constexpr (kSharedTileBytes<Spec> > 0) await_copies();
+  if constexpr (kSharedTileBytes<Spec> > 0 || Spec::kNumbersSegments) await_copies();
   if ((false | ... | realign<Spec, Os>(tile))) __syncthreads();
 }
 
@@ -127,6 +134,21 @@ template <class Spec, class O> GPUSCAN_INLINE void prefetch_operand(const Tile<S
 
 template <class Spec, class... Os> GPUSCAN_INLINE void prefetch(const Tile<Spec>& tile, List<Os...>) {
   (prefetch_operand<Spec, Os>(tile), ...);
+}
+
+// A tile waits for its own loads, and a look-back for the slowest load of any earlier tile. So the last
+// warp prefetches a later tile into L2, where no load is slow.
+template <class Spec> GPUSCAN_INLINE void prefetch_later_tile(const Tile<Spec>& tile) {
+  const Arguments<Spec>& args = tile.args;
+  if (threadIdx.x + 32 < Spec::Shape::kThreads || args.prefetch_distance == 0) return;
+  if (tile.number + args.prefetch_distance >= args.tiles) return;
+  const Tile<Spec> later(args, tile.number + args.prefetch_distance);
+  prefetch(later, typename Spec::Mask{});
+  prefetch(later, typename Spec::Inputs{});
+  prefetch(later, typename Spec::Resets{});
+  if constexpr (Spec::kOrder)
+    for (int position = threadIdx.x % 32 * 32; position < later.positions_of(later.view().length); position += 32 * 32)
+      prefetch_to_l2(later.view().order + max(later.origin(later.view().length), 0) + position);
 }
 
 template <class ThreadCopy> GPUSCAN_INLINE void store_by(const ThreadCopy& copy) {

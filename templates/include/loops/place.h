@@ -13,21 +13,24 @@ namespace gpuscan {
 // Where a step is.
 struct Place {
   int index;
-  bool in_lowest_segment, in_highest_segment;
+  bool in_lowest_segment, in_highest_segment, is_in_tail;
 };
 
 struct Segment {
   Index number;
   int begin, end;
   bool is_lowest, is_highest;
+  int tail;  // where the segment really ends, if it takes the tail along
 
   template <class Spec> static GPUSCAN_INLINE Segment of(const Tensors<Spec>& tensors, Index number) {
-    if constexpr (!Spec::kOffsets) return {0, 0, int(tensors.view.length), true, true};
+    if constexpr (!Spec::kOffsets) return {0, 0, int(tensors.view.length), true, true, int(tensors.view.length)};
     const auto* offsets = tensors.offsets() + number;
-    return {number, int(offsets[0]), int(offsets[1]), number == 0, number + 1 == tensors.view.segments};
+    const bool is_highest = number + 1 == tensors.view.segments;
+    const int end = Spec::kWalksTail && is_highest ? tensors.view.length : offsets[1];
+    return {number, int(offsets[0]), end, number == 0, is_highest, int(offsets[1])};
   }
 
-  GPUSCAN_INLINE Place at(int position) const { return {position, is_lowest, is_highest}; }
+  GPUSCAN_INLINE Place at(int position) const { return {position, is_lowest, is_highest, position >= tail}; }
 
   // Which of an operand's entries along the line belongs to a position of this segment. Neighbouring
   // segments may share a run of positions, so each one's checkpoints are moved up by its number.
@@ -45,6 +48,28 @@ struct Segment {
 
 template <class O> constexpr bool kIsOutput = O::kRole == Role::outputs;
 template <class O> constexpr bool kIsInput = !kIsOutput<O> && O::kRole != Role::offsets;
+
+// No step is taken in the tail, so its outputs are set to 0. The caller takes every `step`-th from `first`.
+template <class Spec, class O> GPUSCAN_INLINE void zero_tail(const Tensors<Spec>& tensors, Index first, Index step) {
+  if constexpr (!Spec::kWalksTail && (O::kIndexing == Indexing::own || O::kIndexing == Indexing::partial_sum)) {
+    const View<Spec>& view = tensors.view;
+    const Index begin = tensors.offsets()[view.segments], lines = view.batches * view.rows.value * view.columns.value;
+    if (Word(begin) >= Word(view.length)) return;
+    const Divisor positions = Divisor::of(view.length - begin);
+    const bool lines_are_contiguous = view.strides[O::kIndex].position[0] == 1;
+    for (Index n = first; n < lines * positions.value; n += step) {
+      Index rest = n, position = lines_are_contiguous ? positions.split(rest) : 0;
+      const Index column = view.columns.split(rest), row = view.rows.split(rest);
+      if (!lines_are_contiguous) position = positions.split(rest);
+      const LineIndex line{rest, O::kIndexing == Indexing::own ? row : row / Spec::kSummedLines, column};
+      memset(GlobalAccessor<Spec>{tensors, line, begin + position}.template address<O>(), 0, sizeof(typename O::Type));
+    }
+  }
+}
+
+template <class Spec, class... Os> GPUSCAN_INLINE void zero_tail(const Tensors<Spec>& tensors, Index first, Index step, List<Os...>) {
+  if constexpr (Spec::kOffsets) (zero_tail<Spec, Os>(tensors, first, step), ...);
+}
 
 // The positions that share one of the operand's entries.
 template <class Spec, class O> constexpr int kPositionsPerEntry = O::kIndexing == Indexing::checkpoint ? Spec::kInterval : 1;

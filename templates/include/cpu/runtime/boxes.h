@@ -49,6 +49,9 @@ template <int kBlock> inline void copy_short_runs(const Box& box, Index bytes) {
   });
 }
 
+// A fixed size needs no call.
+GPUSCAN_INLINE void copy_run(char* to, const char* from, Index bytes) { bytes == 4 ? memcpy(to, from, 4) : memcpy(to, from, bytes); }
+
 // kStep is how many elements `from` moves on for each.
 template <class T, int kStep> inline void copy_stepping(const Box& box) {
   box.for_runs([count = box.sides[0].count](char* __restrict to, const char* __restrict from) {
@@ -94,7 +97,7 @@ GPUSCAN_OUTLINED inline void copy_kept(Box box, const char* buffer, const char* 
   box.for_runs([&](char* to, const char* from) {
     const char* is_kept = kept + unsigned(to - buffer) / unsigned(size);
     for (Index n = count; n > 0; --n, is_kept += step, to += step * size, from += stride)
-      if (*is_kept) size == 4 ? memcpy(to, from, 4) : memcpy(to, from, size);  // a fixed size needs no call
+      if (*is_kept) copy_run(to, from, size);
   });
 }
 

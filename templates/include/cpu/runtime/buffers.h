@@ -33,13 +33,14 @@ class TileBuffers {
     return {ahead < 0 && tile.start == 0, kind.is_per_line && kind.role != Role::outputs ? tile.positions : end};
   }
 
-  // From memory to the operand's copy. It ends early where the positions run on into another axis.
+  // From memory to the operand's copy. It ends early where one stride stops serving its positions.
   GPUSCAN_OUTLINED Box box(int n, const Tile& tile, Range range) const {
     const Index* stride = problem.strides(n);
     const Index size = kernel.operands[n].size, across = tile.columns * size, step = tile.start + range.begin;
     const Index axis = problem.positions.sizes[0];
     Index count = range.end - range.begin;
     if (problem.positions.rank > 1) count = min(count, axis - step % axis);
+    if (problem.is_gathered(n)) count = min(count, 1);
     return {own[n].copy + range.begin * across, problem.address(n, tile.first, step), size,
             {{tile.columns, size, stride[Problem::kColumn] * size},
              {count, across, stride[problem.positions.first] * (kernel.reverses ? -size : size)},
@@ -52,8 +53,22 @@ class TileBuffers {
     return is_same;
   }
 
+  // With groups: gathers an input, or scatters an output.
+  GPUSCAN_OUTLINED void copy_in_order(int n, const Tile& tile, Range range, bool stores) const {
+    Box one = box(n, tile, range);
+    const Index across = one.sides[1].to, bytes = tile.columns * one.size;
+    const bool is_one_run = tile.rows == 1 && (tile.columns == 1 || one.sides[0].from == one.size);
+    for (int position = range.begin; position < range.end; ++position, one.to += across) {
+      one.from = problem.address(n, tile.first, tile.start + position);
+      if (!is_one_run) copy(stores ? one.turned_round() : one);
+      else copy_run(stores ? one.from : one.to, stores ? one.to : one.from, bytes);
+    }
+  }
+
   GPUSCAN_OUTLINED char* loaded(int n, const Tile& tile) {
     const OperandKind& kind = kernel.operands[n];
+    // A look-up in a table of no segments is made all the same, and its result is dropped.
+    if (kind.indexing == Indexing::segment && problem.segments == 0) return buffers[n] = {}, own[n].copy;
     if (kind.role == Role::offsets || kind.indexing == Indexing::segment || kind.indexing == Indexing::position)
       return problem.address(n, tile.first, kernel.reverses ? problem.length - 1 : 0);  // lowest in memory
     Range range = range_of(n, tile);
@@ -64,6 +79,7 @@ class TileBuffers {
     if (kind.role == Role::outputs) return own[n].copy;
     // Past the end of a line a buffer may hold any element, but not stray bytes: denormals are slow.
     if (!own[n].is_cleared) memset(own[n].copy, 0, whole.size() * kind.size), own[n].is_cleared = true;
+    if (problem.is_gathered(n) && !skips_dropped) return copy_in_order(n, tile, range, false), own[n].copy;
     for (Box part = first; range.begin < range.end; part = range.begin < range.end ? box(n, tile, range) : part) {
       skips_dropped ? copy_kept(part, own[n].copy, buffers[static_mask].data) : copy(part);
       range.begin += part.sides[1].count;
@@ -105,7 +121,7 @@ class TileBuffers {
       const Index* stride = problem.strides(n);
       own[n] = {arena.take<char>(kernel.tile_size * kind.size), false, false, 0, 1};
       buffers[n] = {nullptr, stride[Problem::kRow], stride[Problem::kColumn], stride[problem.positions.first]};
-      if (kind.is_per_line) continue;
+      if (kind.is_per_line || problem.order) continue;
       const Box all = box(n, whole, {0, whole.positions});
       own[n].serves_whole_tiles = kind.shift == 0 && static_mask < 0 && !straddles_axes && serves_as_buffer(all, whole);
       find_runs(n, all);
@@ -123,13 +139,14 @@ class TileBuffers {
 
   GPUSCAN_INLINE void store(const Tile& tile) const {
     for (int n = 0; n < kernel.operand_count; ++n)
-      if (kernel.operands[n].role == Role::outputs && buffers[n].data == own[n].copy)
-        if (const Range range = range_of(n, tile); range.begin < range.end) copy(box(n, tile, range).turned_round());
+      if (kernel.operands[n].role == Role::outputs && buffers[n].data == own[n].copy && kernel.operands[n].indexing != Indexing::segment)
+        if (const Range range = range_of(n, tile); range.begin < range.end)
+          problem.is_gathered(n) ? copy_in_order(n, tile, range, true) : copy(box(n, tile, range).turned_round());
   }
 
   GPUSCAN_INLINE void look_ahead_to(const Tile& read, const Tile& written) {
     for (int n = 0; n < kernel.operand_count; ++n) {
-      if (kernel.operands[n].is_per_line) continue;
+      if (kernel.operands[n].is_per_line || problem.order) continue;
       const Tile& tile = kernel.operands[n].role == Role::outputs ? written : read;
       Prefetch& ahead = buffers[n].ahead;
       ahead.next = problem.address(n, tile.first, tile.start) + own[n].lowest;

@@ -34,6 +34,7 @@ struct Problem {
   // What tiles must cover: a scan may have one result more than it has elements.
   const Index covered = max(kernel.reduces ? length : results, 1);
   const int offsets = operand_in(Role::offsets);
+  const unsigned* const order = static_cast<unsigned*>(data_of(Role::order));
   const bool scans = !kernel.reduces || offsets >= 0;
 
   GPUSCAN_INLINE const Index* strides(int operand) const {
@@ -44,11 +45,14 @@ struct Problem {
     return kernel.operands[operand].role == Role::outputs ? results : length;
   }
 
+  GPUSCAN_INLINE bool is_gathered(int operand) const { return order && !kernel.operands[operand].is_per_line; }
+
   // `step` counts in the direction of the scan.
   GPUSCAN_INLINE char* address(int operand, LineIndex line, Index step) const {
     const OperandKind& kind = kernel.operands[operand];
     const Index* stride = strides(operand);
-    const Index position = (kernel.reverses ? length_of(operand) - 1 - step : step) + kind.shift;
+    Index position = (kernel.reverses ? length_of(operand) - 1 - step : step) + kind.shift;
+    if (is_gathered(operand)) position = Word(position) < Word(length) ? min(Index(order[position]), length - 1) : 0;
     const Index offset = batch.offset(line.batch, stride) + line.row * stride[kRow] + line.column * stride[kColumn] +
                          positions.offset(position, stride);
     return static_cast<char*>(operands[operand].data) + offset * kind.size;
@@ -59,6 +63,8 @@ struct Problem {
       if (kernel.operands[n].role == role) return n;
     return -1;
   }
+
+  void* data_of(Role role) const { return operand_in(role) < 0 ? nullptr : operands[operand_in(role)].data; }
 };
 
 // Hands out whole cache lines of a thread's memory.

@@ -7,7 +7,7 @@ namespace gpuscan::cpu {
 
 class Segments {
   const Problem& problem;
-  const void* const offsets = problem.offsets < 0 ? nullptr : problem.operands[problem.offsets].data;
+  const void* const offsets = problem.data_of(Role::offsets);
   const bool are_wide = offsets && problem.kernel.operands[problem.offsets].size == 8;
   Index expected_start = -1;
   uint8_t *const in_a_line, *const opens, *const closes;
@@ -31,12 +31,10 @@ class Segments {
     return to;
   }
 
-  // An end that lies outside the tile goes to a spare entry, before or after the tile's.
-  void number_ends(Index start, Index end) {
+  void number(Index start, Index end) {
     for (Index segment = first; segment <= last && segment < problem.segments; ++segment) {
-      const Index from = bound(segment), to = bound(segment + 1);
       const int number = problem.kernel.reverses ? problem.segments - 1 - segment : segment;
-      if (from < to) numbers[min(max(from - start, -1), end - start)] = numbers[min(to - 1, end) - start] = number;
+      for (Index at = max(bound(segment), start), to = min(bound(segment + 1), end); at < to; ++at) numbers[at - start] = number;
     }
   }
 
@@ -44,7 +42,7 @@ class Segments {
   Index first = 0, last = 0;  // those from `first` up to `last` end in the tile
 
   static size_t bytes(const Kernel& kernel) {
-    return 3 * Arena::room_for(kernel.tile_size + 1) + Arena::room_for((kernel.tile_size + 2) * sizeof(int));
+    return 3 * Arena::room_for(kernel.tile_size + 1) + Arena::room_for(kernel.tile_size * sizeof(int));
   }
 
   Segments(const Problem& problem, Arena& arena)
@@ -52,7 +50,7 @@ class Segments {
         in_a_line(arena.take<uint8_t>(problem.kernel.tile_size + 1)),
         opens(arena.take<uint8_t>(problem.kernel.tile_size + 1)),
         closes(arena.take<uint8_t>(problem.kernel.tile_size + 1)),
-        numbers(arena.take<int>(problem.kernel.tile_size + 2) + 1) {}
+        numbers(arena.take<int>(problem.kernel.tile_size)) {}
 
   // Where a segment begins.
   GPUSCAN_INLINE Index bound(Index segment) const {
@@ -70,7 +68,9 @@ class Segments {
     Index next = first;
     for (Index at; next < problem.segments && (at = bound(next + 1)) <= end; ++next) in_a_line[at - start] = 1;
     last = next;
-    if (problem.kernel.numbers_segments) number_ends(start, end);
+    if (const Index at = bound(0) - start; at > 0 && at <= tile.positions) in_a_line[at] = 1;  // in reverse, after the tail
+    if (problem.kernel.numbers_segments) number(start, end);
+    frame.covered = problem.kernel.reverses ? problem.length - bound(0) : bound(problem.segments);
     frame.segment_numbers = numbers;
     frame.opens = for_each_line(tile, opens, in_a_line), frame.closes = for_each_line(tile, closes, in_a_line + 1);
   }

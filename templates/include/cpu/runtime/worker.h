@@ -14,7 +14,7 @@ class Worker {
   TileBuffers buffers;
   Segments segments;
   int* const places;  // of the states at the ends of segments
-  Frame frame{problem.length, problem.segments, buffers.buffers};
+  Frame frame{problem.length, problem.segments, buffers.buffers, nullptr, nullptr, nullptr, nullptr, 0, problem.order};
 
   GPUSCAN_OUTLINED void finish(const Tile& tile, int results) {
     buffers.load(tile, [](Role role) { return role == Role::outputs || role == Role::scalars; });

@@ -171,8 +171,8 @@ template <class Spec, int kLanes, class... Os> class Bundle<Spec, kLanes, List<O
   }
 
   // Positions `begin` to `end` of the tile, which lie between two checkpoints if there are any.
-  GPUSCAN_INLINE void walk_chunk(const Block& block, States& state, Place origin, int begin, int end) const {
-    auto place = [=](int k) GPUSCAN_INLINE_LAMBDA { return Place{origin.index + k, origin.in_lowest_segment, origin.in_highest_segment}; };
+  GPUSCAN_INLINE void walk_chunk(const Block& block, States& state, Segment own, int origin, int begin, int end) const {
+    auto place = [=](int k) GPUSCAN_INLINE_LAMBDA { return own.at(origin + k); };
     Loop::save(Lines(block, begin), state);
 
     typename Loop::template Replayed<Lanes<Spec, kLanes>> before[Spec::kReplays ? Spec::kInterval : 1];
@@ -202,13 +202,13 @@ template <class Spec, int kLanes, class... Os> class Bundle<Spec, kLanes, List<O
 
   GPUSCAN_OUTLINED void walk_block(int number, int origin, int begin, int end) const {
     const Block block = block_at(number);
-    const Place place = segment.at(origin);
+    const Segment own = segment;  // a copy, which no store can change
     States state = states[number];
     if constexpr (Spec::kInterval == 0) {
-      walk_chunk(block, state, place, begin, end);
+      walk_chunk(block, state, own, origin, begin, end);
     } else {
       for_runs(begin, end, Spec::kInterval, [&](int start, int begin, int end) GPUSCAN_INLINE_LAMBDA {
-        walk_chunk(block, state, place, start + begin, start + end);
+        walk_chunk(block, state, own, origin, start + begin, start + end);
       });
     }
     states[number] = state;

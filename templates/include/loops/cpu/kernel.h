@@ -78,6 +78,7 @@ template <class Spec> const char* run(const void* packed_geometry, const void* p
   const auto geometry = unpacked<typename Spec::Geometry>(packed_geometry);
   auto tensors = tensors_of<Spec>(geometry, unpacked<typename Spec::Buffers>(packed_buffers));
   for (Argument& operand : tensors.operands) operand.data = operand.data ? operand.data : &operand.number;
+  zero_tail(tensors, 0, 1, typename Spec::Outputs{});
   const auto& runtime = *static_cast<const cpu::Runtime*>(geometry.runtime);
   const bool has_run = tensors.view.rows.value < cpu::kMinVectorisedRows ? cpu::LoopTasks<Spec, 1>(tensors).run(runtime)
                                                                          : cpu::LoopTasks<Spec, Spec::kLanes>(tensors).run(runtime);

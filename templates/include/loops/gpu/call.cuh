@@ -6,13 +6,6 @@
 
 namespace gpuscan {
 
-// In as few instructions as the element's alignment allows.
-template <class T> GPUSCAN_INLINE T load_element(const void* from) {
-  const Vector<T, 1> element = *static_cast<const Vector<T, 1>*>(from);
-  return element.at[0];
-}
-template <class T> GPUSCAN_INLINE void store_element(void* to, T value) { *static_cast<Vector<T, 1>*>(to) = {value}; }
-
 // One of a thread's tiles. Its segment may cover only part of it.
 struct Window {
   int offset;      // from the thread's origin to this tile, in positions
@@ -53,13 +46,15 @@ template <class Spec> struct LoopCall {
 
 template <class Spec> constexpr Index kScratchBytes = Spec::kOffsets ? sizeof(Word) : 0;
 
-template <class Arguments> __global__ void check_offsets(const __grid_constant__ Arguments args, int) {
+// It also fills the tail.
+template <class Spec, class Arguments> __global__ void check_offsets(const __grid_constant__ Arguments args, int) {
   let_next_kernel_start();
   const Index length = args.tensors.view.length, segments = args.tensors.view.segments;
   const auto* offsets = args.tensors.offsets();
-  if (grid_thread() == 0 && (offsets[0] != 0 || offsets[segments] != length)) args.bad_offsets().raise();
+  if (grid_thread() == 0 && (offsets[0] != 0 || offsets[segments] > length)) args.bad_offsets().raise();
   for (Index n = grid_thread(); n < segments; n += grid_threads())
     if (offsets[n] > offsets[n + 1]) args.bad_offsets().raise();
+  zero_tail(args.tensors, grid_thread(), grid_threads(), typename Spec::Outputs{});
 }
 
 // In place of the walk. The segments of a line share its positions evenly.
@@ -83,7 +78,7 @@ Launcher<Arguments> launcher_for(Arguments args, const typename Spec::Geometry& 
   Launcher<Arguments> launcher{args, cudaStream_t(buffers.stream)};
   launcher.use_scratch(buffers.scratch, buffers.tag, kScratchBytes<Spec>);
   if constexpr (Spec::kOffsets) {
-    launcher.launch(check_offsets<Arguments>, min(covering(geometry.segments, 256), 8 * geometry.multiprocessors), 256);
+    launcher.launch(check_offsets<Spec, Arguments>, 2 * geometry.multiprocessors, 256);
     launcher.starts_early = true;
   }
   return launcher;
