@@ -5,6 +5,7 @@ import torch
 
 import gpuscan
 from tests import oracle
+from tests.marks import slow
 from tests.oracle import assert_same
 
 LENGTH = 20_000
@@ -74,3 +75,16 @@ def test_bad_offsets_among_a_crowd_of_empty_segments(gpu):
     assert_same(gpuscan.sum(x, offsets=offsets), [4] + [0] * 49_999 + [6])
     offsets[30_000] = 3
     assert gpuscan.sum(x, offsets=offsets).isnan().all()
+
+
+@pytest.mark.parametrize("columns", [slow(1), 32])
+def test_totals_of_segments_of_every_scale(gpu, size_class, columns):
+    """With many columns a team has few lanes, so the tree above these small tiles is tall."""
+    size_class("large")
+    x, config = torch.randn(4096, columns), gpuscan.Config(block_size=128, warps=1)
+    for scale in (1, 16, 64):  # so that many segments end where a tile does
+        for count in (1, 3, 40):
+            cuts = torch.randint(4096 // scale, (count - 1,)).sort().values * scale
+            offsets = torch.tensor([0, *cuts, 4096])
+            (expected,) = oracle.reduce("sum", (x,), (0,), torch.float32, offsets=offsets)
+            assert_same(gpuscan.sum(x.to(gpu), 0, offsets=offsets.to(gpu), config=config), expected)

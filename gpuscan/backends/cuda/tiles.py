@@ -61,6 +61,7 @@ class Tiling(NamedTuple):
     keeps_totals: bool  # a thread keeps its partial totals in registers, to compute them only once
     streaming_loads: bool  # inputs are loaded through registers, with L2's evict-first policy
     prefetches: bool  # a block prefetches a later tile into L2
+    leaf: int = 8  # with offsets, the positions of the smallest node that the tile keeps
     widths: tuple[int, ...] = ()  # see vectors.py
 
     @property

@@ -68,21 +68,30 @@ template <class Spec> struct SegmentTotals : TileSegments<Spec> {
     }
   }
 
-  // Publishes the tile's total, and ends the segment that began in an earlier tile.
+  // Whether the first segment that ends in the tile began in an earlier one.
+  GPUSCAN_INLINE bool closes_earlier_segment() const { return first < last && tile.step > 0 && bound(first) < 0; }
+
+  // Publishes the tile's total, and leaves that segment's total so far in its place.
   template <Pass kPass> GPUSCAN_INLINE void exchange(const SegmentTeam<Spec>& team) const {
     const Nodes<Spec> nodes{tile, team.row(), team.column()};
     const bool ends_in_new_segment = has_open_segment() && restarts(bound(last));
     const StateOf<Spec> total{ends_in_new_segment ? nodes.spare() : nodes.kept(0, kPositions), ends_in_new_segment};
     if (kPass == Pass::totals) return team.publish(total);
     team.publish_highest(total);
-    if (first >= last || tile.step == 0 || bound(first) >= 0) return;
-
-    const int end = within_tile(bound(first + 1));
+    if (!closes_earlier_segment()) return;
     const unsigned first_step = max(tile.start() + bound(first), 0) / kPositions;
-    auto value = team.prefix(tile.step + (end == kPositions), first_step).value;
-    if (team.member != 0 || !tile.holds(nodes.row, nodes.column)) return;
-    if (end < kPositions) value = RangeTotal<Spec>{nodes, int(first), 0, end, false, value}.totalled();
-    store_segment(tile.args, tile.global_at(nodes.row, nodes.column, first), value, false);
+    const auto so_far = team.prefix(tile.step + (bound(first + 1) >= kPositions), first_step).value;
+    __syncwarp();
+    if (team.member == 0) nodes.spare() = so_far;
+  }
+
+  // A thread takes a line, so that as few warps as can be run it.
+  GPUSCAN_INLINE void close_earlier_segment() const {
+    const Nodes<Spec> nodes{tile, int(threadIdx.x / Shape::kColumns), int(threadIdx.x % Shape::kColumns)};
+    if (!tile.holds(nodes.row, nodes.column)) return;
+    const int end = within_tile(bound(first + 1)) % kPositions;  // a whole tile is already in the prefix
+    const auto total = RangeTotal<Spec>{nodes, int(first), 0, end, false, nodes.spare()}.totalled();
+    store_segment(tile.args, tile.global_at(nodes.row, nodes.column, first), total, false);
   }
 };
 
@@ -125,6 +134,7 @@ template <class Spec, Pass kPass> GPUSCAN_INLINE void total_segments(const Segme
   if constexpr (Spec::kLevels > 0) {
     __syncthreads();
     if (team.exists()) segments.template exchange<kPass>(team);
+    if (kPass == Pass::whole && segments.closes_earlier_segment()) __syncthreads(), segments.close_earlier_segment();
   }
 }
 
