@@ -12,7 +12,7 @@ from torch import Tensor
 from ..auxiliary import scalars
 from ..operators import TensorSpec
 
-MAX_ALIGNMENT = 16  # bytes; that of the widest load
+_MAX_ALIGNMENT = 16  # bytes; that of the widest load
 
 
 def _distinct(tensor: Tensor, spec: TensorSpec) -> Tensor:
@@ -44,7 +44,7 @@ def as_elements(tensor: Tensor, spec: TensorSpec) -> Tensor:
 def alignment(tensor: Tensor, spec: TensorSpec) -> int:
     """A kernel takes its address to be a multiple of this, because of its trailing dims."""
     size = tensor.itemsize * math.prod(spec.shape)
-    return min(size & -size, MAX_ALIGNMENT) if spec.shape else 1
+    return min(size & -size, _MAX_ALIGNMENT) if spec.shape else 1
 
 
 def is_packed(tensor: Tensor, spec: TensorSpec) -> bool:
@@ -57,14 +57,6 @@ def _packed(strides: tuple[int, ...], spec: TensorSpec, tensor: Tensor) -> Tenso
         return tensor
     distinct = _distinct(tensor.detach(), spec)
     return distinct.new_empty_strided(distinct.shape, strides).copy_(distinct)
-
-
-def aligned(to: int, tensor: Tensor) -> Tensor:
-    """With the same strides, at an address that is a multiple of so many bytes."""
-    if tensor.data_ptr() % to == 0:
-        return tensor
-    distinct = _distinct(tensor.detach(), TensorSpec(""))
-    return distinct.new_empty_strided(distinct.shape, distinct.stride()).copy_(distinct)
 
 
 def preparation(

@@ -57,7 +57,7 @@ def _launch_params(launch: Launch, operands: Operands) -> bytes:
         may_be_overwritten=_bits(
             [scans and role not in SEGMENT_ROLES for role in roles_of(operands)]
         ),
-        alignments=(launch.alignments + [1] * extension.MAX_ITEMS)[: extension.MAX_ITEMS],
+        alignments=launch.alignments + [1] * (extension.MAX_ITEMS - len(launch.alignments)),
         fallback_calls=ctypes.addressof(fallback.native_calls) if fallback else 0,
         max_fallback_calls=fallback.max_native_calls if fallback else 0,
     )

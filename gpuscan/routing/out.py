@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from .. import backends
-from ..backends.trailing_dims import MAX_ALIGNMENT
 from ..calls.request import SEGMENT_ROLES, Operands, Request, Results, with_roles
 from ..context import is_plain
 from ..memory import check_is_allocated, spanned_bytes
@@ -94,10 +93,6 @@ def can_write_directly(request: Request, operands: Operands, out: Results) -> bo
                 not request.reduce and output.shape == shape and role not in SEGMENT_ROLES
             )
             is_safe &= not _may_overlap(output, other, may_be_in_place)
-        # A reduction by offsets may store several columns at once.
-        is_safe &= not (
-            request.reduce and problem.has_offsets and output.data_ptr() % MAX_ALIGNMENT
-        )
         for other in out[:number]:
             is_safe &= not _may_overlap(output, other, may_be_the_same_view=False)
     return is_safe and all(output.shape == shape for output in out)

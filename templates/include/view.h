@@ -54,7 +54,7 @@ template <class... Operands> struct List {
   static constexpr int kSize = sizeof...(Operands);
 };
 
-template <class... Os> constexpr int element_bytes(List<Os...>) { return (0 + ... + sizeof(typename Os::Type)); }
+template <class... Os> GPUSCAN_CONSTEXPR int element_bytes(List<Os...>) { return (0 + ... + sizeof(typename Os::Type)); }
 
 // Division by multiplication: a GPU has no integer divider.
 struct Divisor {
@@ -168,6 +168,10 @@ template <class Spec> struct GlobalAccessor {
 
   template <class O> GPUSCAN_INLINE typename O::Type* address() const {
     return tensors.template pointer<O>() + offset<O>();
+  }
+
+  template <class O> GPUSCAN_INLINE typename O::Type* line_address() const {
+    return tensors.template pointer<O>() + tensors.view.template line_offset<O>(line);
   }
 
   template <class O> GPUSCAN_INLINE typename O::Type read() const {

@@ -4,9 +4,11 @@ import pytest
 import torch
 
 import gpuscan
+from gpuscan.backends.cuda.walks import Walk
 from tests import oracle
 from tests.marks import slow
 from tests.oracle import assert_same
+from tests.planning import variants_that_ran
 
 LENGTH = 20_000
 LAYOUTS = {
@@ -88,3 +90,28 @@ def test_totals_of_segments_of_every_scale(gpu, size_class, columns):
             offsets = torch.tensor([0, *cuts, 4096])
             (expected,) = oracle.reduce("sum", (x,), (0,), torch.float32, offsets=offsets)
             assert_same(gpuscan.sum(x.to(gpu), 0, offsets=offsets.to(gpu), config=config), expected)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        ((9000, 4), torch.float32),
+        slow((9000, 24), torch.bfloat16),
+        slow((2, 3, 3000, 5), torch.float32),
+    ],
+    ids=str,
+)
+def test_threads_that_walk_segments_keep_tree_order(gpu, size_class, shape, dtype):
+    size_class("large")
+    x, length = torch.randn(shape).to(dtype), shape[-2]
+    x[..., :70, :] = -0.0  # only the first segment is added to +0
+    for scale in (1, 16, 64):
+        for count in (1, 3, 300):
+            cuts = torch.randint(length // scale, (count,)).sort().values * scale
+            offsets = torch.tensor([0] * 40 + [min(20, cuts[0]), *cuts, length])
+            (expected,) = oracle.reduce("sum", (x,), (x.ndim - 2,), torch.float32, offsets=offsets)
+            assert_same(gpuscan.sum(x.to(gpu), -2, offsets=offsets.to(gpu)), expected.to(dtype))
+    for bounds in BAD:
+        offsets = torch.tensor(bounds, device=gpu)
+        assert gpuscan.sum(x[..., :10, :].to(gpu), -2, offsets=offsets).isnan().all()
+    assert all(isinstance(variant.settings, Walk) for variant in variants_that_ran())

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gpuscan import _torch
 from gpuscan.backends import devices
-from gpuscan.backends.cuda import cards, vectors
+from gpuscan.backends.cuda import cards
 from gpuscan.backends.cuda.backend import CudaBackend
 from gpuscan.backends.cuda.launch import CudaLaunch
 from gpuscan.caches import CACHES
@@ -44,9 +44,7 @@ class Emulator(CudaBackend):
 
     def launch(self, plan, operands):
         # A small machine, so that small tensors reach the persistent loop and the prefetches.
-        return EmulatedLaunch(
-            vectors.as_launched(plan), operands, {"multiprocessors": 1, "l2_bytes": 2**20}
-        )
+        return EmulatedLaunch(plan, operands, {"multiprocessors": 1, "l2_bytes": 2**20})
 
 
 def install(monkeypatch):

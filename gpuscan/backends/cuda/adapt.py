@@ -9,7 +9,7 @@ from ...config import TREE_ORDER_STRATEGIES
 from ..backend import Kernel, Plan
 from ..view import View
 from ..work import view_for
-from . import cost, vectors
+from . import cost
 from .layouts import is_allowed
 from .tiles import Tiling
 from .workload import workload_of
@@ -18,7 +18,9 @@ _ALWAYS_ALLOWED_SCRATCH_BYTES = 16 << 20
 
 
 def scratch_bytes(plan: Plan) -> int:
-    return cost.scratch_bytes(workload_of(*vectors.as_run(plan)[:2]), plan.kernel.variant.settings)
+    if not isinstance(plan.kernel.variant.settings, Tiling):
+        return 0
+    return cost.scratch_bytes(workload_of(plan.problem, plan.view), plan.kernel.variant.settings)
 
 
 def _obeys(request: Request, tiling: Tiling) -> bool:
@@ -57,17 +59,11 @@ def _without_columns(view: View) -> View:
 def on_kernel(best: Plan, view: View, kernel: Kernel) -> Plan | None:
     """The call of `best`, with the sides of `view`, on `kernel`; None if that cannot run it."""
     problem, tiling = best.problem, kernel.variant.settings
-    has_one_column = view.columns.size == max(tiling.widths, default=1)
-    if tiling.shape.columns == 1 and not has_one_column:
+    if tiling.shape.columns == 1 and view.columns.size != 1:
         view = _without_columns(view)
     padded = view_for(kernel.variant, view)
-    if (
-        padded is None
-        or not _obeys(problem.request, tiling)
-        or not vectors.suits(padded, tiling.widths)
-    ):
+    if padded is None or not _obeys(problem.request, tiling):
         return None
     plan = Plan(problem, padded, kernel)
-    as_run = vectors.as_run(plan)
-    strides_suit = all(is_allowed(problem, as_run.view, n) for n in range(len(padded.operands)))
-    return plan if strides_suit and _tiles_cover(as_run, best) else None
+    strides_suit = all(is_allowed(problem, padded, n) for n in range(len(padded.operands)))
+    return plan if strides_suit and _tiles_cover(plan, best) else None

@@ -15,13 +15,14 @@ from ..backend import Backend, Kernel, Plan
 from ..launch import Launch
 from ..runner import Chain, RunInto
 from ..view import View, with_default_sides
-from ..work import Variant, Work, general_variant, has_long_lines
-from . import adapt, arithmetic, cost, tiling, vectors
+from ..work import Variant, Work, general_variant, has_long_lines, view_for
+from . import adapt, arithmetic, cost, tiling, walks
 from .cards import Card
 from .launch import CudaLaunch
 from .layouts import shared_owners
 from .loops import CudaLoops
 from .tiles import Shape, Tiling
+from .walks import Walk
 from .wide_loops import CudaWideLoops
 from .workload import workload_of
 
@@ -60,12 +61,13 @@ class CudaBackend(Backend):
         return (CudaWideLoops if is_wide else CudaLoops)(self, self.card)
 
     def choose(self, problem: Problem, view: View) -> tuple[View, Variant]:
-        widths = vectors.best_widths(problem, view)
-        as_run, settings = tiling.choose(
-            *vectors.widened(problem, view, widths), self.card, may_rearrange=not widths
-        )
-        view = view._replace(accesses=as_run.accesses) if widths else as_run
-        return view, variant_of(view, settings._replace(widths=widths))
+        if walks.is_suitable(problem, view):
+            variant = walks.variant_for(problem, view)
+            padded = view_for(variant, view)
+            assert padded is not None
+            return padded, variant
+        view, settings = tiling.choose(problem, view, self.card)
+        return view, variant_of(view, settings)
 
     def general(self, problem: Problem, view: View) -> Variant | None:
         if three_pass.is_used(problem.request):  # another tile would give other bits
@@ -81,16 +83,23 @@ class CudaBackend(Backend):
 
     def adapt(self, best: Plan, kernel: Kernel) -> Plan | None:
         views = best.view, with_default_sides(best.problem, best.view)
+        if isinstance(kernel.variant.settings, Walk):
+            view = view_for(kernel.variant, views[1])
+            can_run = view and walks.can_run(best.problem, view, kernel.variant)
+            return Plan(best.problem, view, kernel) if view and can_run else None
         plans = [adapt.on_kernel(best, view, kernel) for view in views]
         return min(filter(None, plans), key=self.estimate, default=None)
 
     def estimate(self, plan: Plan) -> float:
-        load = workload_of(*vectors.as_run(plan)[:2])
+        if isinstance(plan.kernel.variant.settings, Walk):
+            return walks.microseconds(plan.problem, plan.view, self.card)
+        load = workload_of(plan.problem, plan.view)
         return cost.microseconds(load, plan.kernel.variant.settings, self.card)
 
     def assumes_sizes(self, variant: Variant) -> bool:
-        is_flat = any(access.layout == "flat" for access in variant.accesses)
-        return is_flat or bool(variant.settings.packed or variant.settings.widths)
+        if isinstance(variant.settings, Walk):
+            return True
+        return bool(variant.settings.packed) or any(a.layout == "flat" for a in variant.accesses)
 
     def chain_for(self, plan: Plan) -> Chain | None:
         problem = plan.problem
@@ -99,20 +108,22 @@ class CudaBackend(Backend):
         return super().chain_for(plan)
 
     def render(self, work: Work, variant: Variant) -> Source:
-        work = vectors.widened_work(work, variant.settings.widths)
         parameters = render.parameters(
             work, variant, shared_owners(work.operands, variant.accesses)
         )
         parameters["outlines_combine"] |= arithmetic.outlines_combine(work.formula)
-        return self.source(work.name, "scan.cu.j2", parameters | variant.settings._asdict())
+        template = "walk.cu.j2" if isinstance(variant.settings, Walk) else "scan.cu.j2"
+        return self.source(work.name, template, parameters | variant.settings._asdict())
 
-    def parse_settings(self, stored: Any) -> Tiling:
+    def parse_settings(self, stored: Any) -> Tiling | Walk:
+        if len(stored) == len(Walk._fields):
+            return Walk(*stored)
         settings = Tiling(*stored)
-        return settings._replace(shape=Shape(*settings.shape), widths=tuple(settings.widths))
+        return settings._replace(shape=Shape(*settings.shape))
 
     def launch(self, plan: Plan, operands: Operands) -> Launch:
         machine = {"multiprocessors": self.card.multiprocessors, "l2_bytes": self.card.l2_bytes}
-        return CudaLaunch(vectors.as_launched(plan), operands, machine)
+        return CudaLaunch(plan, operands, machine)
 
     def to_record(self) -> dict[str, Any]:
         return super().to_record() | {"card": self.card.to_record()}

@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
-import functools
-
 import torch
 
 from ... import _torch
-from ...calls.request import Operands, Results, flatten
+from ...calls.request import Operands, Results
 from ..backend import Plan
 from ..launch import Launch, Scratch
-from ..trailing_dims import MAX_ALIGNMENT, aligned
 from . import scratch
+from .tiles import Tiling
+from .walks import Walk
+
+
+def _has_untagged_words(plan: Plan) -> bool:
+    """Counters, a scan's flag bits for offsets and a transform's summaries carry no tag."""
+    problem, settings = plan.problem, plan.kernel.variant.settings
+    if not isinstance(settings, Tiling):
+        return isinstance(settings, Walk)
+    has_summaries = problem.request.transform and problem.needs_totals
+    is_persistent = settings.strategy == "persistent"
+    return is_persistent or (problem.has_offsets and (problem.is_scan or has_summaries))
 
 
 class CudaLaunch(Launch):
@@ -21,26 +30,7 @@ class CudaLaunch(Launch):
     def __init__(self, plan: Plan, operands: Operands, machine: dict[str, int]) -> None:
         super().__init__(plan, operands, machine)
         self.gpu = operands.inputs[-1].get_device()
-        # A scan's flag bits for offsets, a transform's summaries and the counter of a persistent
-        # kernel carry no tag.
-        self.needs_zeroed_scratch = False
-        if plan.problem.formula.body:
-            return
-        has_untagged_words = plan.view.has("offsets") and (
-            plan.problem.is_scan or (plan.problem.request.transform and plan.problem.needs_totals)
-        )
-        is_persistent = plan.kernel.variant.settings.strategy == "persistent"
-        self.needs_zeroed_scratch = has_untagged_words or is_persistent
-        self._align_vectors(plan, given=len(flatten(operands)))
-
-    def _align_vectors(self, plan: Plan, given: int) -> None:
-        """See vectors.py. An input that starts part of the way into a vector is copied."""
-        self.alignments += [1] * (len(plan.view.operands) - given)
-        for n, width in enumerate(plan.kernel.variant.settings.widths):
-            if width > 1:
-                self.alignments[n] = min(plan.view.operands[n].itemsize, MAX_ALIGNMENT)
-            if width > 1 and n < given:
-                self.preparations.append((n, functools.partial(aligned, self.alignments[n])))
+        self.needs_zeroed_scratch = _has_untagged_words(plan)
 
     def is_on_current_gpu(self) -> bool:
         return bool(_torch.current_gpu() == self.gpu)

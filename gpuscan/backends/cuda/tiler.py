@@ -91,7 +91,6 @@ class Tiler:
             early_exit_step=shapes.early_exit_step(load, shape) if is_exact else 0,
             keeps_totals=sweeps_twice and combine_is_expensive and has_few_fields,
             streaming_loads=self._has_streaming_loads(packed),
-            prefetches=not self.problem.request.reduce or self.problem.has_offsets,
         )
         return tiling._replace(
             blocks_per_sm=self.needs.blocks_per_sm(self.card, tiling, arithmetic)

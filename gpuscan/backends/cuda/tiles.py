@@ -60,9 +60,6 @@ class Tiling(NamedTuple):
     early_exit_step: int  # a thread checks this often whether its line has ended; 0 for never
     keeps_totals: bool  # a thread keeps its partial totals in registers, to compute them only once
     streaming_loads: bool  # inputs are loaded through registers, with L2's evict-first policy
-    prefetches: bool  # a block prefetches a later tile into L2
-    leaf: int = 8  # with offsets, the positions of the smallest node that the tile keeps
-    widths: tuple[int, ...] = ()  # see vectors.py
 
     @property
     def size(self) -> Size:

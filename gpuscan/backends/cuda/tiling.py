@@ -23,9 +23,7 @@ _GENERAL_FOR_ROWS, _GENERAL_FOR_COLUMNS = (Shape(4, 512, 1), 4), (Shape(1, 128, 
 _MAX_TILES_PER_LINE = 2**30
 
 
-def choose(
-    problem: Problem, view: View, card: Card, may_rearrange: bool = True
-) -> tuple[View, Tiling]:
+def choose(problem: Problem, view: View, card: Card) -> tuple[View, Tiling]:
     """The default arrangement and size, unless the cost model finds a clearly quicker one."""
     asked, tuned = problem.request, winners.config_for(problem, view, card.target)
     tiler = Tiler(problem, with_best_accesses(problem, view), card, tuned=tuned)
@@ -35,7 +33,7 @@ def choose(
         return tiler.view, default.tiling
 
     found = [default]
-    for other in arrangements.alternatives(problem, tiler.view).values() if may_rearrange else ():
+    for other in arrangements.alternatives(problem, tiler.view).values():
         with contextlib.suppress(ValueError):  # the block_size asked for does not fit this way
             found += Tiler(problem, other, card, tuned=tuned).of_default_size()[:1]
     is_size_given = asked.block_size or asked.warps or tuned.block_size or tuned.warps

@@ -114,7 +114,7 @@ template <class Spec, Pass kPass> GPUSCAN_INLINE void run_long_lines(const Tile<
 template <class Spec, Pass kPass> GPUSCAN_INLINE void run_tile(const Tile<Spec>& tile) {
   GPUSCAN_ASSUME(threadIdx.x < Spec::Shape::kThreads);
   load_inputs(tile);
-  if constexpr (Spec::kPrefetches && kPass != Pass::finish) prefetch_later_tile(tile);
+  if constexpr (kFinishes<Spec, kPass> && kPass != Pass::finish) prefetch_later_tile(tile);
   if constexpr (Spec::kOffsets) await_previous_kernel(), let_next_kernel_start();
   if constexpr (kTotalsSegments<Spec>) {
     const SegmentTotals<Spec> segments{{tile}};

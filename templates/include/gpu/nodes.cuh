@@ -22,7 +22,7 @@ template <class Spec> struct SharedAccessor {
 // In shared memory, after the shared tiles. Nodes below a leaf are worked out again when they are needed.
 template <class Spec> struct KeptNodes {
   using Shape = typename Spec::Shape;
-  static constexpr int kLeaf = min(Shape::kChunk * (Shape::kChunksPerLine == 1 ? 2 : 1), Spec::kLeaf);
+  static constexpr int kLeaf = min(Shape::kChunk * (Shape::kChunksPerLine == 1 ? 2 : 1), 8);
   static constexpr int kSlots = Shape::kChunk / kLeaf * 2, kChunks = Shape::kLines * Shape::kChunksPerLine;
   static constexpr int kBytes = kSlots * kChunks * sizeof(typename Spec::Operator::Value);
 

@@ -52,39 +52,11 @@ template <class Spec> __global__ void mark_steps(const __grid_constant__ Argumen
   }
 }
 
-template <class Spec, class O> GPUSCAN_INLINE void write_poison(GlobalAccessor<Spec> result) {
-  const View<Spec>& view = result.tensors.view;
-  const Index entries = O::kBySegment ? view.segments : view.results.value;
-  // Not through any order: if that is bad too, it may not reach every result.
-  for (; result.position < entries; result.position += view.results.value) {
-    const Index offset = view.template line_offset<O>(result.line) + result.position * view.strides[O::kIndex].position[0];
-    result.tensors.template pointer<O>()[offset] = poisoned(typename O::Type{});
-  }
-}
-
-template <class Spec, class... Os> GPUSCAN_INLINE void write_poison(GlobalAccessor<Spec> result, List<Os...>) {
-  (write_poison<Spec, Os>(result), ...);
-}
-
-// Visits the first `entries` positions of every line.
-template <class Spec, class Visit>
-GPUSCAN_INLINE void for_results(const Arguments<Spec>& args, Index entries, Index first, Index step, Visit visit) {
-  const View<Spec>& view = args.tensors.view;
-  const Divisor along = Divisor::of(entries);
-  const Index count = view.batches * view.rows.value * entries * view.columns.value;
-  for (Index n = first; n < count; n += step) {
-    Index rest = n;
-    const Index column = view.columns.split(rest), position = along.split(rest);
-    const Index row = view.rows.split(rest);
-    visit(GlobalAccessor<Spec>{args.tensors, {rest, row, column}, position});
-  }
-}
-
 // The segments that crowded tiles have passed over. They are empty, unless the offsets are bad;
 // returns whether this block is the last, and they were.
 template <class Spec> GPUSCAN_INLINE bool fill_empty_segments(const Arguments<Spec>& args) {
   const auto* offsets = args.tensors.offsets();
-  for_results(args, args.tensors.view.segments, grid_thread(), grid_threads(), [&](GlobalAccessor<Spec> result) {
+  for_results(args.tensors, args.tensors.view.segments, grid_thread(), grid_threads(), [&](GlobalAccessor<Spec> result) {
     const Index begin = offsets[result.position], end = offsets[result.position + 1];
     if (begin == end) store_segment(args, result, Spec::Operator::identity(), true);
     if (begin > end) args.bad_offsets().raise();
@@ -99,9 +71,7 @@ template <class Spec> GPUSCAN_INLINE bool fill_empty_segments(const Arguments<Sp
 // It has work only for bad offsets, or for very many empty segments.
 template <class Spec>
 __global__ void finish_segments(const __grid_constant__ Arguments<Spec> args, int) {
-  const View<Spec>& view = args.tensors.view;
-  const auto* offsets = args.tensors.offsets();
-  const bool has_bad_ends = (offsets[0] != 0) | (offsets[view.segments] > view.length);
+  const bool has_bad_ends = have_bad_ends(args.tensors);
   Index first = grid_thread(), step = grid_threads();
   await_previous_kernel();
   if (!Spec::kScan && !has_bad_ends && args.empties_left().is_raised()) {
@@ -111,8 +81,7 @@ __global__ void finish_segments(const __grid_constant__ Arguments<Spec> args, in
   } else if (!has_bad_ends && !args.bad_offsets().is_raised()) {
     return;
   }
-  for_results(args, view.results.value, first, step,
-              [](GlobalAccessor<Spec> result) { write_poison(result, typename Spec::Outputs{}); });
+  poison_results(args.tensors, first, step);
 }
 
 }  // namespace gpuscan

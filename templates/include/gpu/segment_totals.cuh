@@ -68,6 +68,9 @@ template <class Spec> struct SegmentTotals : TileSegments<Spec> {
     }
   }
 
+  // Whether the open segment began in an earlier tile. Then only this tile's whole total matters.
+  GPUSCAN_INLINE bool is_within_one_segment() const { return first == last && has_open_segment() && !restarts(bound(last)); }
+
   // Whether the first segment that ends in the tile began in an earlier one.
   GPUSCAN_INLINE bool closes_earlier_segment() const { return first < last && tile.step > 0 && bound(first) < 0; }
 
@@ -117,13 +120,43 @@ template <class Spec> GPUSCAN_INLINE void keep_nodes_above_groups(const Team<Spe
                                                       team.member < Shape::kGroupsPerLine);
 }
 
+// The total of kLanes lanes that are kStride apart, in the first of them.
+template <class Spec, int kLanes, int kStride, class Value> GPUSCAN_INLINE Value joined_with_lanes(Value total) {
+#pragma unroll
+  for (int distance = 1; distance < kLanes; distance *= 2) total = Spec::Operator::combine(total, from_partner(total, distance * kStride));
+  return total;
+}
+
+// As a plain reduction would, since it need keep no nodes. Their room holds the groups' totals.
+template <Pass kPass, class Spec> GPUSCAN_INLINE void publish_whole_tile(const SegmentTeam<Spec>& team) {
+  using Shape = typename Spec::Shape;
+  auto group_total = [](int row, int column, unsigned group) -> auto& {
+    return KeptNodes<Spec>::at(0, (row * Shape::kChunksPerLine + group) * Shape::kColumns + column);
+  };
+  Chunk<Spec> chunk(team.tile, threadIdx.x);
+  await_loads(team.tile, typename Spec::Operands{});
+  const int segment = TileSegments<Spec>{team.tile}.last;
+  for (int& number : chunk.segments) number = segment;
+  auto total = Spec::Operator::identity();
+  if (chunk.has_work()) total = chunk.template node<Shape::kChunk, false>(0, [](int, int, StateOf<Spec>) {}).value;
+  total = joined_with_lanes<Spec, Shape::kGroup, Shape::kColumns>(total);
+  if (chunk.number % Shape::kGroup == 0) group_total(chunk.row, chunk.column, chunk.number / Shape::kGroup) = total;
+  __syncthreads();
+  if (!team.exists()) return;
+  total = joined_with_lanes<Spec, Shape::kGroupsPerLine, 1>(group_total(team.row(), team.column(), team.member % Shape::kGroupsPerLine));
+  const StateOf<Spec> whole{from_lane(total, threadIdx.x % 32 - team.member)};
+  kPass == Pass::totals ? team.publish(whole) : team.publish_highest(whole);
+}
+
 template <class Spec, Pass kPass> GPUSCAN_INLINE void total_segments(const SegmentTotals<Spec>& segments) {
   using Shape = typename Spec::Shape;
   const Tile<Spec>& tile = segments.tile;
+  const SegmentTeam<Spec> team(tile);
+  if constexpr (Spec::kLevels > 0)
+    if (segments.is_within_one_segment()) return publish_whole_tile<kPass>(team);
   const auto first_job = segments.job(segments.first_share());  // its loads travel with the shared tiles
   segments.prefetch_offsets();
   if constexpr (SegmentNumbers<Spec>::kAreKept) SegmentNumbers<Spec>::write(segments);
-  const SegmentTeam<Spec> team(tile);
   with_own_chunks(tile, [&](Chunk<Spec>& chunk, unsigned n) { keep_nodes(chunk, n, tile); });
   if constexpr (Shape::kChunksPerLine > 1) __syncthreads();
   if constexpr (Shape::kGroupsPerLine > 1) {

@@ -27,10 +27,9 @@ GPUSCAN_TILE_KERNEL void cluster_per_line(const __grid_constant__ Arguments<Spec
 // A transform's second kernel. It goes backwards, since what the first read last is still in L2.
 template <class Spec>
 GPUSCAN_TILE_KERNEL void finish_tiles(const __grid_constant__ Arguments<Spec> args, int) {
-  const Tile<Spec> tile(args, args.tiles - 1 - blockIdx.x);
   await_previous_kernel(), let_next_kernel_start();
-  if constexpr (Spec::kOffsets) finish_open_segment(tile);
-  else run_tile<Spec, Pass::finish>(tile);
+  if constexpr (Spec::kOffsets) finish_open_segments(args, args.tiles - 1 - blockIdx.x * (Spec::Shape::kThreads / 32));
+  else run_tile<Spec, Pass::finish>(Tile<Spec>(args, args.tiles - 1 - blockIdx.x));
 }
 
 template <class Spec>
@@ -105,7 +104,10 @@ template <class Spec> struct Strategy : Launcher<Arguments<Spec>> {
       over_tiles(block_per_tile<Spec, Pass::whole>);
     }
     starts_early = true;
-    if constexpr (kSpansTiles) launch(finish_tiles<Spec>, args.tiles, Spec::Shape::kThreads, kSharedBytes<Spec>);
+    if constexpr (kSpansTiles) {
+      const Index blocks = covering(args.tiles, Spec::kOffsets ? Spec::Shape::kThreads / 32 : 1);
+      launch(finish_tiles<Spec>, blocks, Spec::Shape::kThreads, kSharedBytes<Spec>);
+    }
     starts_early = true;
     if constexpr (Spec::kOffsets) over_gpu(finish_segments<Spec>, 2);
   }

@@ -43,15 +43,16 @@ template <class Spec> GPUSCAN_INLINE void finish_open_tile(const Tile<Spec>& til
 }
 
 // For one in which the open segment begins. That is mostly near its end, so it is not worth staging.
-template <class Spec> GPUSCAN_INLINE void finish_open_end(const Tile<Spec>& tile, int segment, int begin) {
+// kThreads neighbouring threads share the work.
+template <int kThreads, class Spec> GPUSCAN_INLINE void finish_open_end(const Tile<Spec>& tile, int segment, int begin) {
   using Shape = typename Spec::Shape;
-  constexpr int kLanes = min(Shape::kLines, Shape::kThreads), kStep = Shape::kThreads / kLanes;
+  constexpr int kLanes = min(Shape::kLines, kThreads);
   for (int line = threadIdx.x % kLanes; line < Shape::kLines; line += kLanes) {
     const int row = line / Shape::kColumns, column = line % Shape::kColumns;
     if (!tile.holds(row, column)) continue;
     const auto summary = Summaries<Spec>(tile.args, tile.line(row, column)).load(segment);
 #pragma unroll 2
-    for (int position = begin + threadIdx.x / kLanes; position < Shape::kPositions; position += kStep) {
+    for (int position = begin + threadIdx.x % kThreads / kLanes; position < Shape::kPositions; position += kThreads / kLanes) {
       const Index index = tile.start() + position;
       Elements<Spec>::store(GlobalAccessor<Spec>{tile.args.tensors, tile.line(row, column), index}, summary,
                             Position::in_segment(segment, tile.view().in_memory(index)));
@@ -59,11 +60,25 @@ template <class Spec> GPUSCAN_INLINE void finish_open_end(const Tile<Spec>& tile
   }
 }
 
-template <class Spec> GPUSCAN_INLINE void finish_open_segment(const Tile<Spec>& tile) {
-  const TileSegments<Spec> segments{tile};
-  const int begin = segments.start_of_open_segment();
-  if (begin == 0) finish_open_tile(tile, segments.last);
-  else if (begin < Spec::Shape::kPositions) finish_open_end(tile, segments.last, begin);
+// The second kernel's share of as many tiles as the block has warps, from tile `highest` down. A short end
+// is not worth more than a warp.
+template <class Spec> GPUSCAN_INLINE void finish_open_segments(const Arguments<Spec>& args, int highest) {
+  using Shape = typename Spec::Shape;
+  constexpr int kWarps = Shape::kThreads / 32, kLongEnd = Shape::kPositions - max(256 / Shape::kLines, 1);
+  // Each lane looks one of the tiles up.
+  const int own = highest - threadIdx.x % kWarps;
+  const Tile<Spec> own_tile(args, max(own, 0));
+  const TileSegments<Spec> segments{own_tile};
+  const int own_segment = segments.last, own_begin = own < 0 ? Shape::kPositions : segments.start_of_open_segment();
+#pragma unroll 1
+  for (int n = 0; n < kWarps; ++n) {
+    const int segment = from_lane(own_segment, n), begin = from_lane(own_begin, n);
+    if (begin == Shape::kPositions) continue;
+    const Tile<Spec> tile(args, highest - n);
+    if (begin == 0) __syncthreads(), finish_open_tile(tile, segment);
+    else if (begin < kLongEnd) finish_open_end<Shape::kThreads>(tile, segment, begin);
+    else if (threadIdx.x / 32 == n) finish_open_end<32>(tile, segment, begin);
+  }
 }
 
 }  // namespace gpuscan

@@ -49,9 +49,9 @@ template <class Spec> constexpr Index kScratchBytes = Spec::kOffsets ? sizeof(Wo
 // It also fills the tail.
 template <class Spec, class Arguments> __global__ void check_offsets(const __grid_constant__ Arguments args, int) {
   let_next_kernel_start();
-  const Index length = args.tensors.view.length, segments = args.tensors.view.segments;
+  const Index segments = args.tensors.view.segments;
   const auto* offsets = args.tensors.offsets();
-  if (grid_thread() == 0 && (offsets[0] != 0 || offsets[segments] > length)) args.bad_offsets().raise();
+  if (grid_thread() == 0 && have_bad_ends(args.tensors)) args.bad_offsets().raise();
   for (Index n = grid_thread(); n < segments; n += grid_threads())
     if (offsets[n] > offsets[n + 1]) args.bad_offsets().raise();
   zero_tail(args.tensors, grid_thread(), grid_threads(), typename Spec::Outputs{});
