@@ -6,12 +6,13 @@ import gpuscan
 
 device = "cuda" if torch.cuda.is_available() else "cpu"
 tokens, experts, capacity = 4096, 16, 270
-choice = torch.randint(experts, (tokens, 1), device=device)
-routed = choice == torch.arange(experts, device=device)
+choice = torch.randint(experts, (tokens,), device=device)
+groups = gpuscan.Groups(choice, experts)
 
-# The cast from bool happens in the kernel's load: there is no widened copy.
-earlier = gpuscan.cumsum(routed, 0, dtype=torch.int32, exclusive=True)
-slot = earlier.gather(1, choice)
+# A token's slot is the number of earlier tokens that chose its expert. No one-hot matrix is needed.
+ones = torch.ones_like(choice)
+slot = gpuscan.cumsum(ones, exclusive=True, groups=groups)
+load = gpuscan.sum(ones, groups=groups)
 
-assert slot[choice == 0].tolist() == list(range(int(routed[:, 0].sum())))
+assert slot[choice == 0].tolist() == list(range(load[0]))
 print("tokens over capacity:", int((slot >= capacity).sum()))

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from gpuscan.backends import size_classes
-from gpuscan.backends.cuda import arrangements, tiling
+from gpuscan.backends.cuda import arrangements, tiling, walks
 from gpuscan.backends.cuda.layouts import with_best_accesses
 from gpuscan.backends.cuda.tiler import Tiler
 from gpuscan.caches import CACHES
@@ -77,6 +77,7 @@ def arrangement(monkeypatch, size_class):
             return search(problem, view, card)
 
         monkeypatch.setattr(tiling, "choose", one_of_them)
+        monkeypatch.setattr(walks, "is_suitable", lambda problem, view: False)
         size_class("large")
 
     return choose

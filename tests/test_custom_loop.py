@@ -259,8 +259,7 @@ def test_mistakes_in_a_call():
         "needs 1 values, not 2": {"carry": (0, 0)},
         "needs offsets": {"return_carry": "segments"},
         "must be True, False or": {"return_carry": "segment", "offsets": offsets},
-        "at least two entries": {"offsets": offsets[:1]},
-        "must run from 0 to 3, not": {"offsets": offsets[:2]},
+        "must run from 0 to at most 3, not": {"offsets": 2 * offsets},
     }.items():
         with pytest.raises((ValueError, RuntimeError), match=words):
             gpuscan.scan(x, loop, **options)

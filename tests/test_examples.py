@@ -18,7 +18,7 @@ from tests.processes import ROOT, finish, start
 EXAMPLES = ROOT / "examples"
 SCRIPTS = "top_p expert_slots cu_seqlens mean_pooling advantages transmittance linear_rnn"
 SCRIPTS += " complex_lru biquad hidden_markov kalman log_sum hardcoded_mask warp_sum"
-SCRIPTS += " spiking_network crf iir_filter mamba_block"
+SCRIPTS += " spiking_network crf iir_filter mamba_block graph_attention"
 
 
 @pytest.mark.parametrize(

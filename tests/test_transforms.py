@@ -31,7 +31,7 @@ LAYOUTS = {
     "crowded": [0] * 5000 + [7] * 9000 + [8, 100] + [2048] * 9000 + [4096] * 5000,
     "one segment": [0, LENGTH],
     "no segment": [0],
-    "long among many": [0] * 40 + [1, 63, 64, 128, 200, 1024, 5500, 5567, 5700],
+    "long among many": [0] * 200 + [1, 63, 64, 128, 200, 1024, 5500, 5567, 5700],
 }
 
 
@@ -124,7 +124,7 @@ def test_many_lines_share_offsets(backend, size_class, shape, dim):
 
 def test_vectors_of_columns_need_not_be_aligned(gpu, size_class):
     size_class("large")
-    flat, offsets = torch.rand(8 * 500 + 1).bfloat16(), torch.tensor([0, 7, 9, 300, 490])
+    flat, offsets = torch.rand(8 * 500 + 1).bfloat16(), torch.tensor([*range(20), 300, 490])
     on_gpu = flat.to(gpu)
     for start in (0, 1, 0, 1):
         x, expected = (t[start : start + 8 * 500].view(500, 8) for t in (on_gpu, flat))

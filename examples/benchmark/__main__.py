@@ -25,6 +25,8 @@ TIMED_BESIDE_A_COPY = (
     "operators",
     "models",
     "wide",
+    "rows",
+    "segments",
 )
 ON_A_GPU = (
     *TIMED_BESIDE_A_COPY,
@@ -44,6 +46,7 @@ def measure_gpu(args: argparse.Namespace) -> dict:
     import kernels
     import many_kernels
     import models
+    import segmented
     import small_calls
     import sweep
     import waits
@@ -58,7 +61,7 @@ def measure_gpu(args: argparse.Namespace) -> dict:
         results["loaded"] = many_kernels.measure()
     chosen = {"cases": cases.listed(), "sums": cases.sums(), "models": models.listed()}
     chosen |= {"gradients": derived.gradients(), "operators": derived.operators()}
-    chosen["wide"] = wide.listed()
+    chosen |= {"wide": wide.listed(), "rows": segmented.rows(), "segments": segmented.segments()}
     chosen["corners"] = [draw.case() for draw in sweep.CORNERS]
     for seed in args.seeds:
         chosen[f"sweep {seed}"] = [draw.case() for draw in sweep.draws(args.shapes, seed)]

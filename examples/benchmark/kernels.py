@@ -6,8 +6,10 @@ import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
+import cases
+import segmented
 import torch
-from cases import Case, listed
+from cases import Case
 
 import gpuscan
 from gpuscan.timing import microseconds
@@ -29,8 +31,8 @@ def compiled(case: Case):
     return torch.compile(case.eager, dynamic=False)
 
 
-def _compile_peer(number: int) -> None:
-    case = listed()[number]
+def _compile_peer(name: str) -> None:
+    (case,) = [case for case in cases.listed() + segmented.rows() if case.name == name]
     compiled(case)(*case.make())
     torch.cuda.empty_cache()
 
@@ -41,14 +43,14 @@ def _build(case: Case) -> None:
     cuda_peers(case)
 
 
-def build_in_parallel(cases: list[Case], compile: bool) -> None:
-    peers = [number for number, case in enumerate(cases) if case.compile and compile]
+def build_in_parallel(chosen: list[Case], compile: bool) -> None:
+    peers = [case.name for case in chosen if case.compile and compile]
     workers = min(os.cpu_count(), 16)
     with ProcessPoolExecutor(workers // 2 or 1, multiprocessing.get_context("spawn")) as processes:
         pending = processes.map(_compile_peer, peers)
         # Each thread then builds its case's best kernel, where it would use a fallback kernel.
         os.environ["GPUSCAN_NO_BACKGROUND"] = "1"
-        list(ThreadPoolExecutor(workers).map(_build, cases))
+        list(ThreadPoolExecutor(workers).map(_build, chosen))
         del os.environ["GPUSCAN_NO_BACKGROUND"]
         list(pending)
     torch.cuda.empty_cache()
@@ -81,7 +83,8 @@ def _time(work) -> float:
     start = time.perf_counter()
     work()
     torch.cuda.synchronize()
-    return microseconds(work, 1 if time.perf_counter() - start > 0.02 else 31)
+    seconds = time.perf_counter() - start
+    return 1e6 * seconds if seconds > 0.02 else microseconds(work, 31)
 
 
 def _time_in_cuda(case: Case, name: str, function, x: torch.Tensor, like: torch.Tensor) -> float:
@@ -118,4 +121,5 @@ def measure(case: Case, compile: bool) -> dict:
     for name, function in cuda_peers(case).items():
         times[name] = _time_in_cuda(case, name, function, *inputs, results[0])
     share = times["copy"] / times["gpuscan"]
-    return {"name": case.name, "share": share, "target": case.target, "microseconds": times}
+    targets = {"target": case.target, "most_ratio": case.most_ratio}
+    return {"name": case.name, "share": share, "microseconds": times, **targets}

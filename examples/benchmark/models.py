@@ -25,7 +25,7 @@ def _softmax_by_offsets(name: str, *shape: int, mean_length: int) -> Case:
         lambda: (rand(*shape), segments(shape[0], shape[0] // mean_length)),
         lambda x, offsets: gpuscan.softmax(x, 0, offsets=offsets),
         _softmax,
-        0.45,
+        0.65,
         compile=False,
     )
 
@@ -93,7 +93,7 @@ def listed() -> list[Case]:
                    lambda x, w: gpuscan.sum(x, 1, weights=w), lambda x, w: (x * w).sum(1),
                    compile=False),
         _softmax_by_offsets("2^26", N, mean_length=100),
-        _softmax_by_offsets("(8388608, 8) dim 0", N // 8, 8, mean_length=20),
+        _softmax_by_offsets("(8388608, 8) dim 0", N // 8, 8, mean_length=100),
         like_torch(f"softmax {ROWS} dim 1, mask", masked,
                    lambda x, mask: gpuscan.softmax(x, mask=mask),
                    lambda x, mask: torch.where(mask, x, -torch.inf).softmax(1), compile=False),

@@ -10,6 +10,7 @@ from selective import DELTA_RULE_SHAPE, PASSES
 PEERS = ("torch", "compiled", "CUB")
 TABLES = {"cases": PEERS, "sums": ("torch", "CUB", "two kernels"), "corners": ("torch",)}
 TABLES |= {"operators": (), "models": ("torch",), "wide": ("torch",)}
+TABLES |= {"rows": ("torch", "compiled")}
 TABLES |= {"loops": ("Python loop", "lax.scan"), "CPU loops": ()}
 OPTIONS = ("mask", "offsets", "resets")
 
@@ -73,6 +74,20 @@ def _gradients(cases: list[dict]) -> str:
     return _table([*headings, *[f"`{option}`" for option in OPTIONS]], rows)
 
 
+def _segments(cases: list[dict]) -> str:
+    """A row for each input. A cell is a share, or where there is a peer both times."""
+    rows: dict[str, dict[str, str]] = {}
+    for case in cases:
+        (function, input), times = case["name"].split(": "), case["microseconds"]
+        cell = f"{case['share']:.2f}"
+        if "torch" in times:
+            theirs = _bold_if(times["torch"] < times["gpuscan"], f"{times['torch']:,.0f}")
+            cell = f"{times['gpuscan']:,.0f} / {theirs}"
+        rows.setdefault(input, {})[function] = cell
+    headings = ["Dtype, segments, columns", *next(iter(rows.values()))]
+    return _table(headings, [[input, *cells.values()] for input, cells in rows.items()])
+
+
 def _selective(cases: list[dict], peer: str) -> str:
     """A ratio is the peer's time over ours."""
     headings = [f"{name}, {column}" for name in PASSES for column in ("gpuscan", peer, "ratio")]
@@ -116,6 +131,8 @@ def markdown(results: dict) -> str:
     parts += [_cases(results[part], peers) for part, peers in TABLES.items() if part in results]
     if sweeps := {part: cases for part, cases in results.items() if part.startswith("sweep")}:
         parts.append(_sweeps(sweeps))
+    if "segments" in results:
+        parts.append(_segments(results["segments"]))
     if "gradients" in results:
         parts.append(_gradients(results["gradients"]))
     for part, peer in (("selective", "Mamba"), ("CPU selective", "torch loop")):

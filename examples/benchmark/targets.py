@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from report import TABLES, sweep_figures
+from report import PEERS, TABLES, sweep_figures
 from selective import MOST_MEMORY_RATIO, PASSES
 
 SWEEP = {"median": 0.92, "tenth percentile": 0.70, "worst": 0.50}
@@ -17,7 +17,7 @@ Figures = Iterator[tuple[str, float, float | None]]  # name, figure and target
 
 
 def _floors(results: dict) -> Figures:
-    for case in (case for part in TABLES for case in results.get(part, ())):
+    for case in (case for part in (*TABLES, "segments") for case in results.get(part, ())):
         yield case["name"], case["share"], case["target"]
     shares = {case["name"]: case["share"] for case in results.get("gradients", ())}
     for case in results.get("gradients", ()):
@@ -37,6 +37,14 @@ def _floors(results: dict) -> Figures:
 
 
 def _ceilings(results: dict) -> Figures:
+    for case in (*results.get("rows", ()), *results.get("segments", ())):
+        times = case["microseconds"]
+        if peers := [times[peer] for peer in PEERS if peer in times]:
+            yield (
+                f"{case['name']}, over its peer",
+                times["gpuscan"] / min(peers),
+                case["most_ratio"],
+            )
     for row in results.get("calls", ()):
         yield f"small call, {row['name']}", row["gpuscan"] / row["torch"], row["target"]
     for row in results.get("contest", ()):

@@ -14,7 +14,7 @@ import torch
 from .. import masks
 from ..calls.problem import Problem, lacks_dims
 from ..calls.request import SEGMENT_ROLES, Operands, with_roles
-from ..operators.formula import TABLES, Formula, Indexing
+from ..operators.formula import Formula, Indexing
 from . import trailing_dims
 
 ROWS, POSITIONS, COLUMNS = range(3)  # the sides of a tile
@@ -188,7 +188,7 @@ class View(NamedTuple):
 
 def is_always_per_line(problem: Problem, operand: Operand) -> bool:
     """Whether, whatever its strides, it is not read or written at every position."""
-    if operand.indexing in (*TABLES, "last", "line"):
+    if operand.indexing in ("segment", "last", "line"):
         return True
     if operand.role == "outputs":
         return problem.request.reduce

@@ -12,8 +12,8 @@ from typing import Any
 
 from .source import read_text
 
-VERSION = 2
-_READABLE = (1, 2)
+VERSION = 3
+_READABLE = (1, 2, 3)
 
 _noted: set[tuple[str, Hashable]] = set()
 

@@ -17,7 +17,6 @@ from torch import Tensor
 from ..backends import size_classes
 from ..backends.launch import Launch
 from ..backends.view import Axis
-from ..operators.formula import TABLES
 
 
 class Product(NamedTuple):
@@ -59,7 +58,7 @@ def can_resize(launch: Launch, tensors: Sequence[Tensor], outputs: Sequence[Tens
     return (
         largest <= size_classes.MAX_SMALL
         and view.is_all_in_memory
-        and not any(spec.indexing in (*TABLES, "checkpoint", "partial_sum") for spec in specs)
+        and not any(spec.indexing in ("segment", "checkpoint", "partial_sum") for spec in specs)
         # A pattern says which strides need 64 bits, but not whether they do in whole elements.
         and not (has_long_strides and any(spec.shape for spec in specs))
         and not kernel.backend.assumes_sizes(kernel.variant)

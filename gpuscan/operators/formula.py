@@ -43,14 +43,12 @@ Indexing = Literal[
     "own",
     "lower", "higher",  # that neighbour's
     "segment",  # it has one for each segment; an output keeps the segment's last result
-    "position",  # a table with one for each position; only in programs that gpuscan 0.1 exported
     "last",  # an output that keeps a line's last result, with size 1 along `dim`
     # Only in loops:
     "line",  # it has one for each line, and lacks `dim`
     "checkpoint",  # it has one for every `Body.interval` positions
     "partial_sum",  # an output that is summed over every `Body.summed_lines` lines
 ]  # fmt: skip
-TABLES = ("segment", "position")
 SEGMENT = leaf("segment", "int32")
 IN_TAIL, IS_KEPT = leaf("is_in_tail", "bool"), leaf("is_kept", "bool")
 

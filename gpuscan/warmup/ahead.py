@@ -89,12 +89,16 @@ def builds_for(
     *,
     outputs: Results = (),
     any_sizes: bool = False,
+    only_general: bool = False,
 ) -> list[Build]:
-    """The best kernels for a call. With `any_sizes`, the general one follows, if there is one."""
+    """A call's best kernels. With `any_sizes` the general ones follow, or take their place."""
     best = backend.plan(request, operands, outputs)
-    kernels = [plan.kernel for plan in backend.chained_plans(best, operands, outputs) or [best]]
-    if any_sizes and (general := backend.general_kernel(best)):
-        kernels.append(general)
+    plans = backend.chained_plans(best, operands, outputs) or [best]
+    kernels = [plan.kernel for plan in plans]
+    if any_sizes:
+        own = backend.general_kernel(best)
+        general = [own] if own else list(filter(None, map(backend.general_kernel, plans)))
+        kernels = general if only_general and general else kernels + general
     return [(kernel.source(), backend.target) for kernel in kernels]
 
 
@@ -116,8 +120,13 @@ def _from_catalog(ops: list[str], dtypes: list[Any], backend: Backend) -> Iterat
             only_general += [_HUGE, *_BATCHES] * (not dtypes and name not in _OTHER_DTYPES)
             only_general += shapes * (not ops and op in catalog.STATISTICS)
             for request, operands in catalog.calls(op, dtype, shape, dim):
-                builds = builds_for(backend, request, operands, any_sizes=not request.static_mask)
-                yield from builds[-1:] if (shape, dim) in only_general else builds
+                yield from builds_for(
+                    backend,
+                    request,
+                    operands,
+                    any_sizes=not request.static_mask,
+                    only_general=(shape, dim) in only_general,
+                )
 
 
 def _takes(op: str, dtype: torch.dtype) -> bool:
@@ -139,8 +148,7 @@ def _from_record(line: dict[str, Any], chosen: list[Backend]) -> Iterator[Build]
     if record := line.get("template") or migration.template_in(line):
         own = template.from_record(record, is_cuda=ran_on.target.arch is not None)
     else:
-        call = records.decode(line)
-        calls = [call, *migration.calls_since(line["version"], call)]
+        calls = migration.calls_for(line["version"], records.decode(line))
     present = [] if chosen else [gpu.target for gpu in devices.visible_gpus()]
     for backend in [ran_on] if own and own.options.arch else _backends_for(ran_on, chosen):
         # Entries for a GPU that is not here go in its architecture's folder.

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from .. import gradients, operators
+from ..calls.problem import formula_of
 from ..calls.request import (
     DIFFERENTIABLE_ROLES,
     Operands,
@@ -28,6 +29,8 @@ from .catalog import Recorder
 
 Call = tuple[Request, Operands, Results]
 
+_MAX_ITEMS_FOR_SUBSETS = 4
+
 
 def template_in(line: dict[str, Any]) -> dict[str, Any] | None:
     """A list of version 1 holds a user's template inside the wrapping that it was built with."""
@@ -41,16 +44,32 @@ def template_in(line: dict[str, Any]) -> dict[str, Any] | None:
     return dict(source)
 
 
-def calls_since(version: int, call: Call) -> list[Call]:
-    """The calls that a job now makes for `call`, beyond those that its older list recorded."""
+def calls_for(version: int, call: Call) -> list[Call]:
+    """The calls that a job now makes, for one that a list of this version recorded."""
     request, operands, outputs = call
     if version == 1:
         is_built_in = not operators.traits_of(request.operator).is_custom
-        return _calls_of_gradients(*call) if is_built_in else []
+        return [call, *(_calls_of_gradients(*call) if is_built_in else [])]
+    if version > 2:
+        return [call]
+    stored = formula.from_text(request.operator) if texts.is_formula(request.operator) else None
+    name = stored.name if stored else request.operator
+    if stored and any(spec.indexing == "position" for spec in stored.inputs):
+        return []  # the second half of an eager softmax
+    if name == "softmax_total":  # it is a formula only if the job took its gradient
+        softmax = Request("softmax", request.dims, static_mask=request.static_mask, transform=True)
+        now = _calls_of_gradients(softmax, operands, ()) if stored else [(softmax, operands, ())]
+        return [call, *now]
     if _is_outdated_var_mean(request.operator):
-        return _calls_of_gradients(replace(request, operator="var_mean"), operands, outputs)
+        return [
+            call,
+            *_calls_of_gradients(replace(request, operator="var_mean"), operands, outputs),
+        ]
+    # Gradients with offsets now mask the tail, and so are other formulas.
+    is_forward = not name.startswith("softmax") and "_backward" not in name
+    calls = [call] * (operands.offsets is not None and is_forward)
     scans = _scans_with_offsets(request, operands)
-    return scans + [call for scan in scans for call in _calls_of_gradients(*scan)]
+    return [call, *scans, *[now for old in calls + scans for now in _calls_of_gradients(*old)]]
 
 
 def _flag_of_offsets(stored: formula.Formula) -> int | None:
@@ -107,8 +126,8 @@ def _is_outdated_var_mean(operator: str) -> bool:
 
 
 def _subsets(items: Sequence[Any]) -> list[tuple[Any, ...]]:
-    """All but the empty one."""
-    sizes = range(1, len(items) + 1)
+    """All but the empty one; or of many items, where those would be too many, only the whole."""
+    sizes = range(1, len(items) + 1) if len(items) <= _MAX_ITEMS_FOR_SUBSETS else [len(items)]
     return [subset for size in sizes for subset in itertools.combinations(items, size)]
 
 
@@ -120,7 +139,7 @@ def _calls_of_gradients(request: Request, operands: Operands, outputs: Results) 
     A list does not say which gradients its job took, so the job is given all that it could have.
     """
     calls = Recorder()
-    if outputs:
+    if outputs or formula_of(request, operands).has_cxx():
         return []
     given = with_roles(operands)
     floats = [

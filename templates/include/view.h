@@ -23,7 +23,6 @@ enum class Indexing {
   own,
   lower, higher,  // the element one position lower, or higher; meaningless past the end of the line
   segment,        // the operand has one for each segment, which is looked up by its number
-  position,       // the same, but one for each position
   last,           // an output that keeps only the last result of each line
   line, checkpoint, partial_sum,  // only in loops; see gpuscan/operators/formula.py
 };

@@ -200,7 +200,7 @@ def test_no_steps_no_lines_and_no_segments(backend):
 
 
 @pytest.mark.parametrize(
-    "bounds", [[0, 90, 5, 70], [1, 3, 9, 70], [0, -(2**40), 2**40, 70], [0, 1, 2, 69]]
+    "bounds", [[0, 90, 5, 70], [1, 3, 9, 70], [0, -(2**40), 2**40, 70], [0, 1, 2, 71]]
 )
 def test_bad_offsets_poison_every_result(gpu, bounds):
     inputs, offsets = (torch.ones(70, 40, device=gpu), torch.tensor(0.5)), torch.tensor(bounds)

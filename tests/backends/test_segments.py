@@ -108,7 +108,7 @@ def test_threads_that_walk_segments_keep_tree_order(gpu, size_class, shape, dtyp
     for scale in (1, 16, 64):
         for count in (1, 3, 300):
             cuts = torch.randint(length // scale, (count,)).sort().values * scale
-            offsets = torch.tensor([0] * 40 + [min(20, cuts[0]), *cuts, length])
+            offsets = torch.tensor([0] * 300 + [min(20, cuts[0]), *cuts, length])
             (expected,) = oracle.reduce("sum", (x,), (x.ndim - 2,), torch.float32, offsets=offsets)
             assert_same(gpuscan.sum(x.to(gpu), -2, offsets=offsets.to(gpu)), expected.to(dtype))
     for bounds in BAD:

@@ -101,7 +101,7 @@ def line_with(**fields):
     ("line", "words"),
     [
         ("cumsum", "not a line"),
-        ('{"version": 3}', "upgrade"),
+        ('{"version": 4}', "upgrade"),
         ('{"version": 1}', "not describe"),
         ("[" * 100_000, "not a line"),
         (json.dumps({"version": "2" * 10**6}), "upgrade"),

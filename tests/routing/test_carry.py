@@ -93,7 +93,7 @@ def test_only_the_first_segment_is_continued(device, offsets, reverse, results, 
     options = {"offsets": offsets, "reverse": reverse, "initial": 10.0, "carry": 100.0}
     found = gpuscan.cumsum(x, **options, return_carry=True)
     assert (found[0].tolist(), found[1].item()) == (results, carry)
-    offsets[-1] = 3
+    offsets[-1] = 5
     if device == "cpu":
         with pytest.raises(ValueError, match="offsets must run"):
             gpuscan.cumsum(x, **options)

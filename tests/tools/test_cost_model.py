@@ -5,6 +5,7 @@ import statistics
 import pytest
 
 from gpuscan.backends.cuda import cost
+from gpuscan.backends.cuda.walks import Walk
 from tools.cost_model import data, fit, measure
 
 
@@ -47,7 +48,10 @@ def test_a_new_time_replaces_only_that_of_its_own_card(tmp_path):
 def test_the_chosen_tile_is_among_those_measured(groups):
     for call, backend, _ in groups[::6]:
         plans = measure.plans_for(call, backend, with_general=True)
-        assert next(iter(plans.values())).kernel == backend.plan(*call).kernel
+        chosen = backend.plan(*call).kernel
+        assert next(iter(plans.values())).kernel == chosen or isinstance(
+            chosen.variant.settings, Walk
+        )
         assert len({plan.kernel for plan in plans.values()}) > 1
 
 

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from gpuscan.backends import devices, records
 from gpuscan.backends.backend import Plan
-from gpuscan.backends.cuda import arrangements
+from gpuscan.backends.cuda import arrangements, tiling
 from gpuscan.backends.cuda.backend import CudaBackend, variant_of
 from gpuscan.backends.cuda.layouts import with_best_accesses
 from gpuscan.backends.cuda.tiler import Tiler
 from gpuscan.backends.cuda.tiles import Shape
+from gpuscan.backends.cuda.walks import Walk
 from gpuscan.backends.view import with_default_sides
 from gpuscan.calls.request import Operands, Request, Results
 from gpuscan.config import Config
@@ -43,8 +44,11 @@ class Planner:
     """Makes a call's plan for any `Tile`."""
 
     def __init__(self, call: Call, backend: CudaBackend) -> None:
-        self.backend, self.best = backend, backend.plan(*call)
-        problem = self.best.problem
+        self.backend, (problem, view, kernel) = backend, backend.plan(*call)
+        if isinstance(kernel.variant.settings, Walk):  # tiles stand in while that is being built
+            view, settings = tiling.choose(problem, with_default_sides(problem, view), backend.card)
+            kernel = kernel._replace(variant=variant_of(view, settings))
+        self.best = Plan(problem, view, kernel)
         default = with_best_accesses(problem, with_default_sides(problem, self.best.view))
         views = {DEFAULT: default} | arrangements.alternatives(problem, default)
         self.tilers = {
@@ -52,10 +56,10 @@ class Planner:
         }
 
     def chosen(self) -> Tile:
-        """What gpuscan uses for the call."""
+        """The tile that gpuscan prefers for the call."""
         name = next(name for name, tiler in self.tilers.items() if tiler.view == self.best.view)
-        tiling = self.best.kernel.variant.settings
-        return Tile(name, tiling.shape, tiling.warps)
+        settings = self.best.kernel.variant.settings
+        return Tile(name, settings.shape, settings.warps)
 
     def general(self) -> Plan | None:
         kernel = self.backend.general_kernel(self.best)

@@ -36,7 +36,6 @@ _DERIVATIVE_REGISTERS = 16
 _ADDRESS_REGISTERS = 16  # if any has several strides, or is copied in an unusual order
 _DIRECT_REGISTERS = 4  # for each direct one, beside the elements that it holds
 _UNALIGNED_REGISTERS = 8  # for each that stays unaligned in shared memory
-_TABLE_REGISTERS = 32  # for the loads in flight from a table that positions look up
 _LONG_FLAG_REGISTERS = 40  # if a chunk's flags for offsets need more than one word
 
 
@@ -74,11 +73,13 @@ class Footprint(NamedTuple):
             _LONG_COMBINE_REGISTERS * (arithmetic.bare_combine > _SHORT_COMBINE),
             _PERSISTENT_REGISTERS * (tiling.strategy == "persistent"),
         )
+        # With nodes kept for offsets, the look-back holds one level at a time, and has no way down.
+        words, levels = ((words + 1) // 2, 0) if self.node_bytes else (words, tiling.levels)
         registers += _REGISTERS_PER_WORD * max(words, self.element_bytes // 4)
-        registers += _REGISTERS_PER_WORD_PER_LEVEL * words * max(tiling.levels - _LEVELS_IN_BASE, 0)
+        registers += _REGISTERS_PER_WORD_PER_LEVEL * words * max(levels - _LEVELS_IN_BASE, 0)
         registers += _KEPT_TOTALS * words * tiling.keeps_totals
         registers += _LONG_FLAG_REGISTERS * (self.has_offset_flags and chunk > 32)
-        registers += chunk * self.numbers_positions
+        registers += chunk // 2 * self.numbers_positions
         return min(
             max(registers, _MIN_REGISTERS_TO_STREAM * tiling.streaming_loads), _MAX_REGISTERS
         )
@@ -120,7 +121,6 @@ def footprint_of(problem: Problem, view: View, fields: Sequence[torch.dtype]) ->
     is_unusual = any(a.multi_stride or a.swapped or a.layout == "along_rows" for a in view.accesses)
     registers = _DIRECT_REGISTERS * len(direct) + _ADDRESS_REGISTERS * is_unusual
     registers += _UNALIGNED_REGISTERS * sum(side != POSITIONS for side in unaligned_sides)
-    registers += _TABLE_REGISTERS * any(operand.indexing == "position" for operand in view.operands)
     keeps_nodes = problem.needs_totals and view.has("offsets")
     return Footprint(
         element_bytes=sum(size for size, _ in staged),

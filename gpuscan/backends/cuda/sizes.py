@@ -20,6 +20,7 @@ _MIN_BLOCK_SIZE = 32
 _WARPS = 4  # for each usual tile's worth of bytes
 _SMALL_CALL_TILE, _MIN_TILE, _USUAL_TILE = 8 * KB, 16 * KB, 32 * KB
 _MIN_RESIDENT_TILES = 3
+_TRANSFORM_ELEMENTS = 8192
 _MAX_TILE_FOR_A_LINE, _MAX_WARPS = 80 * KB, 16
 _LONG_ROW = 2**18  # positions
 _SHORT_SEGMENT, _TINY_LINE = 24, 8  # positions; the first is an average
@@ -65,7 +66,8 @@ def max_per_thread(load: Workload, needs: Footprint) -> int:
 def _corrected(problem: Problem, load: Workload, needs: Footprint, size: Size) -> Size:
     """For effects that the cost model does not see, so that its search would not find these sizes.
 
-    Each figure is the most that a call in `tools/cost_model/timings.jsonl` loses without the rule.
+    Each figure is the most that a timed call loses without the rule. `tools/cost_model` has the
+    timings of all but transforms.
     """
     block_size, warps = size
     _, positions, columns = load.extent
@@ -73,10 +75,13 @@ def _corrected(problem: Problem, load: Workload, needs: Footprint, size: Size) -
     # A thread joins its segments one after another, so short ones need more threads: 26%.
     if load.segments and positions <= _TINY_LINE:
         return Size(max(block_size // 2, _MIN_BLOCK_SIZE), 2 * warps)
+    # A transform's block goes through several phases, so many small ones overlap better: 12%.
+    if problem.request.transform:
+        block_size = min(block_size, _TRANSFORM_ELEMENTS // (2 if problem.has_offsets else 1))
     if columns == 1 and positions <= _SHORT_SEGMENT * load.segments:
         return Size(block_size, 2 * warps)
     if load.is_flat or problem.request.transform:
-        return size
+        return Size(block_size, warps)
     # Down long columns, a state of three or four fields (`linear_recurrence` has three) makes the
     # look-back slow, and larger tiles need fewer look-backs: 18%.
     is_like_a_recurrence = len(problem.formula.fields) in (3, 4) and needs.element_bytes <= 8

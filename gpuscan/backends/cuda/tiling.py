@@ -38,7 +38,8 @@ def choose(problem: Problem, view: View, card: Card) -> tuple[View, Tiling]:
             found += Tiler(problem, other, card, tuned=tuned).of_default_size()[:1]
     is_size_given = asked.block_size or asked.warps or tuned.block_size or tuned.warps
     # A single line keeps its default size, so that one kernel serves all lengths of a size class.
-    if not is_size_given and tiler.load.extent.lines > 1:
+    # So does a transform, whose sizes the model was not fitted to.
+    if not (is_size_given or asked.transform) and tiler.load.extent.lines > 1:
         for start in best_first(found)[:_RESIZED_ARRANGEMENTS]:
             for factors in RESIZINGS:
                 found += start.tiler.resized(start.tiling, *factors)

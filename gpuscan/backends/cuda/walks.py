@@ -14,15 +14,20 @@ from .. import size_classes
 from ..view import Access, View, is_always_per_line
 from ..work import GENERAL_RANK, Variant, field_dtypes
 from . import cost
+from .arithmetic import arithmetic_of
 from .cards import Card
-from .layouts import VECTOR_BYTES, with_best_accesses
+from .layouts import SECTOR_BYTES, VECTOR_BYTES, with_best_accesses
 from .workload import workload_of
 
-_MIN_COLUMNS = 4
-# Beyond this, most elements lie in leaves, and a few threads are left to join long segments.
-_MAX_MEAN_LENGTH = 256
-_MAX_INDEX = 2**31 - 128  # positions, segments and strides in bytes are ints, and get rounded up
-_MAX_STATE_BYTES = 32  # of all a thread's columns; it holds several such states in registers
+_MIN_COLUMNS, _FEW_COLUMNS = 4, 16
+# Beyond these mean lengths many positions lie in leaves, and tiles are quicker. With few columns
+# that comes sooner, since each thread then reads a stretch of memory far from its neighbours'.
+_MAX_MEAN_LENGTH, _MAX_MEAN_LENGTH_IF_FEW = 256, 32
+_MAX_INDEX = 2**31 - 1024  # positions, segments and strides in bytes are ints, and get rounded up
+# For all of a thread's columns. It holds several states and eight positions in registers, and its
+# code has about 30 copies of the formula.
+_MAX_WIDTH, _MAX_STATE_WORDS, _MAX_INPUT_WORDS, _MAX_INSTRUCTIONS = 4, 8, 8, 256
+_THREADS, _REGISTER_FILE, _MIN_REGISTERS = 128, 65536, 64
 
 
 class Walk(NamedTuple):
@@ -30,8 +35,37 @@ class Walk(NamedTuple):
 
     width: int  # the columns that a thread takes, if its vectors are aligned
     blocks_per_sm: int  # how many blocks the compiler must fit on a multiprocessor
-    batch: int = 4
-    prefetched: int = 32
+    batch: int  # the positions that a transform's thread loads before it stores any
+    prefetches: bool  # a thread begins by asking L2 for its segment
+
+
+class _Needs(NamedTuple):
+    """Of a thread, for each of its columns."""
+
+    state_words: float
+    input_words: float  # at one position
+    instructions: int  # for one position
+    itemsize: int  # of the widest operand that differs from column to column
+
+    def max_width(self) -> int:
+        """0 if even one column is too much."""
+        limits = _MAX_STATE_WORDS, _MAX_INPUT_WORDS, _MAX_INSTRUCTIONS
+        return int(min(_MAX_WIDTH, *[limit / need for limit, need in zip(limits, self) if need]))
+
+
+def _needs(problem: Problem, view: View) -> _Needs:
+    moving = [
+        operand
+        for operand, access in zip(view.operands, _accesses(problem, view))
+        if access == Access("direct", dense=True)
+    ]
+    arithmetic = arithmetic_of(problem, view)
+    return _Needs(
+        state_words=sum(dtype.itemsize for dtype in field_dtypes(problem.formula, False)) / 4,
+        input_words=sum(operand.itemsize for operand in moving if operand.role != "outputs") / 4,
+        instructions=arithmetic.per_element(scans=not problem.needs_totals),
+        itemsize=max([operand.itemsize for operand in moving], default=1),
+    )
 
 
 def _accesses(problem: Problem, view: View) -> tuple[Access, ...]:
@@ -54,26 +88,40 @@ def can_run(problem: Problem, view: View, variant: Variant) -> bool:
 
 
 def is_suitable(problem: Problem, view: View) -> bool:
-    request = problem.request
+    request, columns = problem.request, view.columns.size
     if problem.is_scan or not problem.has_offsets or not view.is_all_in_memory:
         return False
+    needs = _needs(problem, view)
     strides = [s * o.itemsize for s, o in zip(view.positions[0].strides, view.operands)]
+    mean_length = _MAX_MEAN_LENGTH if columns >= _FEW_COLUMNS else _MAX_MEAN_LENGTH_IF_FEW
     return (
         not (request.strategy or request.block_size or request.warps)  # those describe tiles
         and size_classes.of_problem(problem) != "small"
-        and view.columns.size >= _MIN_COLUMNS
+        and columns >= _MIN_COLUMNS
         and max(view.columns.strides) == 1
-        and 1 < view.length <= _MAX_MEAN_LENGTH * problem.segments
+        and 1 < view.length <= mean_length * problem.segments
         and max(view.length, problem.segments, *strides) <= _MAX_INDEX
+        and needs.max_width() > 0
+        # With nothing to total, stores of less than a sector are all that it would do.
+        and (problem.needs_totals or columns * needs.itemsize >= SECTOR_BYTES)
     )
 
 
-def _width(problem: Problem, view: View) -> int:
-    pairs = zip(view.operands, view.columns.strides)
-    widest = max([o.itemsize for o, stride in pairs if stride and o.indexing == "own"], default=1)
-    state_bytes = sum(dtype.itemsize for dtype in field_dtypes(problem.formula, long_lines=False))
-    most = min(VECTOR_BYTES // widest, _MAX_STATE_BYTES // max(state_bytes, 1))
-    return math.gcd(1 << max(most, 1).bit_length() - 1, view.columns.size)
+def _settings(problem: Problem, view: View) -> Walk:
+    """The figures are fitted to softmax, its gradient, `var` and `sum` on an H100."""
+    needs, columns, transforms = _needs(problem, view), view.columns.size, problem.request.transform
+    most = min(needs.max_width(), max(VECTOR_BYTES // needs.itemsize, 1))
+    most = min(most, 2) if columns < _FEW_COLUMNS else most  # fewer segments then share a warp
+    width = math.gcd(1 << most.bit_length() - 1, columns)
+    registers = 32 + width * (4 * needs.state_words + 8 * needs.input_words) + 16 * transforms
+    # Without it, a thread that loads whole vectors once has enough bytes on their way.
+    gains_by_prefetching = transforms or width * needs.itemsize < VECTOR_BYTES
+    return Walk(
+        width=width,
+        blocks_per_sm=int(_REGISTER_FILE / _THREADS / max(registers, _MIN_REGISTERS)),
+        batch=8 if needs.itemsize >= 4 else 4,
+        prefetches=gains_by_prefetching and not view.has("order"),
+    )
 
 
 def variant_for(problem: Problem, view: View) -> Variant:
@@ -83,7 +131,7 @@ def variant_for(problem: Problem, view: View) -> Variant:
         batch_rank=max(len(view.batch), GENERAL_RANK - 2),
         length_rank=1,
         long_lines=False,
-        settings=Walk(_width(problem, view), blocks_per_sm=5),
+        settings=_settings(problem, view),
     )
 
 

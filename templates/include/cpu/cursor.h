@@ -58,8 +58,7 @@ template <class Spec, class... Os> class Cursor<Spec, List<Os...>> {
     template <class O> GPUSCAN_INLINE typename O::Type& look_up(Index entry) const {
       const TileBuffer& buffer = all.buffers[O::kIndex];
       const unsigned place = all.row_and_position(n), row = place >> all.position_bits, column = n - place * all.columns;
-      const Index last = O::kBySegment ? all.last_segment : all.last_position;
-      return elements<O>()[row * buffer.row + column * buffer.column + min(max(entry, 0), last) * buffer.position];
+      return elements<O>()[row * buffer.row + column * buffer.column + min(max(entry, 0), all.last_segment) * buffer.position];
     }
     template <class O> GPUSCAN_INLINE void write_entry(Index entry, typename O::Type value) const { look_up<O>(entry) = value; }
   };

@@ -141,31 +141,21 @@ template <class Spec, class O> struct Cursor<Spec, O, Layout::per_line, Indexing
   }
 };
 
-// An operand that is looked up by an index. The index is clamped, since it is meaningless past the end
-// of a line, and without segments the table is empty.
-template <class Spec, class O> struct Table {
-  const Index entries;
-  typename O::Type* table;
+// An operand that is looked up by a segment's number. The number is clamped, since it is meaningless in
+// the tail and past the end of a line, and without segments the table is empty.
+template <class Spec, class O> struct Cursor<Spec, O, Layout::per_line, Indexing::segment> {
+  typename O::Type* const table;
   const unsigned last;
   const typename Spec::Stride stride;
 
-  GPUSCAN_INLINE Table(const Tile<Spec>& tile, Coord coord)
-      : entries(O::kBySegment ? tile.view().segments : tile.view().length),
-        table(entries > 0 ? tile.global_at(coord.row, coord.column).template address<O>()
-                          : tile.args.template in_scratch<typename O::Type>(0)),
-        last(max(entries - 1, 0)),
+  GPUSCAN_INLINE Cursor(const Tile<Spec>& tile, Coord coord)
+      : table(tile.view().segments > 0 ? tile.global_at(coord.row, coord.column).template address<O>()
+                                       : tile.args.template in_scratch<typename O::Type>(0)),
+        last(max(tile.view().segments - 1, 0)),
         stride(tile.view().strides[O::kIndex].position[0]) {}
 
   GPUSCAN_INLINE auto* address(unsigned entry) const { return opaque(table) + Index(int(min(entry, last))) * stride; }
   GPUSCAN_INLINE auto look_up(unsigned entry) const { return load_element<typename O::Type>(address(entry)); }
-};
-
-template <class Spec, class O> struct Cursor<Spec, O, Layout::per_line, Indexing::segment> : Table<Spec, O> {
-  using Table<Spec, O>::Table;
-};
-
-template <class Spec, class O> struct Cursor<Spec, O, Layout::per_line, Indexing::position> : Table<Spec, O> {
-  using Table<Spec, O>::Table;
 };
 
 template <class Spec, class Operands> struct Cursors;

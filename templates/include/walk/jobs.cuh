@@ -29,10 +29,11 @@ GPUSCAN_INLINE void write_owners(const WalkArguments<Spec>& args, int segment, R
     args.owners()[leaf] = range.holds(leaf * kLeaf, kLeaf) ? segment : -1;
 }
 
-// A counting sort. Long segments come first, and then the others from the longest down.
+// A counting sort. Segments with leaves come first, and then the others from the longest down.
 struct Sorting {
   static constexpr int kLengthsInAClass = 4, kClasses = 2 * kLeaf / kLengthsInAClass + 2;
-  unsigned counts[kClasses];
+  static constexpr int kLong = 16 * kLeaf;  // the whole block writes the owners of a longer segment
+  unsigned counts[kClasses], long_count;
   int long_segments[kSortedTogether];
   Range long_ranges[kSortedTogether];
 };
@@ -47,17 +48,22 @@ template <class Spec> __global__ void list_jobs(const __grid_constant__ WalkArgu
   if (first >= args.segments.value) return;
 
   if (threadIdx.x < Sorting::kClasses) sorting.counts[threadIdx.x] = 0;
+  if (threadIdx.x == 0) sorting.long_count = 0;
   __syncthreads();
   const bool has_leaves = range.leaves().size() > 0;
   const int own_class = has_leaves ? 0 : Sorting::kClasses - 1 - (range.size() + Sorting::kLengthsInAClass - 1) / Sorting::kLengthsInAClass;
   unsigned place = exists ? atomicAdd(sorting.counts + own_class, 1u) : 0;
-  if (has_leaves) sorting.long_segments[place] = segment, sorting.long_ranges[place] = range;
-  else write_owners(args, -1, range, 0, 1);
+  if (range.size() > Sorting::kLong) {
+    const unsigned n = atomicAdd(&sorting.long_count, 1u);
+    sorting.long_segments[n] = segment, sorting.long_ranges[n] = range;
+  } else {
+    write_owners(args, segment, range, 0, 1);
+  }
   __syncthreads();
   for (int earlier = 0; earlier < own_class; ++earlier) place += sorting.counts[earlier];
   const int length = range.size() < 0 ? SegmentJob::kIsBad : has_leaves ? SegmentJob::kHasLeaves : range.size();
   if (exists) args.jobs()[first + place] = {range.begin, uint16_t(length), uint16_t(threadIdx.x)};
-  for (unsigned n = 0; n < sorting.counts[0]; ++n)
+  for (unsigned n = 0; n < sorting.long_count; ++n)
     write_owners(args, sorting.long_segments[n], sorting.long_ranges[n], threadIdx.x, kSortedTogether);
 }
 

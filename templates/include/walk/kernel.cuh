@@ -12,6 +12,7 @@
 namespace gpuscan {
 
 constexpr int kWalkThreads = 128;
+constexpr int kMostPrefetched = 32;  // positions; with more, all the threads' would not fit in L2
 
 // What a thread takes: one leaf or segment of one strip.
 template <class Spec, int kWidth> struct Job {
@@ -35,7 +36,7 @@ template <class Spec, int kWidth> struct Job {
   // Each cache line is asked for by one of the threads that will read it.
   GPUSCAN_INLINE void prefetch(const Strip<Spec, kWidth>& own, Range range) const {
     constexpr int kSharing = max(128 / kWidth / element_bytes(typename Spec::Inputs{}), 1);
-    const int end = min(range.end, range.begin + Spec::kPrefetched);
+    const int end = min(range.end, range.begin + kMostPrefetched);
     const int positions_in_a_line = args.strips.value < kSharing ? kSharing / unsigned(args.strips.value) : 1;
 #pragma unroll 1
     for (int position = range.begin + unsigned(strip) % kSharing * positions_in_a_line; position < end; position += kSharing)
@@ -82,7 +83,7 @@ template <class Spec, int kWidth> GPUSCAN_WALK_KERNEL void walk_segments(const _
 #pragma unroll 1
     for (; segment != tail; has_leaf = false) {
       const Range walked = has_leaf ? Range{leaf, leaf + kLeaf} : range;
-      if (Spec::kPrefetched > 0) job.prefetch(strip, walked);
+      if (Spec::kPrefetches) job.prefetch(strip, walked);
       // Only a line's first segment is combined onto the identity.
       Walk<Spec, kWidth> walk{strip, walked, has_leaf || range.begin > 0};
       total = walk.totalled(job.stored(), has_leaf ? Range{} : leaves);

@@ -11,6 +11,7 @@ import torch
 import gpuscan
 from gpuscan.backends.backend import Kernel
 from gpuscan.backends.cuda.adapt import scratch_bytes
+from gpuscan.backends.cuda.walks import Walk
 from gpuscan.calls.request import Operands
 from gpuscan.jit import loader
 from gpuscan.jit.source import Source, Target
@@ -55,7 +56,7 @@ def test_tiles_cover_the_call(name):
         for call in calls_made(lambda: forward_and_backward(name, generator)):  # noqa: B023
             for plan in best_plans(gpu, *call):
                 tiling = plan.kernel.variant.settings
-                assert tiling.size.block_size >= 32 * tiling.warps, seed
+                assert isinstance(tiling, Walk) or tiling.size.block_size >= 32 * tiling.warps, seed
                 assert gpu.adapt(plan, plan.kernel), seed
             direct = gpu.plan(*call)
             assert gpu.adapt(direct, gpu.general_kernel(direct)), seed

@@ -69,7 +69,7 @@ class TileBuffers {
     const OperandKind& kind = kernel.operands[n];
     // A look-up in a table of no segments is made all the same, and its result is dropped.
     if (kind.indexing == Indexing::segment && problem.segments == 0) return buffers[n] = {}, own[n].copy;
-    if (kind.role == Role::offsets || kind.indexing == Indexing::segment || kind.indexing == Indexing::position)
+    if (kind.role == Role::offsets || kind.indexing == Indexing::segment)
       return problem.address(n, tile.first, kernel.reverses ? problem.length - 1 : 0);  // lowest in memory
     Range range = range_of(n, tile);
     const Box first = box(n, tile, range);
