@@ -7,7 +7,6 @@ import pytest
 import torch
 
 import gpuscan
-from tests import oracle
 from tests.marks import seeds
 from tests.random_calls import SCANS, RandomCall
 
