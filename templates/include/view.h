@@ -186,6 +186,7 @@ template <class Spec> struct GlobalAccessor {
 
   // At another position of the same line.
   template <class O> GPUSCAN_INLINE typename O::Type look_up(Index at) const {
+    if (O::kBySegment && tensors.view.segments == 0) return {};
     return load_element<typename O::Type>(GlobalAccessor{tensors, line, at}.template address<O>());
   }
 

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...calls.problem import Problem
-from ...expressions.nodes import Node, topological_order
+from ...expressions.nodes import FALSE, Node, topological_order
 from ...expressions.operations import OPERATIONS
 from ...expressions.storage import nodes_in
 from ...operators import Formula, transforms
+from ...operators.formula import IN_TAIL
 from ..view import View
 
 _MASK_INSTRUCTIONS = 3
@@ -57,6 +58,7 @@ def _uses(roots: Sequence[Node], op: str) -> bool:
 
 @functools.lru_cache(256)
 def _of_formula(formula: Formula) -> Arithmetic:
+    formula = formula.substituted({IN_TAIL: FALSE})  # kernels have other code for the tail
     combine = _instructions(formula.combine)
     return Arithmetic(
         lift=_instructions(formula.lift),

@@ -48,7 +48,7 @@ class Footprint(NamedTuple):
     operand_registers: int
     state_words: int  # sizeof(State) in 32-bit words
     has_offset_flags: bool
-    numbers_positions: bool  # shared memory, and then registers, hold each position's segment
+    numbers_positions: bool  # shared memory holds each position's segment
 
     def _other_shared_bytes(self, shape: Shape, warps: int) -> int:
         size = math.prod(shape)
@@ -74,12 +74,11 @@ class Footprint(NamedTuple):
             _PERSISTENT_REGISTERS * (tiling.strategy == "persistent"),
         )
         # With nodes kept for offsets, the look-back holds one level at a time, and has no way down.
-        words, levels = ((words + 1) // 2, 0) if self.node_bytes else (words, tiling.levels)
+        words, levels = (max(words // 2, 1), 0) if self.node_bytes else (words, tiling.levels)
         registers += _REGISTERS_PER_WORD * max(words, self.element_bytes // 4)
         registers += _REGISTERS_PER_WORD_PER_LEVEL * words * max(levels - _LEVELS_IN_BASE, 0)
         registers += _KEPT_TOTALS * words * tiling.keeps_totals
         registers += _LONG_FLAG_REGISTERS * (self.has_offset_flags and chunk > 32)
-        registers += chunk // 2 * self.numbers_positions
         return min(
             max(registers, _MIN_REGISTERS_TO_STREAM * tiling.streaming_loads), _MAX_REGISTERS
         )

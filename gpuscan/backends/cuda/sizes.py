@@ -78,7 +78,8 @@ def _corrected(problem: Problem, load: Workload, needs: Footprint, size: Size) -
     # A transform's block goes through several phases, so many small ones overlap better: 12%.
     if problem.request.transform:
         block_size = min(block_size, _TRANSFORM_ELEMENTS // (2 if problem.has_offsets else 1))
-    if columns == 1 and positions <= _SHORT_SEGMENT * load.segments:
+    has_wide_state = len(problem.formula.fields) >= _WIDE_STATE_FIELDS
+    if columns == 1 and positions <= _SHORT_SEGMENT * load.segments and not has_wide_state:
         return Size(block_size, 2 * warps)
     if load.is_flat or problem.request.transform:
         return Size(block_size, warps)
@@ -89,7 +90,7 @@ def _corrected(problem: Problem, load: Workload, needs: Footprint, size: Size) -
     if not is_plain_reduction and is_like_a_recurrence and has_long_columns:
         return Size(2 * block_size, warps)
     # A wide state, such as a variance's, is quicker in shorter chunks: 29%.
-    if is_plain_reduction and columns == 1 and len(problem.formula.fields) >= _WIDE_STATE_FIELDS:
+    if is_plain_reduction and columns == 1 and has_wide_state:
         is_narrow = needs.element_bytes <= 2
         return Size(min(block_size, _WIDE_STATE_TILE // (2 if is_narrow else 4)), warps)
     # Half as many tiles have half as many totals to publish and to join: 7%.

@@ -90,7 +90,10 @@ template <class Spec, Pass kPass> GPUSCAN_INLINE void run_long_lines(const Tile<
   Chunk<Spec> chunk(tile, threadIdx.x);
   Prefixes<Spec>& shared = group_prefixes<Spec>(chunk.row, chunk.column, chunk.number / Shape::kGroup);
   await_loads(tile, typename Spec::Operands{});
-  const auto total = chunk.has_work() && kPass != Pass::finish ? chunk.total() : Elements<Spec>::identity();
+  auto total = Elements<Spec>::identity();
+  chunk.with_fast_path([&]() GPUSCAN_INLINE_LAMBDA {
+    if (chunk.has_work() && kPass != Pass::finish) total = chunk.total();
+  });
   if constexpr (kPass != Pass::finish) {
     const auto group_total = sweep_up<Spec, Shape::kGroup, Shape::kColumns>(total);
     if (chunk.number % Shape::kGroup == 0) shared.through = group_total;

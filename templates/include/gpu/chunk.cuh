@@ -54,8 +54,9 @@ template <class Spec> struct Chunk {
         initial(E::initial(cursors.at(0))),
         tail_number(tile.view().segments) {
     if constexpr (Spec::kOffsets && Spec::kScan) {
+      // Unless the formula restarts itself, the tail is one more segment here, and finish_tail corrects it.
       const Index covered = tile.args.tensors.offsets()[tile.view().segments];
-      tail_edge = min(max((Spec::kReverse ? length - covered : covered) - start, 0), kLength);
+      if (!Spec::kRestartsAtOffsets) tail_edge = min(max((Spec::kReverse ? length - covered : covered) - start, 0), kLength);
       const unsigned* flags = tile.args.template in_scratch<unsigned>(tile.args.marks_at);
 #pragma unroll
       for (int word = 0; word * 32 < kLength; ++word)
@@ -165,7 +166,7 @@ template <class Spec> struct Chunk {
   }
 
   // A formula that restarts itself has few instructions to spare. So warps that lack the line's end and
-  // its tail run a copy of `sweep` in which the compiler knows that. On an H200 it saves 6%.
+  // its tail run a copy of `sweep` in which the compiler knows that. On an H100 it saves 3 to 18%.
   template <class Sweep> GPUSCAN_INLINE void with_fast_path(Sweep sweep) {
     if constexpr (Spec::kOffsets && !Spec::kRestartsAtOffsets)
       if (__all_sync(0xffffffffu, (cursors.last == kLength) & (tail_edge == kNoTail)))

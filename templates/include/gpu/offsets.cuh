@@ -68,7 +68,18 @@ template <class Spec> GPUSCAN_INLINE bool fill_empty_segments(const Arguments<Sp
   return is_last && args.bad_offsets().is_raised();
 }
 
-// It has work only for bad offsets, or for very many empty segments.
+// A scan's results in the tail. To ask of every element whether it lies there would cost the tiles 10%.
+template <class Spec> GPUSCAN_INLINE void finish_tail(const Tensors<Spec>& tensors) {
+  const Index covered = tensors.offsets()[tensors.view.segments];
+  if (covered == tensors.view.length) return;
+  for_results(tensors, tensors.view.length - covered, grid_thread(), grid_threads(), [&](GlobalAccessor<Spec> result) {
+    Position at{result.position += covered};
+    at.is_in_tail = true;
+    Elements<Spec>::store(result, Spec::Operator::identity(), at);
+  });
+}
+
+// It has work only for bad offsets, for very many empty segments, or for a scan's tail.
 template <class Spec>
 __global__ void finish_segments(const __grid_constant__ Arguments<Spec> args, int) {
   const bool has_bad_ends = have_bad_ends(args.tensors);
@@ -79,6 +90,7 @@ __global__ void finish_segments(const __grid_constant__ Arguments<Spec> args, in
       if (!fill_empty_segments(args)) return;
     first = threadIdx.x, step = blockDim.x;
   } else if (!has_bad_ends && !args.bad_offsets().is_raised()) {
+    if constexpr (Spec::kScan && Spec::kRestartsAtOffsets) finish_tail(args.tensors);
     return;
   }
   poison_results(args.tensors, first, step);

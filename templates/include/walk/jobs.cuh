@@ -6,6 +6,7 @@
 namespace gpuscan {
 
 constexpr int kSortedTogether = 256;
+constexpr int kBytesPrefetchedFirst = 8 << 20;
 
 // What a thread needs to begin on a segment, in one load.
 struct alignas(8) SegmentJob {
@@ -38,12 +39,20 @@ struct Sorting {
   Range long_ranges[kSortedTogether];
 };
 
+// Memory would otherwise be idle until the walk begins. Each thread asks for a cache line.
+template <class Spec, class... Os> GPUSCAN_INLINE void prefetch_start(const Tensors<Spec>& tensors, List<Os...>) {
+  const Index at = grid_thread() * 128;
+  auto prefetch = [&](const void* data, Index bytes) { if (at < min(bytes, kBytesPrefetchedFirst)) prefetch_to_l2(static_cast<const char*>(data) + at); };
+  (prefetch(tensors.template pointer<Os>(), Os::kLayout == Layout::direct ? tensors.view.strides[Os::kIndex].extent * sizeof(typename Os::Type) : 0), ...);
+}
+
 template <class Spec> __global__ void list_jobs(const __grid_constant__ WalkArguments<Spec> args, int) {
   let_next_kernel_start();
   auto& sorting = *reinterpret_cast<Sorting*>(gpuscan_shared);
   const Index segment = grid_thread(), first = segment - threadIdx.x;
   const bool exists = segment < args.segments.value;
   const Range range = exists ? range_of(args.tensors, segment) : Range{};
+  if constexpr (!Spec::kOrder) prefetch_start(args.tensors, typename Spec::Inputs{});
   for (Index n = grid_thread(); n < args.owners_at / 16; n += grid_threads()) reinterpret_cast<Bytes<16>*>(args.scratch)[n] = {};
   if (first >= args.segments.value) return;
 
