@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -15,12 +17,12 @@ from .routing.dispatch import run
 from .routing.entry import call
 
 
-def _floating(input: Tensor, function: str) -> tuple[Tensor]:
+def _normalise(function: str, input: Tensor, dim: int, **options: Any) -> Tensor:
     if not arguments.tensor(input, "input").is_floating_point():
         raise TypeError(
             f"{function} needs a floating dtype, not {input.dtype}; convert with .float()"
         )
-    return (input,)
+    return call(function, (input,), dim, transform=True, **options)[0]
 
 
 def softmax(
@@ -41,10 +43,7 @@ def softmax(
     >>> gpuscan.softmax(x, mask=keep, offsets=torch.tensor([0, 3, 5])).tolist()
     [0.5, 0.5, 0.0, 1.0, 0.0]
     """
-    inputs = _floating(input, "softmax")
-    return call("softmax", inputs, dim, transform=True, mask=mask, offsets=offsets, groups=groups)[
-        0
-    ]
+    return _normalise("softmax", input, dim, mask=mask, offsets=offsets, groups=groups)
 
 
 def log_softmax(
@@ -60,10 +59,7 @@ def log_softmax(
     >>> gpuscan.log_softmax(torch.tensor([3.0, 9.0]), mask=torch.tensor([1, 0])).tolist()
     [0.0, -inf]
     """
-    inputs = _floating(input, "log_softmax")
-    return call(
-        "log_softmax", inputs, dim, transform=True, mask=mask, offsets=offsets, groups=groups
-    )[0]
+    return _normalise("log_softmax", input, dim, mask=mask, offsets=offsets, groups=groups)
 
 
 def cdf(

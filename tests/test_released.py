@@ -92,11 +92,18 @@ def test_a_warm_up_list_still_serves_its_job(release, programs, digests, tmp_pat
 
 
 @pytest.mark.slow
-def test_a_list_with_a_carry_and_offsets_still_serves_its_job(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("listed", "job", "printed"),
+    [
+        ("kernels-carry.txt", "packed_job", "[6.0, 7.0, 1.0] [2.0, 1.0, 2.0]"),
+        ("kernels-segments.txt", "attention_job", "[0.5, 0.5, 1.0] [0.25, 0.75, 1.0]"),
+    ],
+)
+def test_a_list_with_offsets_still_serves_its_job(tmp_path, monkeypatch, listed, job, printed):
     monkeypatch.setenv("GPUSCAN_CACHE_DIR", str(tmp_path))
-    gpuscan.warm(from_file=RELEASED / "20aeee3" / "kernels-carry.txt")
-    job = "from tests.released.programs_20aeee3 import packed_job; print(packed_job())"
-    assert run_python(job, GPUSCAN_NO_BUILD=1).stdout.strip() == "[6.0, 7.0, 1.0] [2.0, 1.0, 2.0]"
+    gpuscan.warm(from_file=RELEASED / "20aeee3" / listed)
+    script = f"from tests.released.programs_20aeee3 import {job}; print({job}())"
+    assert run_python(script, GPUSCAN_NO_BUILD=1).stdout.strip() == printed
 
 
 @pytest.mark.parametrize(

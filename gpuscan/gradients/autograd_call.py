@@ -104,10 +104,9 @@ class ReverseCall(AutogradCall):
         reads_a_result = any(n < len(formula.outputs) for n in self.states)
         self.can_recompute = reads_a_result and inputs <= set(read) and kind_of(request) == "scan"
         self.can_recompute &= not self.recomputes_states
-        # So does the reduction within a transform, if its gradient needs a scan.
-        saves_all = self.recomputes_states or (
-            request.transform and not reverse.needs_no_scan(formula)
-        )
+        # A transform whose gradient needs a scan reduces its inputs again in the backward pass.
+        reduces_again = request.transform and not reverse.needs_no_scan(formula)
+        saves_all = self.recomputes_states or reduces_again
         self.saved = [
             key for key in self.places if key in read or key.kind != "inputs" or saves_all
         ]

@@ -63,9 +63,8 @@ class Options(NamedTuple):
 class Derived(NamedTuple):
     formula: Formula
     keys: tuple[Key, ...]  # of its inputs
-    targets: tuple[
-        Key, ...
-    ]  # whose gradients its outputs are; "grad" stands for a field of the total
+    # Whose gradients its outputs are. "grad" stands for a field of a transform's total.
+    targets: tuple[Key, ...]
     is_transform: bool = False
 
     def is_copy(self) -> bool:

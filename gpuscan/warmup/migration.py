@@ -61,10 +61,8 @@ def calls_for(version: int, call: Call) -> list[Call]:
         now = _calls_of_gradients(softmax, operands, ()) if stored else [(softmax, operands, ())]
         return [call, *now]
     if _is_outdated_var_mean(request.operator):
-        return [
-            call,
-            *_calls_of_gradients(replace(request, operator="var_mean"), operands, outputs),
-        ]
+        by_name = replace(request, operator="var_mean")
+        return [call, *_calls_of_gradients(by_name, operands, outputs)]
     # Gradients with offsets now mask the tail, and so are other formulas.
     is_forward = not name.startswith("softmax") and "_backward" not in name
     calls = [call] * (operands.offsets is not None and is_forward)
@@ -99,12 +97,16 @@ def _scans_with_offsets(request: Request, operands: Operands) -> list[Call]:
     # Only where segments had a value to begin from can the line's have been `initial` too.
     carries = [operands.initial, None] if restart else [operands.initial or None]
     calls = Recorder()
-    for roles, start, dtype in itertools.product(
-        itertools.combinations(("mask", "resets"), flag), carries, (torch.int32, torch.int64)
-    ):
+    bounds = [  # a single segment has a kernel of its own
+        torch.empty(segments + 1, dtype=dtype, device="meta")
+        for segments in (1, 2)
+        for dtype in (torch.int32, torch.int64)
+    ]
+    flags = itertools.combinations(("mask", "resets"), flag)
+    for roles, start, offsets in itertools.product(flags, carries, bounds):
         original = Operands(
             inputs=given[first_own:],
-            offsets=torch.empty(2, dtype=dtype, device="meta"),
+            offsets=offsets,
             initial=operands.initial if start is None else (),
             **dict(zip(roles, given)),  # type: ignore[arg-type]
         )

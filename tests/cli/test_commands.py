@@ -10,6 +10,7 @@ from gpuscan.backends.cuda import cards, winners
 from gpuscan.cli import main
 from gpuscan.jit import cache, loader
 from gpuscan.warmup import catalog, tune
+from tests.marks import slow
 from tests.planning import CPU, cuda, kernel
 from tests.processes import ROOT, finish, run_python, start, start_python
 
@@ -84,8 +85,9 @@ def test_version_1_lists_still_warm(cli):
     assert [path.name for path in cache.folders()] in (["cpu", "sm_90"], [*_own_gpu(), "cpu"])
 
 
-def test_version_2_lists_still_warm(cli):
-    assert cli("warm", "--from", FORMATS / "kernels-2.txt").startswith("6 built")
+@pytest.mark.parametrize(("version", "kernels"), [(2, 6), slow(3, 8)])
+def test_later_lists_still_warm(cli, version, kernels):
+    assert cli("warm", "--from", FORMATS / f"kernels-{version}.txt").startswith(f"{kernels} built")
 
 
 def _own_gpu():

@@ -117,3 +117,13 @@ def packed_job():
     y, carry = gpuscan.cumsum(x, offsets=offsets, carry=5.0, return_carry=True)
     torch.autograd.backward((y, carry), (torch.ones(3), torch.ones(())))
     return f"{y.tolist()} {x.grad.tolist()}"
+
+
+def attention_job():
+    """The release ran it under GPUSCAN_RECORD, to write kernels-segments.txt."""
+    x, offsets = torch.zeros(3, requires_grad=True), torch.tensor([0, 2, 3])
+    weights = gpuscan.softmax(x, offsets=offsets)
+    without_gradient = gpuscan.softmax(x.detach(), offsets=offsets)
+    totals = gpuscan.logsumexp(x, offsets=offsets)
+    torch.autograd.backward((weights, totals), (torch.arange(3.0), torch.ones(2)))
+    return f"{without_gradient.tolist()} {x.grad.round(decimals=4).tolist()}"

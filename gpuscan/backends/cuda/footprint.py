@@ -121,6 +121,7 @@ def footprint_of(problem: Problem, view: View, fields: Sequence[torch.dtype]) ->
     registers = _DIRECT_REGISTERS * len(direct) + _ADDRESS_REGISTERS * is_unusual
     registers += _UNALIGNED_REGISTERS * sum(side != POSITIONS for side in unaligned_sides)
     keeps_nodes = problem.needs_totals and view.has("offsets")
+    needs_own_segment = problem.request.transform or problem.formula.reads("segment")
     return Footprint(
         element_bytes=sum(size for size, _ in staged),
         packable_bytes=sum(size for size, access in staged if access.layout == "along_columns"),
@@ -130,7 +131,5 @@ def footprint_of(problem: Problem, view: View, fields: Sequence[torch.dtype]) ->
         operand_registers=registers,
         state_words=_state_words(fields, view.restarts(problem.formula)),
         has_offset_flags=view.has("offsets") and problem.is_scan,
-        numbers_positions=problem.has_offsets
-        and not problem.is_scan
-        and (problem.request.transform or problem.formula.reads("segment")),
+        numbers_positions=problem.has_offsets and not problem.is_scan and needs_own_segment,
     )

@@ -17,7 +17,7 @@ from .tiles import WARP, Shape, Size, Tiling
 from .workload import workload_of
 
 _MAX_TILES_OF_ONE_LINE = 2**15  # three levels, so that one kernel serves every large 1-D tensor
-_MAX_SCRATCH_SHARE = 0.048  # of the inputs' bytes; the manual promises 5%
+_MAX_SCRATCH_SHARE = 0.048  # of the inputs' bytes
 _MAX_FIELDS_TO_KEEP_TOTALS = 2
 # Streaming loads gain most by keeping inputs out of L2. For more bytes than this they pay only on
 # rows of some length, and where loads must be slid into place, only with little arithmetic.
