@@ -290,7 +290,7 @@ print("ran")
 def test_a_recorded_job_runs_any_sizes_without_a_build(device, empty_cache, tmp_path):
     listed = tmp_path / "kernels.txt"
     run_python(ANY_SIZES.format(shapes=[(1, 16, 96)], device=device), GPUSCAN_RECORD=listed)
-    assert all(json.loads(line)["version"] == 2 for line in listed.read_text().splitlines())
+    assert all(json.loads(line)["version"] == 3 for line in listed.read_text().splitlines())
     gpuscan.warm(from_file=listed)
     shapes = [(1, 1, 1), (64, 600, 96), (3, 70_000, 1), (2, 0, 5), (5000, 2, 3), (1, 3, 9000)]
     job = ANY_SIZES.format(shapes=shapes, device=device)

@@ -115,3 +115,19 @@ def test_threads_that_walk_segments_keep_tree_order(gpu, size_class, shape, dtyp
         offsets = torch.tensor(bounds, device=gpu)
         assert gpuscan.sum(x[..., :10, :].to(gpu), -2, offsets=offsets).isnan().all()
     assert all(isinstance(variant.settings, Walk) for variant in variants_that_ran())
+
+
+@pytest.mark.slow
+def test_states_with_padding_pass_between_tiles(gpu):
+    """The compiler leaves a struct's padding undefined, and that must reach no field and no tag."""
+    offsets, config = torch.tensor([0, 5, 700, 701, 40_000]), gpuscan.Config(None, 256, 1)
+    x, options = torch.randint(-999, 999, (40_000,)), {"offsets": offsets.to(gpu), "config": config}
+    parts = x.split(offsets.diff().tolist())
+    assert gpuscan.sum(x.to(gpu), **options).tolist() == [part.sum() for part in parts]
+
+    parity_and_peak = gpuscan.Operator(
+        lambda a, b: (a[0] ^ b[0], torch.maximum(a[1], b[1])), identity=(False, -999)
+    )
+    is_odd, peaks = gpuscan.reduce(((x > 0).to(gpu), x.short().to(gpu)), parity_and_peak, **options)
+    assert is_odd.tolist() == [(part > 0).sum() % 2 == 1 for part in parts]
+    assert peaks.tolist() == [part.max() for part in parts]

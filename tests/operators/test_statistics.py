@@ -124,7 +124,7 @@ def test_softmax_is_torchs(device):
 
 @pytest.mark.gpu
 def test_bad_offsets_poison_a_softmax():
-    for offsets in ([0, 5, 2, 9], [-4, 3, 10**9], [0]):
+    for offsets in ([0, 5, 2, 9], [-4, 3, 10**9], [1]):
         x, offsets = torch.ones(9, device="cuda"), torch.tensor(offsets, device="cuda")
         assert gpuscan.softmax(x, offsets=offsets).isnan().all()
 

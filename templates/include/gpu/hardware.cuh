@@ -16,12 +16,24 @@ namespace gpuscan {
 
 template <int kCount> using Bytes = Vector<Either<kCount % 4 == 0, unsigned, unsigned char>, kCount % 4 ? kCount : kCount / 4>;
 
+// Unlike `high << 32 | low`, it keeps `high` intact where `low` holds a struct's padding. ptxas takes
+// an undefined byte to need no mask, so the rest of its register would spill upwards.
+GPUSCAN_INLINE Word paired(unsigned low, unsigned high) {
+#ifdef __CUDA_ARCH__
+  Word pair;
+  asm("mov.b64 %0, {%1, %2};" : "=l"(pair) : "r"(low), "r"(high));
+  return pair;
+#else
+  return Word(high) << 32 | low;
+#endif
+}
+
 // The low word of the pair, shifted down by fewer than 32 bits.
 GPUSCAN_INLINE unsigned shifted_down(unsigned low, unsigned high, unsigned bits) {
 #ifdef __CUDA_ARCH__
   return __funnelshift_r(low, high, bits);
 #else
-  return (Word(high) << 32 | low) >> bits;
+  return paired(low, high) >> bits;
 #endif
 }
 

@@ -51,7 +51,7 @@ template <class Spec> struct Team {
   GPUSCAN_INLINE void publish(State total) const {
     const Words32<State> words32(total);
     if (member != 0 || is_idle()) return;
-    const auto word = [&](int i) { return tile.args.tag << 32 | words32.at[i]; };
+    const auto word = [&](int i) { return paired(words32.at[i], tile.args.tag); };
 #pragma unroll
     for (int i = 0; i < kPaired; i += 2) store_relaxed(slot(0) + i, word(i), word(i + 1));
 #pragma unroll
