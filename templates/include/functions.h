@@ -51,10 +51,14 @@ template <bool kMax, class T> GPUSCAN_INLINE T extreme(T a, T b) {
     else asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
     return a;
 #else
-    if (a == b) return bool(bit_cast<uint32_t>(a) >> 31) == kMax ? b : a;
+    // The first line is one instruction on a CPU. Equal numbers can differ only in the sign of a zero.
+    const uint32_t found = bit_cast<uint32_t>((kMax ? a > b : a < b) ? a : b);
+    const uint32_t if_equal = -uint32_t(a == b), bits = bit_cast<uint32_t>(a);
+    return chosen(a != a, a, bit_cast<float>(kMax ? found & (bits | ~if_equal) : found | (bits & if_equal)));
 #endif
+  } else {
+    return (kMax ? a >= b : a <= b) | (a != a) ? a : b;
   }
-  return (kMax ? a >= b : a <= b) | (a != a) ? a : b;
 }
 template <class T> GPUSCAN_INLINE T maximum(T a, T b) { return extreme<true>(a, b); }
 template <class T> GPUSCAN_INLINE T minimum(T a, T b) { return extreme<false>(a, b); }
