@@ -64,6 +64,7 @@ CASES = [
         for layout in ("one long line", "long rows", "wide columns")
     ),
     *(Case("cumsum", target=0.6, dtype=dtype) for dtype in (torch.int64, torch.float64)),
+    Case("cumprod", target=0.6, dtype=torch.float64),
     *(Case("linear_recurrence", layout, 0.6) for layout in ("long rows", "wide columns")),
     *(Case(function, target=0.35, dtype=torch.bfloat16) for function in ("cumsum", "sum")),
     Case("argmax", target=0.35),

@@ -8,8 +8,9 @@ from typing import Any
 
 from ...calls.problem import Problem
 from ...calls.request import Operands
-from ...expressions.nodes import INDEX
+from ...expressions.nodes import INDEX, topological_order
 from ...jit.source import Source, Target
+from ...operators import Formula
 from .. import render, two_passes
 from ..backend import Backend, Kernel, Plan
 from ..launch import Launch
@@ -25,6 +26,17 @@ _ELEMENTS_PER_MICROSECOND = 1000
 _SLOWDOWN_OF_NARROWER_VECTORS = 1.5
 _SLOWDOWN_OF_64_BIT_INDICES = 1.25
 _SLOWDOWN_AGAINST_MEMORY_ORDER = 8
+
+_MAX_NODES_OF_SIMPLE_COMBINE = 32
+_NOT_VECTORISED = {"pow", "remainder", "fmod", "floor_divide", "expm1", "log", "log1p"}
+_NOT_VECTORISED |= {"tanh", "sin", "cos", "atan2", "hypot", "erf"}
+
+
+def _has_simple_combine(formula: Formula) -> bool:
+    """Whether `include/cpu/square.h` should take it, which inlines it 14 times for its vectors."""
+    operations = [node.op for node in topological_order(formula.combine)]
+    is_short = len(operations) <= _MAX_NODES_OF_SIMPLE_COMBINE
+    return is_short and _NOT_VECTORISED.isdisjoint(operations)
 
 
 def _takes_two_passes(problem: Problem) -> bool:
@@ -83,6 +95,7 @@ class CpuBackend(Backend):
     def render(self, work: Work, variant: Variant) -> Source:
         parameters = render.parameters(work, variant, shared_owners=range(len(work.operands)))
         parameters["vector_bytes"] = instructions.SETS[variant.settings].vector_bytes
+        parameters["has_simple_combine"] = _has_simple_combine(work.formula)
         flags = instructions.flags(variant.settings)
         return self.source(work.name, "scan.cpp.j2", parameters, flags=flags)
 

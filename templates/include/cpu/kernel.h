@@ -54,8 +54,7 @@ constexpr OperandKind kKinds[] = {{sizeof(typename Os::Type), Os::kShift, Os::kR
 
 template <class Spec, class... Os> constexpr Kernel described(List<Os...>) {
   using S = States<Spec>;
-  constexpr int kFields = sizeof Spec::kFieldSizes / sizeof(int) - !Spec::kSegmented;
-  Kernel kernel{sizeof...(Os), Spec::kElementwise ? 0 : kFields, Spec::kBatchRank, Spec::kLengthRank, kKinds<Os...>,
+  Kernel kernel{sizeof...(Os), Spec::kElementwise ? 0 : S::kFields, Spec::kBatchRank, Spec::kLengthRank, kKinds<Os...>,
                 Spec::kFieldSizes, Spec::kReduce, Spec::kReverse, Spec::kExclusive, Spec::kSegmented,
                 Spec::kElementwise, Spec::kNumbersSegments, S::kTile, S::kLanes, S::kAreas};
   kernel.finish = finish<Spec>;

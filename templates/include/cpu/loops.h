@@ -69,6 +69,15 @@ template <class Spec, class... Os> class Loops<Spec, List<Os...>> {
     }
   }
 
+  // Up to a multiple of kSize, for a body that takes a whole block and is vectorised already.
+  template <int kSize, class Body> GPUSCAN_INLINE void in_blocks(Index count, Body body) {
+#pragma GCC unroll 1
+    for (Index block = 0; block * kSize < count; ++block) {
+      if (Word(block * kSize) % kPace == 0) prefetch_all();
+      body(block);
+    }
+  }
+
   // Up to a multiple of kLanes. `taken` keeps the pace from one short loop to the next.
   template <int kLanes, class Body> GPUSCAN_INLINE void at_least(Index count, Index taken, Body body) {
     Index first = 0;

@@ -1,15 +1,16 @@
 // Tree order within a tile, a level at a time, back and forth between two areas. On the way up a
 // scan keeps each pair's left node; on the way down that takes the pair's prefix to its middle.
+// Where there are squares, they take the lowest levels of a single column.
 #pragma once
 #include "loops.h"
-#include "states.h"
+#include "square.h"
 
 namespace gpuscan::cpu {
 
 template <class Spec> class Sweeps {
   using E = Elements<Spec>;
   using S = States<Spec>;
-  static constexpr int kLanes = S::kLanes, kFewLanes = min(kLanes, 8);
+  static constexpr int kLanes = S::kLanes, kFewLanes = min(kLanes, 8), kSide = Square<Spec>::kSide;
 
   struct Runs {
     Index at, stride;
@@ -55,8 +56,15 @@ template <class Spec> class Sweeps {
     S& states = S::of(frame);
     const Index rows = tile.rows, width = tile.columns;
     Index from = S::kAreas.first, to = S::kAreas.second, left_totals = first_left;
+    int nodes = rows * tile.positions;
+    if constexpr (Square<Spec>::kIsUsed)
+      while (width == 1 && nodes >= kSide * rows) {
+        nodes /= kSide;
+        Square<Spec>::up(frame, nodes, from, left_totals, to);
+        left_totals += Square<Spec>::kept_below(nodes), from = to, to = S::kAreas.other(to);
+      }
     auto for_levels = [&](auto level) GPUSCAN_INLINE_LAMBDA {
-      for (int pairs = rows * tile.positions / 2; pairs >= rows; pairs /= 2) {
+      for (int pairs = nodes / 2; pairs >= rows; pairs /= 2) {
         level(pairs);
         left_totals += rounded(pairs * width), from = to, to = S::kAreas.other(to);
       }
@@ -77,8 +85,24 @@ template <class Spec> class Sweeps {
   }
 
   static int down(Frame& frame, const Tile& tile, int first_left, int prefixes) {
+    const int size = tile.rows * tile.positions;
+    int nodes = size, left_totals = first_left;
+    while (Square<Spec>::kIsUsed && tile.columns == 1 && nodes >= kSide * tile.rows)
+      left_totals += Square<Spec>::kept_below(nodes /= kSide);
+    int from = down_by_levels(frame, tile, nodes, left_totals, prefixes);
+    if constexpr (Square<Spec>::kIsUsed)
+      for (; nodes < size; nodes *= kSide, from = S::kAreas.other(from)) {
+        left_totals -= Square<Spec>::kept_below(nodes);
+        Square<Spec>::down(frame, nodes, from, left_totals, S::kAreas.other(from));
+      }
+    return from;
+  }
+
+ private:
+  // As far as the level that has `end` nodes in each column.
+  static GPUSCAN_INLINE int down_by_levels(Frame& frame, const Tile& tile, Index end, int first_left, int prefixes) {
     S& states = S::of(frame);
-    const Index width = tile.columns, end = tile.rows * tile.positions;
+    const Index width = tile.columns;
     Index from = prefixes, to = S::kAreas.other(from), left_totals = first_left;
     for (int pairs = tile.rows; pairs < end; pairs *= 2) left_totals += rounded(pairs * width);
     auto for_levels = [&](auto level) GPUSCAN_INLINE_LAMBDA {

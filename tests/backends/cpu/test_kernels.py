@@ -93,6 +93,18 @@ def test_every_instruction_set_gives_the_same_bits(monkeypatch):
             assert_same(other, first)
 
 
+@pytest.mark.skipif(not instructions.runs_here("AVX2"), reason="needs AVX2")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_avx2s_squares_keep_tree_order(monkeypatch, threads, dtype):
+    """Every count of levels, with rows that fill the last square or do not. Order matters here."""
+    monkeypatch.setattr(instructions, "best", lambda: "AVX2")
+    shapes = [(rows, 2**levels - rows // 2) for levels in range(2, 13) for rows in (1, 3)]
+    for shape in [*shapes, (1, 300_001), (700, 13), (9, 64)]:
+        a, b = 1 + torch.randn(shape, dtype=dtype) / 999, torch.randn(shape, dtype=dtype)
+        assert_same(gpuscan.linear_recurrence(a, b), oracle.scan("recurrence", (a, b), 1, dtype)[1])
+        assert_same(gpuscan.sum(b, 1), total(b, 1))
+
+
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs several instruction sets")
 def test_a_shared_cache_runs_nothing_that_this_processor_lacks(monkeypatch):
     monkeypatch.setattr(instructions, "best", lambda: "AVX512")

@@ -100,6 +100,15 @@ class TileBuffers {
       if (side.count > own[n].runs) own[n].runs = side.count, ahead.stride = side.from;
   }
 
+  // A page's first read misses the TLB, so it is made several tiles early, supposing that the tiles
+  // go on by the same step. `ahead` has the new tile's start, and still the end of the one before.
+  static GPUSCAN_INLINE void prefetch_pages(const Prefetch& ahead) {
+    constexpr int kPageBytes = 4096, kTilesEarly = 7;
+    const Word step = Word(ahead.next) + ahead.run_bytes - Word(ahead.end);
+    for (Index byte = 0; byte < ahead.run_bytes; byte += kPageBytes)
+      __builtin_prefetch(reinterpret_cast<const char*>(Word(ahead.next) + kTilesEarly * step + byte), 0, 2);
+  }
+
  public:
   TileBuffer* const buffers;
 
@@ -150,6 +159,7 @@ class TileBuffers {
       const Tile& tile = kernel.operands[n].role == Role::outputs ? written : read;
       Prefetch& ahead = buffers[n].ahead;
       ahead.next = problem.address(n, tile.first, tile.start) + own[n].lowest;
+      if (own[n].runs == 1) prefetch_pages(ahead);
       ahead.end = ahead.next + ahead.run_bytes, ahead.runs_left = own[n].runs - 1;
     }
   }

@@ -1,26 +1,13 @@
 // How a call is cut into tiles. A bundle is the lines that share their tiles.
 #pragma once
-#include <unistd.h>
-
-#include "states.h"
+#include "problem.h"
 
 namespace gpuscan::cpu {
 
 class Tiling {
   static constexpr int kTransposedPositions = 32;
-  static inline const long cache_bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE);  // 0 if it is not known
   const Problem& problem;
-  const int size = fitting_size();
   Index row_tiles, column_tiles;
-
-  // A scan has three areas of states in use, which should stay in the cache beside its operands.
-  int fitting_size() const {
-    const Kernel& kernel = problem.kernel;
-    long bytes = 3 * States::bytes_of_one(kernel);
-    for (int n = 0; n < kernel.operand_count; ++n)
-      bytes += kernel.operands[n].is_per_line ? 0 : kernel.operands[n].size;
-    return kernel.tile_size / (problem.scans && cache_bytes > 0 && bytes * kernel.tile_size > cache_bytes ? 2 : 1);
-  }
 
   // Some operand's memory runs along the lines, though they are columns.
   bool is_transposed() const {
@@ -43,7 +30,7 @@ class Tiling {
     column_tiles = covering(problem.columns, whole.columns);
     // With one position it is a single run of memory, and need not be copied.
     const bool is_one_run = fewest == 1 && column_tiles > 1 && whole.columns > wide;
-    whole.positions = is_one_run ? 1 : min(whole.positions, power_of_two_below(size / whole.columns));
+    whole.positions = is_one_run ? 1 : min(whole.positions, power_of_two_below(kernel.tile_size / whole.columns));
   }
 
   GPUSCAN_INLINE Tile at(LineIndex first, Index start) const {
@@ -57,13 +44,11 @@ class Tiling {
   Index steps, bundles;
 
   Tiling(const Problem& problem, int threads) : problem(problem), row_tiles(problem.rows), column_tiles(1) {
-    whole.positions = min(power_of_two_above(problem.covered), size);
+    whole.positions = min(power_of_two_above(problem.covered), problem.kernel.tile_size);
     if (problem.columns > 1) cut_columns(threads);
     steps = (problem.covered - 1 >> bits_of(whole.positions - 1)) + 1;
     if (steps == 1 && problem.rows > 1) {
-      // Padded lines have to be copied, and the copies need room in the cache too.
-      const int room = whole.positions > problem.length ? problem.kernel.tile_size / 2 : size;
-      whole.rows = min(problem.rows, max(room / whole.size(), 1));
+      whole.rows = min(problem.rows, max(problem.kernel.tile_size / whole.size(), 1));
       row_tiles = covering(problem.rows, whole.rows);
     }
     bundles = problem.batch.size * row_tiles * column_tiles;
