@@ -9,6 +9,7 @@ from tests import oracle
 from tests.marks import slow
 from tests.oracle import assert_same
 from tests.planning import variants_that_ran
+from tests.processes import run_python
 
 LENGTH = 20_000
 LAYOUTS = {
@@ -115,6 +116,29 @@ def test_threads_that_walk_segments_keep_tree_order(gpu, size_class, shape, dtyp
         offsets = torch.tensor(bounds, device=gpu)
         assert gpuscan.sum(x[..., :10, :].to(gpu), -2, offsets=offsets).isnan().all()
     assert all(isinstance(variant.settings, Walk) for variant in variants_that_ran())
+
+
+def test_a_walk_with_bad_offsets_reads_nothing_past_its_input():
+    """Bad offsets leave some scratch memory unwritten, and a zero there names the first segment."""
+    script = f"""
+        import ctypes, mmap, pytest, torch, gpuscan
+        from gpuscan.backends import size_classes
+        from tests import emulator
+
+        def zeroed_scratch(launch, size, *_):
+            memory = torch.zeros(size, dtype=torch.uint8)
+            return memory, memory.data_ptr(), 0
+
+        emulator.install(pytest.MonkeyPatch())
+        emulator.EmulatedLaunch.take_scratch = zeroed_scratch
+        size_classes.of_count = lambda count: "large"
+        pages = torch.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), dtype=torch.float32).view(2, -1)
+        x, guard = pages[0, -40:].view(10, 4), ctypes.c_void_p(pages[1].data_ptr())
+        assert ctypes.CDLL(None).mprotect(guard, mmap.PAGESIZE, 0) == 0
+        for bounds in {BAD}:
+            assert gpuscan.sum(x, 0, offsets=torch.tensor(bounds)).isnan().all()
+    """
+    run_python(script)
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ struct Range {
   int begin, end;
 
   GPUSCAN_INLINE int size() const { return end - begin; }
-  GPUSCAN_INLINE bool holds(int first, unsigned count) const { return first >= begin && unsigned(end - first) >= count; }
+  GPUSCAN_INLINE bool holds(int first, int count) const { return first >= begin && end - first >= count; }
   // The part that is made of leaves. Its size is negative if it lies strictly within one.
   GPUSCAN_INLINE Range leaves() const { return {(begin + kLeaf - 1) & -kLeaf, end & -kLeaf}; }
 };
