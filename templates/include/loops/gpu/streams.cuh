@@ -34,7 +34,12 @@ GPUSCAN_INLINE void fetch_bytes(unsigned char* to, const char* from, int begin, 
 }
 
 template <class O, class Spec> GPUSCAN_INLINE const char* end_of_tensor(const Lane<Spec>& lane) {
-  return reinterpret_cast<const char*>(lane.tensors.template pointer<O>() + lane.tensors.view.strides[O::kIndex].extent);
+  const View<Spec>& view = lane.tensors.view;
+  Index extent = view.strides[O::kIndex].extent;
+  // That counts an entry for every position, but checkpoints are fewer.
+  if constexpr (O::kIndexing == Indexing::checkpoint)
+    extent += (view.length / Spec::kInterval + view.segments - view.length) * view.strides[O::kIndex].position[0];
+  return reinterpret_cast<const char*>(lane.tensors.template pointer<O>() + extent);
 }
 
 template <class Spec, class O, Layout = O::kLayout, bool = kIsOutput<O>> struct Stream;
