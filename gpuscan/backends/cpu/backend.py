@@ -33,7 +33,7 @@ _NOT_VECTORISED |= {"tanh", "sin", "cos", "atan2", "hypot", "erf"}
 
 
 def _has_simple_combine(formula: Formula) -> bool:
-    """Whether `include/cpu/square.h` should take it, which inlines it 14 times for its vectors."""
+    """Whether it vectorises, and is short enough for `cpu/square.h` to inline 14 times."""
     operations = [node.op for node in topological_order(formula.combine)]
     is_short = len(operations) <= _MAX_NODES_OF_SIMPLE_COMBINE
     return is_short and _NOT_VECTORISED.isdisjoint(operations)

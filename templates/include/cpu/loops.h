@@ -69,7 +69,7 @@ template <class Spec, class... Os> class Loops<Spec, List<Os...>> {
     }
   }
 
-  // Up to a multiple of kSize, for a body that takes a whole block and is vectorised already.
+  // Calls `body` for each block of kSize, with `count` rounded up. The body is vectorised already.
   template <int kSize, class Body> GPUSCAN_INLINE void in_blocks(Index count, Body body) {
 #pragma GCC unroll 1
     for (Index block = 0; block * kSize < count; ++block) {

@@ -1,9 +1,9 @@
 // Several levels of a line's tree at once, in AVX2's registers.
 //
-// A level parts the even nodes from the odd ones. To keep them in order AVX2 must move lanes between
-// the halves of a vector, which is slow. So a square, which is n vectors of n lanes, climbs log2(n)
-// levels with its nodes out of order. Only the top level exchanges halves, and that leaves the n
-// totals in order again.
+// Each level deinterleaves the even and odd nodes. Keeping them in order takes a shuffle across a
+// vector's 128-bit halves, which is slow in AVX2. So a square, which is n vectors of n lanes, goes through
+// log2(n) levels with its nodes permuted. Only the top level exchanges halves, and that puts the n
+// totals back in order.
 #pragma once
 #include "shuffles.h"
 #include "states.h"
@@ -28,8 +28,8 @@ template <class Spec> class Square {
   }();
 
  private:
-  // kSide states.
-  struct Row {
+  // kSide states, with a vector for each field.
+  struct StateVector {
     Vector fields[S::kFields];
   };
 
@@ -38,77 +38,77 @@ template <class Spec> class Square {
     for (int field = 0; field < S::kFields; ++field) visit(field);
   }
 
-  template <int kCount> static GPUSCAN_INLINE Row load(const StateArrays<Spec, kCount>& states, Index first) {
-    Row row;
+  template <int kCount> static GPUSCAN_INLINE StateVector load(const StateArrays<Spec, kCount>& states, Index first) {
+    StateVector vector;
     for_fields([&](int field) GPUSCAN_INLINE_LAMBDA {
-      memcpy(&row.fields[field], reinterpret_cast<const char*>(&states) + (field * kCount + first) * kFieldBytes, sizeof(Vector));
+      memcpy(&vector.fields[field], reinterpret_cast<const char*>(&states) + (field * kCount + first) * kFieldBytes, sizeof(Vector));
     });
-    return row;
+    return vector;
   }
 
-  template <int kCount> static GPUSCAN_INLINE void store(StateArrays<Spec, kCount>& states, Index first, const Row& row) {
+  template <int kCount> static GPUSCAN_INLINE void store(StateArrays<Spec, kCount>& states, Index first, const StateVector& vector) {
     for_fields([&](int field) GPUSCAN_INLINE_LAMBDA {
-      memcpy(reinterpret_cast<char*>(&states) + (field * kCount + first) * kFieldBytes, &row.fields[field], sizeof(Vector));
+      memcpy(reinterpret_cast<char*>(&states) + (field * kCount + first) * kFieldBytes, &vector.fields[field], sizeof(Vector));
     });
   }
 
   // The operator takes only scalars. Once GCC has vectorised this loop, it drops the arrays.
-  static GPUSCAN_INLINE Row combine(const Row& left, const Row& right) {
+  static GPUSCAN_INLINE StateVector combine(const StateVector& left, const StateVector& right) {
     StateArrays<Spec, kSide> a, b, both;
     store(a, 0, left), store(b, 0, right);
     in_lanes<kSide>(0, [&](Index n) GPUSCAN_INLINE_LAMBDA { both.set(n, Elements<Spec>::combine(a.get(n), b.get(n))); });
     return load(both, 0);
   }
 
-  template <Shuffle kKind> static GPUSCAN_INLINE void shuffle_rows(Row& a, Row& b) {
+  template <Shuffle kKind> static GPUSCAN_INLINE void shuffle_fields(StateVector& a, StateVector& b) {
     for_fields([&](int field) GPUSCAN_INLINE_LAMBDA { shuffle<kKind>(a.fields[field], b.fields[field]); });
   }
 
-  // A scan keeps each level's left nodes between those of its two halves: kRows - 1 rows in all.
-  template <int kRows> static GPUSCAN_INLINE Row total(S& states, Index from, Index left_totals) {
-    if constexpr (kRows == 1) {
+  // A scan keeps each level's left nodes between those of its two halves: kVectors - 1 vectors in all.
+  template <int kVectors> static GPUSCAN_INLINE StateVector up_sweep(S& states, Index from, Index left_totals) {
+    if constexpr (kVectors == 1) {
       return load(states, from);
     } else {
-      constexpr int kHalf = kRows / 2 * kSide;
-      Row left = total<kRows / 2>(states, from, left_totals);
-      Row right = total<kRows / 2>(states, from + kHalf, left_totals + kHalf);
-      shuffle_rows<kRows == kSide ? Shuffle::exchange_halves : Shuffle::unzip>(left, right);
+      constexpr int kHalf = kVectors / 2 * kSide;
+      StateVector left = up_sweep<kVectors / 2>(states, from, left_totals);
+      StateVector right = up_sweep<kVectors / 2>(states, from + kHalf, left_totals + kHalf);
+      shuffle_fields<kVectors == kSide ? Shuffle::exchange_halves : Shuffle::unzip>(left, right);
       if constexpr (kScans<Spec>) store(states, left_totals + kHalf - kSide, left);
       return combine(left, right);
     }
   }
 
-  template <int kRows> static GPUSCAN_INLINE void hand_down(S& states, Row prefixes, Index left_totals, Index to) {
-    if constexpr (kRows == 1) {
+  template <int kVectors> static GPUSCAN_INLINE void down_sweep(S& states, StateVector prefixes, Index left_totals, Index to) {
+    if constexpr (kVectors == 1) {
       store(states, to, prefixes);
     } else {
-      constexpr int kHalf = kRows / 2 * kSide;
-      Row later = combine(prefixes, load(states, left_totals + kHalf - kSide));
-      shuffle_rows<kRows == kSide ? Shuffle::exchange_halves : Shuffle::zip>(prefixes, later);
-      hand_down<kRows / 2>(states, prefixes, left_totals, to);
-      hand_down<kRows / 2>(states, later, left_totals + kHalf, to + kHalf);
+      constexpr int kHalf = kVectors / 2 * kSide;
+      StateVector later = combine(prefixes, load(states, left_totals + kHalf - kSide));
+      shuffle_fields<kVectors == kSide ? Shuffle::exchange_halves : Shuffle::zip>(prefixes, later);
+      down_sweep<kVectors / 2>(states, prefixes, left_totals, to);
+      down_sweep<kVectors / 2>(states, later, left_totals + kHalf, to + kHalf);
     }
   }
 
  public:
-  // How many left nodes are kept below so many totals.
-  static GPUSCAN_INLINE int kept_below(unsigned totals) { return (totals + kSide - 1) / kSide * kSide * (kSide - 1); }
+  // How many left nodes a scan stores for `count` totals. Squares are stored whole.
+  static GPUSCAN_INLINE int left_nodes_for(unsigned count) { return (count + kSide - 1) / kSide * kSide * (kSide - 1); }
 
-  // Gives so many totals, each of kSide nodes.
-  static GPUSCAN_INLINE void up(Frame& frame, int totals, Index from, Index left_totals, Index to) {
+  // Writes `count` totals, each of kSide consecutive nodes.
+  static GPUSCAN_INLINE void up(Frame& frame, int count, Index from, Index left_totals, Index to) {
     S& states = S::of(frame);
-    Loops<Spec>(frame).template in_blocks<kSide * kSide>(totals * kSide, [&](Index square) GPUSCAN_INLINE_LAMBDA {
+    Loops<Spec>(frame).template in_blocks<kSide * kSide>(count * kSide, [&](Index square) GPUSCAN_INLINE_LAMBDA {
       const Index n = square * kSide;
-      store(states, to + n, total<kSide>(states, from + n * kSide, left_totals + n * (kSide - 1)));
+      store(states, to + n, up_sweep<kSide>(states, from + n * kSide, left_totals + n * (kSide - 1)));
     });
   }
 
-  // From the prefixes in front of those totals to the prefixes in front of their nodes.
-  static GPUSCAN_INLINE void down(Frame& frame, int totals, Index from, Index left_totals, Index to) {
+  // From the exclusive prefixes of those totals, writes the exclusive prefixes of their nodes.
+  static GPUSCAN_INLINE void down(Frame& frame, int count, Index from, Index left_totals, Index to) {
     S& states = S::of(frame);
-    Loops<Spec>(frame).template in_blocks<kSide * kSide>(totals * kSide, [&](Index square) GPUSCAN_INLINE_LAMBDA {
+    Loops<Spec>(frame).template in_blocks<kSide * kSide>(count * kSide, [&](Index square) GPUSCAN_INLINE_LAMBDA {
       const Index n = square * kSide;
-      hand_down<kSide>(states, load(states, from + n), left_totals + n * (kSide - 1), to + n * kSide);
+      down_sweep<kSide>(states, load(states, from + n), left_totals + n * (kSide - 1), to + n * kSide);
     });
   }
 };

@@ -61,7 +61,7 @@ template <class Spec> class Sweeps {
       while (width == 1 && nodes >= kSide * rows) {
         nodes /= kSide;
         Square<Spec>::up(frame, nodes, from, left_totals, to);
-        left_totals += Square<Spec>::kept_below(nodes), from = to, to = S::kAreas.other(to);
+        left_totals += Square<Spec>::left_nodes_for(nodes), from = to, to = S::kAreas.other(to);
       }
     auto for_levels = [&](auto level) GPUSCAN_INLINE_LAMBDA {
       for (int pairs = nodes / 2; pairs >= rows; pairs /= 2) {
@@ -88,11 +88,11 @@ template <class Spec> class Sweeps {
     const int size = tile.rows * tile.positions;
     int nodes = size, left_totals = first_left;
     while (Square<Spec>::kIsUsed && tile.columns == 1 && nodes >= kSide * tile.rows)
-      left_totals += Square<Spec>::kept_below(nodes /= kSide);
+      left_totals += Square<Spec>::left_nodes_for(nodes /= kSide);
     int from = down_by_levels(frame, tile, nodes, left_totals, prefixes);
     if constexpr (Square<Spec>::kIsUsed)
       for (; nodes < size; nodes *= kSide, from = S::kAreas.other(from)) {
-        left_totals -= Square<Spec>::kept_below(nodes);
+        left_totals -= Square<Spec>::left_nodes_for(nodes);
         Square<Spec>::down(frame, nodes, from, left_totals, S::kAreas.other(from));
       }
     return from;

@@ -100,8 +100,8 @@ class TileBuffers {
       if (side.count > own[n].runs) own[n].runs = side.count, ahead.stride = side.from;
   }
 
-  // A page's first read misses the TLB, so it is made several tiles early, supposing that the tiles
-  // go on by the same step. `ahead` has the new tile's start, and still the end of the one before.
+  // A page's first access misses the TLB, so each page is touched several tiles early, assuming a constant
+  // stride between tiles. `ahead.next` must be the new tile's start, and `ahead.end` the previous tile's end.
   static GPUSCAN_INLINE void prefetch_pages(const Prefetch& ahead) {
     constexpr int kPageBytes = 4096, kTilesEarly = 7;
     const Word step = Word(ahead.next) + ahead.run_bytes - Word(ahead.end);
