@@ -8,9 +8,8 @@ from typing import Any
 
 from ...calls.problem import Problem
 from ...calls.request import Operands
-from ...expressions.nodes import INDEX, topological_order
+from ...expressions.nodes import INDEX, Nodes, topological_order
 from ...jit.source import Source, Target
-from ...operators import Formula
 from .. import render, two_passes
 from ..backend import Backend, Kernel, Plan
 from ..launch import Launch
@@ -27,16 +26,15 @@ _SLOWDOWN_OF_NARROWER_VECTORS = 1.5
 _SLOWDOWN_OF_64_BIT_INDICES = 1.25
 _SLOWDOWN_AGAINST_MEMORY_ORDER = 8
 
-_MAX_NODES_OF_SIMPLE_COMBINE = 32
+_MAX_SIMPLE_NODES = 32
 _NOT_VECTORISED = {"pow", "remainder", "fmod", "floor_divide", "expm1", "log", "log1p"}
 _NOT_VECTORISED |= {"tanh", "sin", "cos", "atan2", "hypot", "erf"}
 
 
-def _has_simple_combine(formula: Formula) -> bool:
-    """Whether it vectorises, and is short enough for `cpu/square.h` to inline 14 times."""
-    operations = [node.op for node in topological_order(formula.combine)]
-    is_short = len(operations) <= _MAX_NODES_OF_SIMPLE_COMBINE
-    return is_short and _NOT_VECTORISED.isdisjoint(operations)
+def _is_simple(nodes: Nodes) -> bool:
+    """Whether they vectorise, and are few enough to be unrolled for a square (`cpu/square.h`)."""
+    operations = [node.op for node in topological_order(nodes)]
+    return len(operations) <= _MAX_SIMPLE_NODES and _NOT_VECTORISED.isdisjoint(operations)
 
 
 def _takes_two_passes(problem: Problem) -> bool:
@@ -95,7 +93,9 @@ class CpuBackend(Backend):
     def render(self, work: Work, variant: Variant) -> Source:
         parameters = render.parameters(work, variant, shared_owners=range(len(work.operands)))
         parameters["vector_bytes"] = instructions.SETS[variant.settings].vector_bytes
-        parameters["has_simple_combine"] = _has_simple_combine(work.formula)
+        formula = work.formula
+        parameters["has_simple_combine"] = _is_simple(formula.combine)
+        parameters["has_simple_lift_and_finish"] = _is_simple(sum(formula.results, formula.lift))
         flags = instructions.flags(variant.settings)
         return self.source(work.name, "scan.cpp.j2", parameters, flags=flags)
 

@@ -87,6 +87,12 @@ template <class Spec, class... Os> class Cursor<Spec, List<Os...>> {
   GPUSCAN_INLINE StateOf<Spec> element(unsigned n) const {
     return E::load(at(n), position(n), is_first(n), is_at_offset(n), initial(n));
   }
+
+  // Writes an element's results, from its prefix or its line's total.
+  GPUSCAN_INLINE void finish(unsigned n, StateOf<Spec> state) const {
+    if constexpr (Spec::kExclusive) state.value = E::before(state, element(n), initial(n));
+    E::store(at(n), state.value, Spec::kReduce ? Position{} : position(n));
+  }
 };
 
 }  // namespace gpuscan::cpu

@@ -7,6 +7,7 @@ namespace gpuscan::cpu {
 
 constexpr int kCacheLine = 64;
 constexpr int kMaxElements = 2048, kMaxColumns = 1024;  // of a tile
+constexpr int kFusedElements = 64;  // how many a kernel with leaves lifts or finishes at a time
 constexpr int kSpareLanes = 14;  // what a tile's tree needs beside its nodes, for its levels to run on
 
 constexpr int bits_of(Index n) { return n > 0 ? 64 - __builtin_clzll(n) : 0; }
@@ -65,6 +66,11 @@ struct Areas {
   constexpr int other(int area) const { return area == first ? second : first; }
 };
 
+// Where the prefixes in front of some nodes are among the states, and where those through them are.
+struct Prefixes {
+  Index exclusive, inclusive;
+};
+
 struct Kernel {
   int operand_count, field_count, batch_rank, length_rank;
   const OperandKind* operands;
@@ -83,6 +89,12 @@ struct Kernel {
   // From the prefixes in front of the lines. Returns where those in front of the elements are.
   int (*sweep_down)(Frame&, const Tile&, int left_totals, int prefixes);
   void (*finish)(Frame&, const Tile&, Index results);
+
+  // Optional. For a tile of one column they take the place of `lift` and `finish`, and the sweeps then
+  // see only its leaves. They keep `leaf_size - 1` left nodes for each.
+  int leaf_size;
+  void (*lift_leaves)(Frame&, const Tile&, int left_totals);
+  void (*finish_leaves)(Frame&, const Tile&, int left_totals, Prefixes);
 };
 
 // `Geometry::runtime` points to one. gpuscan/backends/cpu/runtime.py fills it in.

@@ -3,6 +3,7 @@
 #include "loops.h"  // first, for its pragmas
 
 #include "cursor.h"
+#include "leaves.h"
 #include "sweeps.h"
 
 namespace gpuscan::cpu {
@@ -39,14 +40,9 @@ template <class Spec> void lift(Frame& frame, const Tile& tile) {
 }
 
 template <class Spec> void finish(Frame& frame, const Tile& tile, Index results) {
-  using E = Elements<Spec>;
   const auto& states = States<Spec>::of(frame);
   const Cursor<Spec> cursor(frame, tile);
-  Loops<Spec>(frame).exactly(tile.size(), [&](unsigned n) GPUSCAN_INLINE_LAMBDA {
-    auto value = states.get(results + n).value;
-    if constexpr (Spec::kExclusive) value = E::before({value}, cursor.element(n), cursor.initial(n));
-    E::store(cursor.at(n), value, Spec::kReduce ? Position{} : cursor.position(n));
-  });
+  Loops<Spec>(frame).exactly(tile.size(), [&](unsigned n) GPUSCAN_INLINE_LAMBDA { cursor.finish(n, states.get(results + n)); });
 }
 
 template <class... Os>
@@ -63,6 +59,10 @@ template <class Spec, class... Os> constexpr Kernel described(List<Os...>) {
     kernel.sweep_up = Sweeps<Spec>::up, kernel.combine = Sweeps<Spec>::combine;
     if constexpr (kScans<Spec>) kernel.sweep_down = Sweeps<Spec>::down;
     if constexpr (Spec::Initial::kSize > 0) kernel.start = start<Spec>;
+    if constexpr (Leaves<Spec>::kAreUsed) {
+      kernel.leaf_size = Square<Spec>::kSide, kernel.lift_leaves = Leaves<Spec>::lift;
+      if constexpr (kScans<Spec>) kernel.finish_leaves = Leaves<Spec>::finish;
+    }
   }
   return kernel;
 }

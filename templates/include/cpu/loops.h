@@ -3,10 +3,10 @@
 #ifdef __clang__
 #define GPUSCAN_VECTORISED _Pragma("clang loop vectorize(assume_safety) interleave(disable) unroll(disable)")
 #else
-// GCC would make branches of selects, and then could not vectorise them. The last three options
-// repeat the command line, which older versions forget at this pragma.
-#pragma GCC optimize("no-tree-sink", "no-thread-jumps", "no-tree-pre", "vect-cost-model=dynamic", \
-                     "no-trapping-math", "fp-contract=off", "wrapv")
+// GCC would make branches of selects, and a memcpy of a plain lift, and then could not vectorise them.
+// The last three options repeat the command line, which older versions forget at this pragma.
+#pragma GCC optimize("no-tree-sink", "no-thread-jumps", "no-tree-pre", "no-tree-loop-distribute-patterns", \
+                     "vect-cost-model=dynamic", "no-trapping-math", "fp-contract=off", "wrapv")
 #define GPUSCAN_VECTORISED _Pragma("GCC ivdep") _Pragma("GCC unroll 2")
 #endif
 
@@ -28,6 +28,8 @@ template <class Spec, class = typename Spec::Operands> class Loops;
 
 template <class Spec, class... Os> class Loops<Spec, List<Os...>> {
   static constexpr int kPace = 64;  // elements between prefetches
+  // With AVX2 they fill the first-level cache, which is a tenth quicker on an EPYC; otherwise the second.
+  static constexpr int kLocality = Spec::kVectorBytes == 32 ? 3 : 2;
   static constexpr int kPassesOverATile = Spec::kElementwise ? 1 : kScans<Spec> ? 4 : 2;
   // With so many operands, prefetching and vectorising them all would take long to build.
   static constexpr bool kIsCrowded = sizeof...(Os) > 24;
@@ -36,20 +38,20 @@ template <class Spec, class... Os> class Loops<Spec, List<Os...>> {
   const char* next[sizeof...(Os)];
 
   // Once through, it goes over its last run again, which costs little.
-  template <class O> GPUSCAN_INLINE void prefetch() {
+  template <class O, int kPasses> GPUSCAN_INLINE void prefetch() {
     if constexpr (kPrefetches<O>) {
-      constexpr int kBytes = kPace / kPassesOverATile * sizeof(typename O::Type);
+      constexpr int kBytes = kPace * kPasses / kPassesOverATile * sizeof(typename O::Type);
       Prefetch& ahead = buffers[O::kIndex].ahead;
       const char*& at = next[O::kIndex];
 #pragma GCC unroll 16
-      for (int line = 0; line < kBytes; line += kCacheLine) __builtin_prefetch(at + line, 0, 2);
+      for (int line = 0; line < kBytes; line += kCacheLine) __builtin_prefetch(at + line, 0, kLocality);
       if (__builtin_expect((at += kBytes) < ahead.end, true)) return;
       ahead.end += ahead.runs_left-- > 0 ? ahead.stride : 0;
       at = ahead.end - ahead.run_bytes;
     }
   }
 
-  GPUSCAN_INLINE void prefetch_all() { (prefetch<Os>(), ...); }
+  template <int kPasses = 1> GPUSCAN_INLINE void prefetch_all() { (prefetch<Os, kPasses>(), ...); }
 
  public:
   GPUSCAN_INLINE explicit Loops(Frame& frame)
@@ -69,11 +71,12 @@ template <class Spec, class... Os> class Loops<Spec, List<Os...>> {
     }
   }
 
-  // Calls `body` for each block of kSize, with `count` rounded up. The body is vectorised already.
-  template <int kSize, class Body> GPUSCAN_INLINE void in_blocks(Index count, Body body) {
+  // Calls `body` for each block of kSize, with `count` rounded up. The body is vectorised already,
+  // and does the work of so many passes over the tile.
+  template <int kSize, int kPasses = 1, class Body> GPUSCAN_INLINE void in_blocks(Index count, Body body) {
 #pragma GCC unroll 1
     for (Index block = 0; block * kSize < count; ++block) {
-      if (Word(block * kSize) % kPace == 0) prefetch_all();
+      if (Word(block * kSize) % kPace == 0) prefetch_all<kPasses>();
       body(block);
     }
   }

@@ -65,28 +65,38 @@ template <class Spec> class Square {
   }
 
   // A scan keeps each level's left nodes between those of its two halves: kVectors - 1 vectors in all.
-  template <int kVectors> static GPUSCAN_INLINE StateVector up_sweep(S& states, Index from, Index left_totals) {
+  template <int kVectors, class Nodes>
+  static GPUSCAN_INLINE StateVector up_sweep(S& states, const Nodes& nodes, Index from, Index left_totals) {
     if constexpr (kVectors == 1) {
-      return load(states, from);
+      return load(nodes, from);
     } else {
       constexpr int kHalf = kVectors / 2 * kSide;
-      StateVector left = up_sweep<kVectors / 2>(states, from, left_totals);
-      StateVector right = up_sweep<kVectors / 2>(states, from + kHalf, left_totals + kHalf);
+      StateVector left = up_sweep<kVectors / 2>(states, nodes, from, left_totals);
+      StateVector right = up_sweep<kVectors / 2>(states, nodes, from + kHalf, left_totals + kHalf);
       shuffle_fields<kVectors == kSide ? Shuffle::exchange_halves : Shuffle::unzip>(left, right);
       if constexpr (kScans<Spec>) store(states, left_totals + kHalf - kSide, left);
       return combine(left, right);
     }
   }
 
-  template <int kVectors> static GPUSCAN_INLINE void down_sweep(S& states, StateVector prefixes, Index left_totals, Index to) {
+  struct PrefixVectors {
+    StateVector exclusive, inclusive;
+  };
+
+  // The prefix at a node's middle is its left child's inclusive prefix, and its right child's exclusive one.
+  template <int kVectors, bool kInclusive, class Nodes>
+  static GPUSCAN_INLINE void down_sweep(const S& states, PrefixVectors parents, Index left_totals, Nodes& nodes, Index to) {
     if constexpr (kVectors == 1) {
-      store(states, to, prefixes);
+      store(nodes, to, kInclusive ? parents.inclusive : parents.exclusive);
     } else {
       constexpr int kHalf = kVectors / 2 * kSide;
-      StateVector later = combine(prefixes, load(states, left_totals + kHalf - kSide));
-      shuffle_fields<kVectors == kSide ? Shuffle::exchange_halves : Shuffle::zip>(prefixes, later);
-      down_sweep<kVectors / 2>(states, prefixes, left_totals, to);
-      down_sweep<kVectors / 2>(states, later, left_totals + kHalf, to + kHalf);
+      constexpr Shuffle kShuffle = kVectors == kSide ? Shuffle::exchange_halves : Shuffle::zip;
+      const StateVector middle = combine(parents.exclusive, load(states, left_totals + kHalf - kSide));
+      PrefixVectors first{parents.exclusive, middle}, second{middle, parents.inclusive};
+      shuffle_fields<kShuffle>(first.exclusive, second.exclusive);
+      if constexpr (kInclusive) shuffle_fields<kShuffle>(first.inclusive, second.inclusive);
+      down_sweep<kVectors / 2, kInclusive>(states, first, left_totals, nodes, to);
+      down_sweep<kVectors / 2, kInclusive>(states, second, left_totals + kHalf, nodes, to + kHalf);
     }
   }
 
@@ -94,21 +104,32 @@ template <class Spec> class Square {
   // How many left nodes a scan stores for `count` totals. Squares are stored whole.
   static GPUSCAN_INLINE int left_nodes_for(unsigned count) { return (count + kSide - 1) / kSide * kSide * (kSide - 1); }
 
-  // Writes `count` totals, each of kSide consecutive nodes.
+  // Writes one square's kSide totals to `states`, each of kSide consecutive `nodes`.
+  template <class Nodes> static GPUSCAN_INLINE void up_one(S& states, const Nodes& nodes, Index from, Index left_totals, Index to) {
+    store(states, to, up_sweep<kSide>(states, nodes, from, left_totals));
+  }
+
+  // From the prefixes of those totals, writes the inclusive or the exclusive prefixes of their nodes.
+  template <bool kInclusive, class Nodes>
+  static GPUSCAN_INLINE void down_one(const S& states, Prefixes from, Index left_totals, Nodes& nodes, Index to) {
+    const PrefixVectors totals{load(states, from.exclusive), kInclusive ? load(states, from.inclusive) : StateVector{}};
+    down_sweep<kSide, kInclusive>(states, totals, left_totals, nodes, to);
+  }
+
+  // The same for enough squares to have `count` totals, with exclusive prefixes.
   static GPUSCAN_INLINE void up(Frame& frame, int count, Index from, Index left_totals, Index to) {
     S& states = S::of(frame);
     Loops<Spec>(frame).template in_blocks<kSide * kSide>(count * kSide, [&](Index square) GPUSCAN_INLINE_LAMBDA {
       const Index n = square * kSide;
-      store(states, to + n, up_sweep<kSide>(states, from + n * kSide, left_totals + n * (kSide - 1)));
+      up_one(states, states, from + n * kSide, left_totals + n * (kSide - 1), to + n);
     });
   }
 
-  // From the exclusive prefixes of those totals, writes the exclusive prefixes of their nodes.
   static GPUSCAN_INLINE void down(Frame& frame, int count, Index from, Index left_totals, Index to) {
     S& states = S::of(frame);
     Loops<Spec>(frame).template in_blocks<kSide * kSide>(count * kSide, [&](Index square) GPUSCAN_INLINE_LAMBDA {
       const Index n = square * kSide;
-      down_sweep<kSide>(states, load(states, from + n), left_totals + n * (kSide - 1), to + n * kSide);
+      down_one<false>(states, {from + n}, left_totals + n * (kSide - 1), states, to + n * kSide);
     });
   }
 };

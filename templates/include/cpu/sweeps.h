@@ -28,7 +28,7 @@ template <class Spec> class Sweeps {
     for (Index run = 0; run < count; ++run) {
       for (Index first = 0; kScans<Spec> && copy.at >= 0 && first < width; first += kWidth)
         in_lanes<kWidth>(first, [&](Index n) GPUSCAN_INLINE_LAMBDA { states.set(copy[run] + n, states.get(left[run] + n)); });
-      loops.template at_least<kWidth>(width, right[run], [&](Index n) GPUSCAN_INLINE_LAMBDA {
+      loops.template at_least<kWidth>(width, run * width, [&](Index n) GPUSCAN_INLINE_LAMBDA {
         states.set(to[run] + n, E::combine(states.get(left[run] + n), states.get(right[run] + n)));
       });
     }

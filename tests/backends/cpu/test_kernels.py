@@ -105,6 +105,22 @@ def test_avx2s_squares_keep_tree_order(monkeypatch, threads, dtype):
         assert_same(gpuscan.sum(b, 1), total(b, 1))
 
 
+@pytest.mark.skipif(not instructions.runs_here("AVX2"), reason="needs AVX2")
+@pytest.mark.parametrize(
+    "shape", [(8, 8), (36, 16), (36, 13), (5, 64), (2, 2112), (1, 300_001)], ids=str
+)
+def test_avx2s_leaves_lift_and_finish_each_element(monkeypatch, threads, shape):
+    """Rows that end with a leaf or inside one, in tiles that have leaves and tiles that do not."""
+    monkeypatch.setattr(instructions, "best", lambda: "AVX2")
+    x = torch.randn(shape)
+    options = {"reverse": True, "exclusive": True, "offsets": offsets_for(shape[1]), "initial": 0.1}
+    options["mask"] = torch.rand(shape[1]) < 0.8
+    assert_same(gpuscan.cumsum(x, 1, **options), oracle.cumsum(x, 1, **options))
+    assert_same(gpuscan.cummax(x, 1).indices, torch.cummax(x, 1).indices)
+    expected = oracle.cumsum(x, 1)
+    assert_same(gpuscan.cumsum(x, 1, out=x), expected)
+
+
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs several instruction sets")
 def test_a_shared_cache_runs_nothing_that_this_processor_lacks(monkeypatch):
     monkeypatch.setattr(instructions, "best", lambda: "AVX512")

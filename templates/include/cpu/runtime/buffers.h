@@ -101,10 +101,12 @@ class TileBuffers {
   }
 
   // A page's first access misses the TLB, so each page is touched several tiles early, assuming a constant
-  // stride between tiles. `ahead.next` must be the new tile's start, and `ahead.end` the previous tile's end.
+  // stride between tiles. That only slows tiles that are adjacent in memory, so it leaves those to the hardware.
+  // `ahead.next` must be the new tile's start, and `ahead.end` the previous tile's end.
   static GPUSCAN_INLINE void prefetch_pages(const Prefetch& ahead) {
     constexpr int kPageBytes = 4096, kTilesEarly = 7;
     const Word step = Word(ahead.next) + ahead.run_bytes - Word(ahead.end);
+    if (step == Word(ahead.run_bytes) || -step == Word(ahead.run_bytes)) return;
     for (Index byte = 0; byte < ahead.run_bytes; byte += kPageBytes)
       __builtin_prefetch(reinterpret_cast<const char*>(Word(ahead.next) + kTilesEarly * step + byte), 0, 2);
   }

@@ -16,8 +16,10 @@ class Worker {
   int* const places;  // of the states at the ends of segments
   Frame frame{problem.length, problem.segments, buffers.buffers, nullptr, nullptr, nullptr, nullptr, 0, problem.order};
 
+  static bool is_for_finish(Role role) { return role == Role::outputs || role == Role::scalars; }
+
   GPUSCAN_OUTLINED void finish(const Tile& tile, int results) {
-    buffers.load(tile, [](Role role) { return role == Role::outputs || role == Role::scalars; });
+    buffers.load(tile, is_for_finish);
     kernel.finish(frame, tile, results);
     buffers.store(tile);
   }
@@ -47,10 +49,38 @@ class Worker {
     });
   }
 
+  // The tile as the sweeps see it, with a position for each leaf. Only `lift` can pad a reduction.
+  GPUSCAN_INLINE Tile swept(Tile tile) const {
+    const bool has_leaves = kernel.leaf_size && tile.columns == 1 && tile.positions >= kernel.leaf_size &&
+                            tile.size() % kFusedElements == 0 &&
+                            (problem.scans || tile.start + tile.positions <= problem.length);
+    if (has_leaves) tile.positions >>= bits_of(kernel.leaf_size - 1);
+    return tile;
+  }
+
   // Returns where the totals of the tile's lines are.
   int total(const Tile& tile, int left_totals) {
-    kernel.lift(frame, tile);
-    return kernel.sweep_up(frame, tile, left_totals);
+    const Tile upper = swept(tile);
+    const int within_leaves = tile.size() - upper.size();  // left nodes
+    if (within_leaves) kernel.lift_leaves(frame, tile, left_totals);
+    else kernel.lift(frame, tile);
+    return kernel.sweep_up(frame, upper, left_totals + within_leaves);
+  }
+
+  // The prefix through a node is the one in front of the next, unless it is a row's last.
+  int inclusive_prefixes(const Tile& tile, const Tile& upper, int exclusive, const Stack& stack) {
+    const int last = (upper.positions - 1) * tile.columns;
+    int inclusive = exclusive + tile.columns;
+    if (tile.rows == 1) {
+      states.copy(inclusive + last, stack.prefix(), tile.columns);
+    } else if (tile.positions == problem.length) {
+      if (upper.positions < tile.positions) {  // leaves also need the exclusive prefixes that this would overwrite
+        states.copy(kernel.areas.other(exclusive), inclusive, upper.size());
+        inclusive = kernel.areas.other(exclusive);
+      }
+      states.spread(inclusive + last, last + tile.columns, stack.prefix(), tile.rows, tile.columns);
+    }
+    return inclusive;
   }
 
   GPUSCAN_OUTLINED void scan(const Tile& tile, int totals, int left_totals, Stack& stack) {
@@ -60,16 +90,15 @@ class Worker {
     }
     states.copy(kernel.areas.other(totals), stack.prefix(), tile.lines());
     stack.push(totals, tile.positions);
-    const int prefixes = kernel.sweep_down(frame, tile, left_totals, kernel.areas.other(totals));
-    const int row_size = tile.positions * tile.columns;
-    if (kernel.is_exclusive) return finish(tile, prefixes);
-
-    // The prefix through an element is the one in front of the next, unless it is a row's last.
-    if (tile.rows == 1) states.copy(prefixes + row_size, stack.prefix(), tile.columns);
-    else if (tile.positions == problem.length)
-      states.spread(prefixes + row_size, row_size, stack.prefix(), tile.rows, tile.columns);
-    if (kernel.reduces) finish_segments(tile, prefixes + tile.columns, kernel.areas.other(prefixes));
-    else finish(tile, prefixes + tile.columns);
+    const Tile upper = swept(tile);
+    const int within_leaves = tile.size() - upper.size();
+    const int exclusive = kernel.sweep_down(frame, upper, left_totals + within_leaves, kernel.areas.other(totals));
+    const int results = kernel.is_exclusive ? exclusive : inclusive_prefixes(tile, upper, exclusive, stack);
+    if (kernel.reduces) return finish_segments(tile, results, kernel.areas.other(exclusive));
+    if (!within_leaves) return finish(tile, results);
+    buffers.load(tile, is_for_finish);
+    kernel.finish_leaves(frame, tile, left_totals, {exclusive, results});
+    buffers.store(tile);
   }
 
  public:
@@ -103,7 +132,9 @@ class Worker {
   GPUSCAN_OUTLINED Tile take(Tile tile, Index count, Stack& stack) {
     for (Tile next; count > 0; --count, tile = next) {
       next = tiling.after(tile);
-      buffers.look_ahead_to(next, next);
+      // A small tile is done before memory could deliver the next.
+      const Tile ahead = 2 * tiling.whole.size() > kernel.tile_size ? next : tiling.after(next);
+      buffers.look_ahead_to(ahead, ahead);
       load(tile);
       if (kernel.is_elementwise) finish(tile, 0);
       else if (problem.scans) scan(tile, total(tile, kernel.areas.kept), kernel.areas.kept, stack);
