@@ -4,9 +4,9 @@
 #define GPUSCAN_VECTORISED _Pragma("clang loop vectorize(assume_safety) interleave(disable) unroll(disable)")
 #else
 // GCC would make branches of selects, and a memcpy of a plain lift, and then could not vectorise them.
-// The last three options repeat the command line, which older versions forget at this pragma.
-#pragma GCC optimize("no-tree-sink", "no-thread-jumps", "no-tree-pre", "no-tree-loop-distribute-patterns", \
-                     "vect-cost-model=dynamic", "no-trapping-math", "fp-contract=off", "wrapv")
+#pragma GCC optimize("no-tree-sink", "no-thread-jumps", "no-tree-pre", "no-tree-loop-distribute-patterns", "vect-cost-model=dynamic")
+// These repeat the command line, which versions before 12 forget at such a pragma.
+#pragma GCC optimize("tree-vectorize", "no-math-errno", "no-trapping-math", "fp-contract=off", "wrapv")
 #define GPUSCAN_VECTORISED _Pragma("GCC ivdep") _Pragma("GCC unroll 2")
 #endif
 

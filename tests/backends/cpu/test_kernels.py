@@ -11,6 +11,7 @@ import torch
 import gpuscan
 from gpuscan.backends.cpu import instructions
 from gpuscan.caches import CACHES
+from gpuscan.jit.source import TEMPLATES, Target
 from tests import oracle
 from tests.oracle import assert_same
 from tests.planning import variants_that_ran
@@ -91,6 +92,14 @@ def test_every_instruction_set_gives_the_same_bits(monkeypatch):
         torch.testing.assert_close(first, x.double().logcumsumexp(dim).float())
         for other in others:
             assert_same(other, first)
+
+
+def test_the_optimize_pragma_repeats_the_command_line():
+    """GCC 11 and earlier forget any flag that it leaves out, even -ftree-vectorize."""
+    header = (TEMPLATES / "include/cpu/loops.h").read_text()
+    flags = {*Target().flags, *instructions.flags(instructions.PORTABLE)}
+    unaffected = {"-std=c++17", "-O2", "-fno-fast-math", "-fvisibility=hidden"}
+    assert {flag for flag in flags if f'"{flag[2:]}"' not in header} == unaffected
 
 
 @pytest.mark.skipif(not instructions.runs_here("AVX2"), reason="needs AVX2")
