@@ -36,6 +36,7 @@ class Operation(NamedTuple):
     derivative: Callable[..., Sequence[Partial]] | None = None
     promotion: Promotion = "common"
     instructions: tuple[int, int] = (1, 1)  # on a GPU: for any other dtype, and for float64
+    vectorises: bool = True  # on a CPU, where a call to the maths library does not
     torch_name: str | None = None  # if users can call it
 
     # What it becomes for other kinds of argument, in terms of other operations.
@@ -134,12 +135,15 @@ OPERATIONS: dict[str, Operation] = {
                      on_complex=complex.by_parts("neg"), is_modular=True, on_floats=operator.neg),
     **_call("abs", lambda y, x: (partials.sign(x),), on_complex=complex.magnitude, on_floats=abs),
     **_call("pow", partials.of_pow, on_complex=complex.power, promotion="power",
-            instructions=(60, 180), on_floats=math.pow),
+            instructions=(60, 180), on_floats=math.pow, vectorises=False),
     **_call("maximum", partials.of_maximum, on_floats=max),
     **_call("minimum", lambda y, a, b: partials.of_maximum(y, b, a), on_floats=min),
-    **_call("remainder", lambda y, a, b: (1, -apply("floor_divide", a, b)), on_floats=operator.mod),
-    **_call("fmod", lambda y, a, b: (1, -apply("trunc", a / b)), on_floats=math.fmod),
-    **_call("floor_divide", is_piecewise_constant=True, on_floats=operator.floordiv),
+    **_call("remainder", lambda y, a, b: (1, -apply("floor_divide", a, b)), on_floats=operator.mod,
+            vectorises=False),
+    **_call("fmod", lambda y, a, b: (1, -apply("trunc", a / b)), on_floats=math.fmod,
+            vectorises=False),
+    **_call("floor_divide", is_piecewise_constant=True, on_floats=operator.floordiv,
+            vectorises=False),
     **_rounding("floor", math.floor),
     **_rounding("ceil", math.ceil),
     **_rounding("trunc", math.trunc),
@@ -148,21 +152,25 @@ OPERATIONS: dict[str, Operation] = {
     # The maths library.
     **_float_call("sqrt", lambda y, x: (0.5 / y,), 8, on_complex=complex.sqrt),
     **_float_call("exp", lambda y, x: (y,), 8, on_complex=complex.exp),
-    **_float_call("expm1", lambda y, x: (apply("exp", x),), 20, on_complex=complex.expm1),
-    **_float_call("log", lambda y, x: (1 / x,), 20, on_complex=complex.log,
+    **_float_call("expm1", lambda y, x: (apply("exp", x),), 20, on_complex=complex.expm1,
+                  vectorises=False),
+    **_float_call("log", lambda y, x: (1 / x,), 20, on_complex=complex.log, vectorises=False,
                   on_floats=lambda x: math.log(x) if x else -math.inf),
-    **_float_call("log1p", lambda y, x: (1 / (x + 1),), 20, on_complex=complex.log1p),
+    **_float_call("log1p", lambda y, x: (1 / (x + 1),), 20, on_complex=complex.log1p,
+                  vectorises=False),
     **_float_call("logaddexp", partials.of_logaddexp, 20, on_floats=_logaddexp,
                   on_complex=complex.logaddexp),
     **_float_call("sigmoid", lambda y, x: (y * (1 - y),), 16, on_complex=complex.sigmoid,
                   on_floats=lambda x: 1 / (1 + math.exp(-x))),
-    **_float_call("tanh", lambda y, x: (1 - y * y,), 20, on_complex=complex.tanh),
+    **_float_call("tanh", lambda y, x: (1 - y * y,), 20, on_complex=complex.tanh, vectorises=False),
     # These three have long branches for rare arguments, which fill the instruction cache.
-    **_float_call("sin", lambda y, x: (apply("cos", x),), 70, on_complex=complex.sin),
-    **_float_call("cos", lambda y, x: (-apply("sin", x),), 70, on_complex=complex.cos),
-    **_float_call("atan2", partials.of_atan2, 70),
-    **_float_call("hypot", partials.of_hypot, 40),
-    **_float_call("erf", partials.of_erf, 20),
+    **_float_call("sin", lambda y, x: (apply("cos", x),), 70, on_complex=complex.sin,
+                  vectorises=False),
+    **_float_call("cos", lambda y, x: (-apply("sin", x),), 70, on_complex=complex.cos,
+                  vectorises=False),
+    **_float_call("atan2", partials.of_atan2, 70, vectorises=False),
+    **_float_call("hypot", partials.of_hypot, 40, vectorises=False),
+    **_float_call("erf", partials.of_erf, 20, vectorises=False),
     **_float_call("copysign", partials.of_copysign),
 
     # Quicker forms, from `include/exponentials.h`. `operators/primitives.py` gives their ranges.

@@ -9,6 +9,7 @@ from typing import Any
 from ...calls.problem import Problem
 from ...calls.request import Operands
 from ...expressions.nodes import INDEX, Nodes, topological_order
+from ...expressions.operations import OPERATIONS
 from ...jit.source import Source, Target
 from .. import render, two_passes
 from ..backend import Backend, Kernel, Plan
@@ -27,14 +28,12 @@ _SLOWDOWN_OF_64_BIT_INDICES = 1.25
 _SLOWDOWN_AGAINST_MEMORY_ORDER = 8
 
 _MAX_SIMPLE_NODES = 32
-_NOT_VECTORISED = {"pow", "remainder", "fmod", "floor_divide", "expm1", "log", "log1p"}
-_NOT_VECTORISED |= {"tanh", "sin", "cos", "atan2", "hypot", "erf"}
 
 
 def _is_simple(nodes: Nodes) -> bool:
     """Whether they vectorise, and are few enough to be unrolled for a square (`cpu/square.h`)."""
-    operations = [node.op for node in topological_order(nodes)]
-    return len(operations) <= _MAX_SIMPLE_NODES and _NOT_VECTORISED.isdisjoint(operations)
+    operations = [OPERATIONS[node.op] for node in topological_order(nodes)]
+    return len(operations) <= _MAX_SIMPLE_NODES and all(each.vectorises for each in operations)
 
 
 def _takes_two_passes(problem: Problem) -> bool:
