@@ -36,7 +36,7 @@ class Operation(NamedTuple):
     derivative: Callable[..., Sequence[Partial]] | None = None
     promotion: Promotion = "common"
     instructions: tuple[int, int] = (1, 1)  # on a GPU: for any other dtype, and for float64
-    vectorises: bool = True  # on a CPU, where a call to the maths library does not
+    vectorises: bool = True  # on a CPU; false if it calls the scalar maths library
     torch_name: str | None = None  # if users can call it
 
     # What it becomes for other kinds of argument, in terms of other operations.

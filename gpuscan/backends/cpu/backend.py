@@ -94,7 +94,8 @@ class CpuBackend(Backend):
         parameters["vector_bytes"] = instructions.SETS[variant.settings].vector_bytes
         formula = work.formula
         parameters["has_simple_combine"] = _is_simple(formula.combine)
-        parameters["has_simple_lift_and_finish"] = _is_simple(sum(formula.results, formula.lift))
+        finish = (node for output in formula.results for node in output)
+        parameters["has_simple_lift_and_finish"] = _is_simple((*formula.lift, *finish))
         flags = instructions.flags(variant.settings)
         return self.source(work.name, "scan.cpp.j2", parameters, flags=flags)
 

@@ -66,7 +66,7 @@ struct Areas {
   constexpr int other(int area) const { return area == first ? second : first; }
 };
 
-// Where the prefixes in front of some nodes are among the states, and where those through them are.
+// Where a run of nodes has its exclusive and its inclusive prefixes, as indices into the states.
 struct Prefixes {
   Index exclusive, inclusive;
 };
@@ -91,7 +91,7 @@ struct Kernel {
   void (*finish)(Frame&, const Tile&, Index results);
 
   // Optional. For a tile of one column they take the place of `lift` and `finish`, and the sweeps then
-  // see only its leaves. They keep `leaf_size - 1` left nodes for each.
+  // see only its leaves. A leaf covers `leaf_size` elements, and has one fewer left nodes below it.
   int leaf_size;
   void (*lift_leaves)(Frame&, const Tile&, int left_totals);
   void (*finish_leaves)(Frame&, const Tile&, int left_totals, Prefixes);

@@ -9,27 +9,27 @@ namespace gpuscan::cpu {
 
 template <class Spec> class Leaves {
   using S = States<Spec>;
-  using Batch = StateArrays<Spec, kFusedElements>;
+  using BlockStates = StateArrays<Spec, kFusedElements>;
   static constexpr int kSide = Square<Spec>::kSide, kPassesFused = 2;
 
-  // Calls `visit` with the tile's number for each element of a batch, and the batch's. GCC vectorises
-  // the loop and then unrolls it, so a Batch stays in registers.
-  template <class Visit> static GPUSCAN_INLINE void for_elements(Index batch, Visit visit) {
+  // A block is kFusedElements consecutive elements. This calls `visit` with each one's index in the tile
+  // and in the block. GCC vectorises the loop and then unrolls it, so the block's states stay in registers.
+  template <class Visit> static GPUSCAN_INLINE void for_elements(Index block, Visit visit) {
     // The remainder changes nothing. It shows GCC that `first + n` cannot wrap round.
-    const unsigned first = unsigned(batch) % (kMaxElements / kFusedElements) * kFusedElements;
+    const unsigned first = unsigned(block) % (kMaxElements / kFusedElements) * kFusedElements;
 #pragma GCC ivdep
 #pragma GCC unroll 16
     for (int n = 0; n < kFusedElements; ++n) visit(first + n, n);
   }
 
-  // Calls `visit` with the first leaf of each square of a batch, and where its elements are in the batch.
-  template <class Visit> static GPUSCAN_INLINE void for_squares(Index batch, Visit visit) {
+  // Calls `visit` with the first leaf of each square of a block, and where its elements are in the block.
+  template <class Visit> static GPUSCAN_INLINE void for_squares(Index block, Visit visit) {
 #pragma GCC unroll 4
     for (int first = 0; first < kFusedElements; first += kSide * kSide)
-      visit(batch * (kFusedElements / kSide) + first / kSide, first);
+      visit(block * (kFusedElements / kSide) + first / kSide, first);
   }
 
-  template <class Body> static GPUSCAN_INLINE void for_batches(Frame& frame, const Tile& tile, Body body) {
+  template <class Body> static GPUSCAN_INLINE void for_blocks(Frame& frame, const Tile& tile, Body body) {
     Loops<Spec>(frame).template in_blocks<kFusedElements, kPassesFused>(tile.size(), body);
   }
 
@@ -40,10 +40,10 @@ template <class Spec> class Leaves {
   static void lift(Frame& frame, const Tile& tile, int left_totals) {
     S& states = S::of(frame);
     const Cursor<Spec> cursor(frame, tile);
-    for_batches(frame, tile, [&](Index batch) GPUSCAN_INLINE_LAMBDA {
-      Batch lifted;
-      for_elements(batch, [&](unsigned element, int n) GPUSCAN_INLINE_LAMBDA { lifted.set(n, cursor.element(element)); });
-      for_squares(batch, [&](Index leaf, int first) GPUSCAN_INLINE_LAMBDA {
+    for_blocks(frame, tile, [&](Index block) GPUSCAN_INLINE_LAMBDA {
+      BlockStates lifted;
+      for_elements(block, [&](unsigned element, int n) GPUSCAN_INLINE_LAMBDA { lifted.set(n, cursor.element(element)); });
+      for_squares(block, [&](Index leaf, int first) GPUSCAN_INLINE_LAMBDA {
         Square<Spec>::up_one(states, lifted, first, left_totals + leaf * (kSide - 1), S::kAreas.first + leaf);
       });
     });
@@ -52,13 +52,13 @@ template <class Spec> class Leaves {
   static void finish(Frame& frame, const Tile& tile, int left_totals, Prefixes of_leaves) {
     const S& states = S::of(frame);
     const Cursor<Spec> cursor(frame, tile);
-    for_batches(frame, tile, [&](Index batch) GPUSCAN_INLINE_LAMBDA {
-      Batch prefixes;
-      for_squares(batch, [&](Index leaf, int first) GPUSCAN_INLINE_LAMBDA {
+    for_blocks(frame, tile, [&](Index block) GPUSCAN_INLINE_LAMBDA {
+      BlockStates prefixes;
+      for_squares(block, [&](Index leaf, int first) GPUSCAN_INLINE_LAMBDA {
         const Prefixes from{of_leaves.exclusive + leaf, of_leaves.inclusive + leaf};
         Square<Spec>::template down_one<!Spec::kExclusive>(states, from, left_totals + leaf * (kSide - 1), prefixes, first);
       });
-      for_elements(batch, [&](unsigned element, int n) GPUSCAN_INLINE_LAMBDA { cursor.finish(element, prefixes.get(n)); });
+      for_elements(block, [&](unsigned element, int n) GPUSCAN_INLINE_LAMBDA { cursor.finish(element, prefixes.get(n)); });
     });
   }
 };

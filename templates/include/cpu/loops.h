@@ -28,7 +28,7 @@ template <class Spec, class = typename Spec::Operands> class Loops;
 
 template <class Spec, class... Os> class Loops<Spec, List<Os...>> {
   static constexpr int kPace = 64;  // elements between prefetches
-  // With AVX2 they fill the first-level cache, which is a tenth quicker on an EPYC; otherwise the second.
+  // With AVX2, prefetch into L1 (3), which is a tenth quicker on an EPYC. Otherwise, into L2 (2).
   static constexpr int kLocality = Spec::kVectorBytes == 32 ? 3 : 2;
   static constexpr int kPassesOverATile = Spec::kElementwise ? 1 : kScans<Spec> ? 4 : 2;
   // With so many operands, prefetching and vectorising them all would take long to build.
@@ -72,7 +72,7 @@ template <class Spec, class... Os> class Loops<Spec, List<Os...>> {
   }
 
   // Calls `body` for each block of kSize, with `count` rounded up. The body is vectorised already,
-  // and does the work of so many passes over the tile.
+  // and does the work of kPasses passes over the tile.
   template <int kSize, int kPasses = 1, class Body> GPUSCAN_INLINE void in_blocks(Index count, Body body) {
 #pragma GCC unroll 1
     for (Index block = 0; block * kSize < count; ++block) {

@@ -101,7 +101,7 @@ class TileBuffers {
   }
 
   // A page's first access misses the TLB, so each page is touched several tiles early, assuming a constant
-  // stride between tiles. That only slows tiles that are adjacent in memory, so it leaves those to the hardware.
+  // stride between tiles. Tiles that are adjacent in memory are skipped, since they are quicker without it.
   // `ahead.next` must be the new tile's start, and `ahead.end` the previous tile's end.
   static GPUSCAN_INLINE void prefetch_pages(const Prefetch& ahead) {
     constexpr int kPageBytes = 4096, kTilesEarly = 7;

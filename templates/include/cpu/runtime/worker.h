@@ -49,32 +49,41 @@ class Worker {
     });
   }
 
-  // The tile as the sweeps see it, with a position for each leaf. Only `lift` can pad a reduction.
-  GPUSCAN_INLINE Tile swept(Tile tile) const {
-    const bool has_leaves = kernel.leaf_size && tile.columns == 1 && tile.positions >= kernel.leaf_size &&
-                            tile.size() % kFusedElements == 0 &&
-                            (problem.scans || tile.start + tile.positions <= problem.length);
-    if (has_leaves) tile.positions >>= bits_of(kernel.leaf_size - 1);
-    return tile;
+  // A reduction's tile that runs past the end of its lines has none, since only `lift` pads with the identity.
+  GPUSCAN_INLINE bool has_leaves(const Tile& tile) const {
+    return kernel.leaf_size && tile.columns == 1 && tile.positions >= kernel.leaf_size &&
+           tile.size() % kFusedElements == 0 && (problem.scans || tile.start + tile.positions <= problem.length);
+  }
+
+  // What is left of a tile's tree for the sweeps. With leaves, it has a position for each leaf, and its
+  // left nodes are stored after those below the leaves.
+  struct UpperTree {
+    Tile tile;
+    int left_totals;
+  };
+
+  GPUSCAN_INLINE UpperTree upper_tree(const Tile& tile, int left_totals) const {
+    Tile upper = tile;
+    if (has_leaves(tile)) upper.positions >>= bits_of(kernel.leaf_size - 1);
+    return {upper, left_totals + tile.size() - upper.size()};
   }
 
   // Returns where the totals of the tile's lines are.
   int total(const Tile& tile, int left_totals) {
-    const Tile upper = swept(tile);
-    const int within_leaves = tile.size() - upper.size();  // left nodes
-    if (within_leaves) kernel.lift_leaves(frame, tile, left_totals);
+    const UpperTree upper = upper_tree(tile, left_totals);
+    if (has_leaves(tile)) kernel.lift_leaves(frame, tile, left_totals);
     else kernel.lift(frame, tile);
-    return kernel.sweep_up(frame, upper, left_totals + within_leaves);
+    return kernel.sweep_up(frame, upper.tile, upper.left_totals);
   }
 
-  // The prefix through a node is the one in front of the next, unless it is a row's last.
+  // A node's inclusive prefix is the next node's exclusive one, unless it is a row's last.
   int inclusive_prefixes(const Tile& tile, const Tile& upper, int exclusive, const Stack& stack) {
     const int last = (upper.positions - 1) * tile.columns;
     int inclusive = exclusive + tile.columns;
     if (tile.rows == 1) {
       states.copy(inclusive + last, stack.prefix(), tile.columns);
     } else if (tile.positions == problem.length) {
-      if (upper.positions < tile.positions) {  // leaves also need the exclusive prefixes that this would overwrite
+      if (has_leaves(tile)) {  // leaves also need the exclusive prefixes that this would overwrite
         states.copy(kernel.areas.other(exclusive), inclusive, upper.size());
         inclusive = kernel.areas.other(exclusive);
       }
@@ -90,12 +99,11 @@ class Worker {
     }
     states.copy(kernel.areas.other(totals), stack.prefix(), tile.lines());
     stack.push(totals, tile.positions);
-    const Tile upper = swept(tile);
-    const int within_leaves = tile.size() - upper.size();
-    const int exclusive = kernel.sweep_down(frame, upper, left_totals + within_leaves, kernel.areas.other(totals));
-    const int results = kernel.is_exclusive ? exclusive : inclusive_prefixes(tile, upper, exclusive, stack);
+    const UpperTree upper = upper_tree(tile, left_totals);
+    const int exclusive = kernel.sweep_down(frame, upper.tile, upper.left_totals, kernel.areas.other(totals));
+    const int results = kernel.is_exclusive ? exclusive : inclusive_prefixes(tile, upper.tile, exclusive, stack);
     if (kernel.reduces) return finish_segments(tile, results, kernel.areas.other(exclusive));
-    if (!within_leaves) return finish(tile, results);
+    if (!has_leaves(tile)) return finish(tile, results);
     buffers.load(tile, is_for_finish);
     kernel.finish_leaves(frame, tile, left_totals, {exclusive, results});
     buffers.store(tile);
@@ -132,7 +140,7 @@ class Worker {
   GPUSCAN_OUTLINED Tile take(Tile tile, Index count, Stack& stack) {
     for (Tile next; count > 0; --count, tile = next) {
       next = tiling.after(tile);
-      // A small tile is done before memory could deliver the next.
+      // A small tile is done before memory could deliver the next, so prefetch two tiles ahead.
       const Tile ahead = 2 * tiling.whole.size() > kernel.tile_size ? next : tiling.after(next);
       buffers.look_ahead_to(ahead, ahead);
       load(tile);
