@@ -10,6 +10,7 @@ import torch
 
 from .. import dtypes, masks, operators
 from ..operators import Formula, TensorSpec, Traits, limits, lowering, rewrites, texts, transforms
+from ..operators.built_in import Form
 from . import three_pass
 from .request import (
     SEGMENT_ROLES,
@@ -19,6 +20,7 @@ from .request import (
     kind_of,
     replace,
     resolved_dims,
+    roles_of,
     with_roles,
 )
 from .shapes import (
@@ -117,14 +119,13 @@ class Problem:
         return self.new_results(functools.partial(torch.empty, device="meta"))
 
 
-def formula_of(request: Request, operands: Operands, prefers_bare: bool = False) -> Formula:
+def formula_of(request: Request, operands: Operands, form: Form = "full") -> Formula:
     """With what only derivatives read, which `describe` leaves out."""
     traits = operators.traits_of(request.operator)
     _check_operands(request, operands)
     given = _dtypes(request, traits, operands)
-    formula = operators.formula_for(
-        request.operator, given, prefers_bare or three_pass.is_used(request)
-    )
+    form = "bare" if three_pass.is_used(request) else form
+    formula = operators.formula_for(request.operator, given, form)
     if request.transform and not texts.is_formula(request.operator):
         return transforms.with_masked_results(formula, traits.masked_result)
     return formula
@@ -151,9 +152,15 @@ def input_shape(operator: str, inputs: Sequence[torch.Tensor]) -> tuple[int, ...
     return broadcast([leading("an input", input.shape, own) for input, own in pairs])
 
 
+def _formula_for_kernel(request: Request, operands: Operands) -> Formula:
+    formula = rewrites.for_kernel(formula_of(request, operands, "forward"), len(operands.scalars))
+    takes_all = set(roles_of(operands)) <= {"inputs", "scalars"} and not request.static_mask
+    return rewrites.with_counts_as_length(formula) if request.reduce and takes_all else formula
+
+
 def describe(request: Request, operands: Operands) -> Problem:
     """Raises if the call is wrong."""
-    formula = rewrites.for_kernel(formula_of(request, operands), len(operands.scalars))
+    formula = _formula_for_kernel(request, operands)
     given_shape = leading_shape([input.shape for input in operands.inputs], formula.inputs)
     dims = resolved_dims(request.dims, len(given_shape))
     by_line = replace(operands, initial=()) if formula.body else operands

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 
@@ -15,6 +15,7 @@ from .definition import Definition, Traits
 from .primitives import position, with_gradient_of
 
 Function = Callable[..., Any]
+Form = Literal["full", "bare", "forward"]  # see `BuiltIn`
 
 
 class BuiltIn(NamedTuple):
@@ -32,6 +33,7 @@ class BuiltIn(NamedTuple):
     finish_takes_inputs: bool = False
     scalars: int = 0  # how many of the call's scalars `finish` takes, after the state
     bare: BuiltIn | None = None  # with only its result as the state: for `three_pass`, and in order
+    forward: BuiltIn | None = None  # the same results for less work, but not their derivatives
     # What takes its place for other kinds of dtype.
     for_integers: BuiltIn | None = None
     for_complex: BuiltIn | None = None
@@ -109,6 +111,11 @@ _REAL_PRODUCT = BuiltIn(
 )
 _PROD = _REAL_PRODUCT._replace(
     bare=_PLAIN_PRODUCT,
+    # A zero sign outlasts every finite factor, so it is enough to test it once, at the end.
+    forward=_REAL_PRODUCT._replace(
+        combine=lambda a, b: (a[0] * b[0], a[1] * b[1]),
+        finish=lambda state: torch.where(state[1] == 0, state[1], state[0]),
+    ),
     for_integers=_PLAIN_PRODUCT,
     for_complex=_REAL_PRODUCT._replace(lift=lambda z: _with_sign(z, _complex_probe(z))),
 )

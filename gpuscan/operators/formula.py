@@ -4,7 +4,8 @@ Its leaves:
 
     a, b                     a field of the earlier and of the later state
     x, initial               a component of an input, and of an initial value
-    index                    the element's position; with groups, its position in the input
+    index                    the element's position; with groups, its position in the input.
+                             In the results of a reduction without offsets, the line's length
     is_lowest, is_highest    whether no lower, or no higher, position is in its line and offsets
     is_in_tail               whether it lies past the last of the offsets
     is_kept                  in a transform, whether it is outside the tail, and the mask keeps it

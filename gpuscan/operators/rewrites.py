@@ -9,8 +9,10 @@ from typing import Any
 
 from ..expressions.nodes import (
     FALSE,
+    INDEX,
     Node,
     Nodes,
+    apply,
     cast,
     leaf,
     number,
@@ -91,6 +93,19 @@ def for_kernel(formula: Formula, scalars: int) -> Formula:
 
     formula = formula._replace(others=(), may_round=False)
     return (loops.pruned if formula.body else simplified)(formula.rewritten(value))
+
+
+@functools.lru_cache(maxsize=1024)
+def with_counts_as_length(formula: Formula) -> Formula:
+    """For a reduction of whole lines: a field that only counts elements ends as the length."""
+    a, b, lengths = formula.state("a"), formula.state("b"), {}
+    for n, field in enumerate(formula.fields):
+        if field in (INDEX, "int64"):
+            counting = number(0, field), number(1, field), apply("add", a[n], b[n])
+            if (formula.identity[n], formula.lift[n], formula.combine[n]) == counting:
+                lengths[a[n]] = cast(leaf("index", INDEX), field)
+    results = tuple([substituted(result, lengths) for result in formula.results])
+    return simplified(formula._replace(results=results)) if lengths else formula
 
 
 def without_unread_inputs(

@@ -14,6 +14,7 @@ from ..expressions import storage
 from ..expressions.nodes import topological_order
 from ..expressions.operations import OPERATIONS
 from . import built_in, cxx, formula, identity, log_sums, loop_lowering, lowering, statistics
+from .built_in import Form
 from .definition import Array, Definition, LoopDefinition, Traits
 from .formula import Formula
 from .lowering import Dtypes
@@ -137,16 +138,18 @@ def uses_position(text: str) -> bool:
     return text not in BUILT_IN and any(node.op == "index" for node in nodes)
 
 
-def _suited(op: built_in.BuiltIn, given: Dtypes, prefers_bare: bool) -> Definition:
+def _suited(op: built_in.BuiltIn, given: Dtypes, form: Form) -> Definition:
     """The form of a built-in that serves these dtypes."""
     kind = kind_of(given.common or given.inputs[-1])
     by_kind = op.for_complex if kind == COMPLEX else op.for_integers if kind < FLOAT else None
-    return built_in.traced((op.bare if prefers_bare else None) or by_kind or op)
+    op = (op.bare if form == "bare" else None) or by_kind or op
+    is_forward = form == "forward" and not given.has_carry  # a carry is the full form's state
+    return built_in.traced((op.forward if is_forward else None) or op)
 
 
 @functools.lru_cache(maxsize=1024)
-def formula_for(text: str, given: Dtypes, prefers_bare: bool = False) -> Formula:
-    """`prefers_bare` asks for a state that is only the result, if the operator has such a form."""
+def formula_for(text: str, given: Dtypes, form: Form = "full") -> Formula:
+    """An operator that lacks the form asked for gives its full one."""
     found = _parsed(text)
     if isinstance(found, Formula):
         if (given.inputs, given.initials) != tuple(
@@ -161,8 +164,8 @@ def formula_for(text: str, given: Dtypes, prefers_bare: bool = False) -> Formula
         lowered = lowering.of_cxx(found.combine, found.identity, given, may_wrap=may_wrap)
         return lowered if found.is_finite_at_identity() else identity.guarded(lowered)
     if text in BUILT_IN:
-        found = _suited(BUILT_IN[text], given, prefers_bare)
+        found = _suited(BUILT_IN[text], given, form)
     elif log_sums.is_plain_log_sum(found):
-        found = _suited(log_sums.LOGSUMEXP, given, prefers_bare)
+        found = _suited(log_sums.LOGSUMEXP, given, form)
     lowered = lowering.lowered(found, traits_of(text), given, may_wrap=wraps(text, 0))
     return lowered if text in BUILT_IN else identity.guarded(lowered)

@@ -14,6 +14,7 @@ from .. import dtypes
 from ..calls.problem import formula_of
 from ..calls.request import Operands, Request, Results
 from ..operators import Formula
+from ..operators.built_in import Form
 
 Kinds = tuple[tuple[int, torch.dtype], ...]  # each tensor's rank and dtype
 
@@ -31,7 +32,7 @@ def _meta_tensors(kinds: Kinds) -> Results:
 
 
 def formula_of_kinds(
-    request_fields: tuple[Any, ...], inputs: Kinds, initial: Kinds, *, prefers_bare: bool = False
+    request_fields: tuple[Any, ...], inputs: Kinds, initial: Kinds, *, form: Form = "full"
 ) -> Formula:
     operands = Operands(_meta_tensors(inputs), initial=_meta_tensors(initial))
-    return formula_of(Request(*request_fields), operands, prefers_bare)
+    return formula_of(Request(*request_fields), operands, form)

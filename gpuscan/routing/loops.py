@@ -28,7 +28,7 @@ def _loop_text(
     inputs, *starts = kinds
     # A built-in's bare form has nothing in its state that a carry lacks, so chunks keep the bits.
     formula, with_carry = (
-        formula_of_kinds(request_fields, inputs, start, prefers_bare=True) for start in starts
+        formula_of_kinds(request_fields, inputs, start, form="bare") for start in starts
     )
     return loops.pruned(loops.as_loop(formula, with_carry, loops.LoopOptions(*options))).to_text()
 

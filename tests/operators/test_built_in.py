@@ -11,6 +11,7 @@ from gpuscan.operators import built_in, texts
 from gpuscan.routing import entry
 from tests.marks import slow
 from tests.oracle import assert_same
+from tests.planning import planned
 
 inf, nan = math.inf, math.nan
 
@@ -74,6 +75,24 @@ def test_a_number_as_multiplier_is_not_rounded_to_16_bits(device):
 def test_gradients_at_zeros(t, values, expected):
     x = t(values).requires_grad_()
     assert_same(torch.autograd.grad(gpuscan.cumprod(x).sum(), x)[0], expected)
+
+
+def test_products_test_for_zeros_once_and_keep_their_bits(backend):
+    """With a carry they test in every combine, as does the form that gives their gradients."""
+    values = torch.tensor([0.0, -0.0, 1e30, -1e30, 1e-30, 1e-42, 2, -3, inf, nan])
+    weights = torch.tensor([1, 1, 8, 8, 8, 1, 9, 9, 0.3, 0.3])
+    x = values[weights.multinomial(600 * 21, True)].view(600, 21).to(backend)
+    found, (expected, _) = gpuscan.cumprod(x, 1), gpuscan.cumprod(x, 1, return_carry=True)
+    assert_same(found, expected)
+    assert torch.equal(found.signbit() & (found == 0), expected.signbit() & (found == 0))
+
+
+def test_a_mean_counts_only_where_it_must(backend):
+    assert planned("mean").problem.formula.fields == ("float32",)
+    assert len(planned("mean", extras=["offsets"]).problem.formula.fields) == 2
+    for length in (3, 4, 5):  # the native path must not keep the first length
+        x = torch.arange(2.0 * length, device=backend).view(2, length)
+        assert gpuscan.mean(x, 1).tolist() == [(length - 1) / 2, (3 * length - 1) / 2]
 
 
 def test_infinities(t):

@@ -253,6 +253,8 @@ def test_built_in_operators_are_traced_without_tensors():
         def __torch_dispatch__(self, func, *others, **more):
             raise AssertionError(func)
 
-    forms = [(op, op.bare, op.for_integers, op.for_complex) for op in texts.BUILT_IN.values()]
+    forms = [
+        (op, op.bare, op.forward, op.for_integers, op.for_complex) for op in texts.BUILT_IN.values()
+    ]
     with Refusing(), torch._C.DisableTorchFunction():
         assert all(op.traced().results for op in sum(forms, ()) if op)

@@ -15,7 +15,7 @@ template <class Spec, class... Os> class Cursor<Spec, List<Os...>> {
   const uint8_t *const opens, *const closes;
   const int* const segment_numbers;
   const unsigned* const order;
-  const Index last_segment, last_position;
+  const Index length, last_segment, last_position;
   const unsigned columns, reciprocal, position_bits;
   const int inside;            // how many of the tile's positions the lines have
   const int opening, closing;  // which of them are the lines' ends, if any
@@ -34,6 +34,7 @@ template <class Spec, class... Os> class Cursor<Spec, List<Os...>> {
         closes(frame.closes),
         segment_numbers(frame.segment_numbers),
         order(frame.order),
+        length(frame.length),
         last_segment(max(frame.segments - 1, 0)),
         last_position(max(frame.length - 1, 0)),
         columns(tile.columns),
@@ -91,7 +92,7 @@ template <class Spec, class... Os> class Cursor<Spec, List<Os...>> {
   // Writes an element's results, from its prefix or its line's total.
   GPUSCAN_INLINE void finish(unsigned n, StateOf<Spec> state) const {
     if constexpr (Spec::kExclusive) state.value = E::before(state, element(n), initial(n));
-    E::store(at(n), state.value, Spec::kReduce ? Position{} : position(n));
+    E::store(at(n), state.value, Spec::kReduce ? Position{length} : position(n));
   }
 };
 

@@ -28,7 +28,8 @@ template <class Spec> GPUSCAN_INLINE Prefixes<Spec>& group_prefixes(int row, int
 template <class Spec>
 GPUSCAN_INLINE void store_total(const Tile<Spec>& tile, int row, int column, StateOf<Spec> total) {
   using E = Elements<Spec>;
-  if (tile.holds(row, column)) E::store(tile.global_at(row, column), E::combine(E::identity(), total).value);
+  const Position past_the_end{tile.view().length};
+  if (tile.holds(row, column)) E::store(tile.global_at(row, column), E::combine(E::identity(), total).value, past_the_end);
 }
 
 // For chunks that are independent: each is a whole line, or the operator has no state.
