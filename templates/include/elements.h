@@ -32,11 +32,13 @@ template <class Spec> struct Elements {
     else return {both};
   }
 
-  static GPUSCAN_INLINE State or_identity(bool is_kept, State state) {
-    const Value value = Operator::either(is_kept, state.value, Operator::identity());
-    if constexpr (Spec::kSegmented) return {value, is_kept ? state.restarts : 0};
+  static GPUSCAN_INLINE State either(bool is_first, State first, State second) {
+    const Value value = Operator::either(is_first, first.value, second.value);
+    if constexpr (Spec::kSegmented) return {value, is_first ? first.restarts : second.restarts};
     else return {value};
   }
+
+  static GPUSCAN_INLINE State or_identity(bool is_kept, State state) { return either(is_kept, state, identity()); }
 
   // What stands in front of a line, and of each of its segments.
   template <class Accessor> static GPUSCAN_INLINE Value initial(Accessor&& accessor) {

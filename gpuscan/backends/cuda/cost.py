@@ -15,7 +15,8 @@ from typing import NamedTuple
 from ..view import POSITIONS
 from .cards import KB, Card
 from .layouts import CACHE_LINE_BYTES, VECTOR_BYTES
-from .tiles import MAX_CLUSTER_SIZE, WARP, Shape, Tiling
+from .scratch import MAX_KEPT_BYTES
+from .tiles import MAX_CLUSTER_SIZE, WARP, Shape, Tiling, levels_of
 from .workload import Traffic, Workload
 
 COEFFICIENTS_FILE = Path(__file__).with_name("coefficients.json")
@@ -83,7 +84,7 @@ class _Estimate:
         # What is read between one tile of a line and the next.
         self.bytes_between_tiles = counts.columns * self.block_size * load.input_bytes
         self.joins_chunks = self.chunk < self.shape.positions and load.arithmetic.combine > 0
-        self.levels = self.shape.levels(self.threads, counts.positions) * self.joins_chunks
+        self.levels = levels_of(tiling.team, counts.positions) * self.joins_chunks
         self.looks_back = self.levels > 0 and (
             load.scans or load.segments > 0 or load.transforms_lines
         )
@@ -121,6 +122,8 @@ class _Estimate:
         words = (self.tiling.packed or self.shape.lines) * self.tiling.state_words
         polls = self.looks_back * self.tiles * self.levels * self.tiling.team
         moved += polls * words * self.fit.polled_word_bytes
+        scratch = scratch_bytes(self.load, self.tiling)
+        moved += 3 * scratch * (scratch > MAX_KEPT_BYTES)  # it is cleared, written and read
         return moved / _bytes_per_microsecond(self.card, self.fit)
 
     def _instructions_to_copy(self, traffic: Traffic) -> float:

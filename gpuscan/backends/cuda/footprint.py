@@ -80,7 +80,7 @@ class Footprint(NamedTuple):
         registers += _KEPT_TOTALS * words * tiling.keeps_totals
         registers += _LONG_FLAG_REGISTERS * (self.has_offset_flags and chunk > 32)
         return min(
-            max(registers, _MIN_REGISTERS_TO_STREAM * tiling.streaming_loads), _MAX_REGISTERS
+            max(registers, _MIN_REGISTERS_TO_STREAM * (tiling.loads == "streaming")), _MAX_REGISTERS
         )
 
     def blocks_per_sm(self, card: Card, tiling: Tiling, arithmetic: Arithmetic) -> int:

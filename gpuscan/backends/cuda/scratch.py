@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import torch
 
-_MIN_KEPT_BYTES, _MAX_KEPT_BYTES = 64 << 10, 8 << 20
+_MIN_KEPT_BYTES, MAX_KEPT_BYTES = 64 << 10, 8 << 20
 _TAGS = 2**32
 
 
@@ -56,7 +56,7 @@ def _outside_any_pool(size: int, device: torch.device) -> torch.Tensor | None:
 
 def reused(device: torch.device, stream: int, size: int) -> tuple[torch.Tensor, int, int] | None:
     """This thread's buffer for the stream, its address and a new tag; None if none can be kept."""
-    if size > _MAX_KEPT_BYTES:
+    if size > MAX_KEPT_BYTES:
         return None
     kept = _kept.buffers.get((device.index, stream))
     if kept is not None and kept.size >= size and (tag := next(kept.tags)) < _TAGS:

@@ -13,6 +13,7 @@ _MAX_PACKED_COLUMNS = 128
 _MAX_ROWS_WHEN_LINES_SPAN_TILES = 4
 _TOLERATED_PADDING = 1.1  # if tiles cover more than this many times the tensor, threads exit early
 _MIN_EARLY_EXIT_STEP = 8
+_SCAN_TEAM = 8  # lanes. On an H200, 4 columns then took 0.4 of their time with 32
 
 
 def _next_power_of_two(size: int) -> int:
@@ -36,7 +37,7 @@ def _widths(load: Workload, block_size: int) -> list[int]:
 def _has_a_kernel(load: Workload, shape: Shape, threads: int) -> bool:
     counts = shape.counts(load.extent)
     if not load.is_flat:  # a look-back needs at least two lanes for each line
-        return counts.positions == 1 or shape.team(threads) > 1
+        return counts.positions == 1 or shape.largest_team(threads) > 1
     # A flat tile is copied by vectors only if every tile begins on one.
     elements = shape.rows * load.extent.positions * load.extent.columns
     itemsizes = [traffic.itemsize for traffic in load.traffic if traffic.copy == "flat"]
@@ -83,6 +84,17 @@ def scaled(load: Workload, shape: Shape, factor: float, threads: int) -> list[Sh
     }
     keeps_columns = [shape for shape in shapes if (shape.columns > 1) == (load.extent.columns > 1)]
     return [shape for shape in sorted(keeps_columns) if _has_a_kernel(load, shape, threads)]
+
+
+def team(load: Workload, shape: Shape, threads: int) -> int:
+    """See `Tiling.team`. In a scan every tile polls half a team of slots for each line and level.
+
+    So a tile of several lines has smaller teams, and a taller tree with fewer polls in all.
+    """
+    largest = shape.largest_team(threads)
+    if not load.scans or shape.counts(load.extent).positions == 1:
+        return largest
+    return min(largest, max(_SCAN_TEAM, shape.groups_per_line(threads), WARP // shape.lines))
 
 
 def packed_columns(load: Workload, shape: Shape, threads: int) -> int:

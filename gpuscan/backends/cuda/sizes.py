@@ -26,8 +26,8 @@ _LONG_ROW = 2**18  # positions
 _SHORT_SEGMENT, _TINY_LINE = 24, 8  # positions; the first is an average
 _WIDE_STATE_FIELDS, _WIDE_STATE_TILE = 4, 16 * KB
 _TILE_SLACK = 1.5  # a block size is a power of two, and may exceed the tile's bytes by this factor
-# Narrower elements count as this many bytes. Misaligned results are stored one by one, which suits
-# shorter chunks.
+# Narrower elements count as this many bytes. Misaligned results take longer to store, which suits
+# smaller tiles.
 _MIN_ELEMENT_BYTES, _MIN_MISALIGNED_ELEMENT_BYTES = 2, 4
 
 
@@ -48,16 +48,23 @@ def tile_bytes(card: Card, size_class: str, waits_long: bool) -> int:
 
 
 def _waits_long(problem: Problem, view: View, load: Workload) -> bool:
-    """Segments spare a scan most of its waiting, and a wide state has no room for a larger tile."""
+    """Segments spare a scan most of its waiting.
+
+    With wide states, log-sums or narrow elements, too few larger tiles would fit in the registers.
+    """
     is_segmented = view.has("offsets") or view.has("resets")
     is_plain_scan = load.scans and not is_segmented and len(problem.formula.fields) <= 2
     has_long_rows = load.extent.columns == 1 and load.extent.positions >= _LONG_ROW
-    return is_plain_scan and has_long_rows and load.is_aligned
+    is_quick = load.itemsize >= 4 and not load.arithmetic.combine_has_exponentials
+    return is_plain_scan and has_long_rows and load.is_aligned and is_quick
 
 
 def max_per_thread(load: Workload, needs: Footprint) -> int:
     """The elements that a thread can take before it runs out of registers or instruction cache."""
-    in_registers = _MAX_DIRECT_WORDS // needs.direct_words if needs.direct_words else MAX_PER_THREAD
+    # A reduction of direct inputs has little else in its registers, and larger tiles publish less.
+    is_direct = load.last_input and load.last_input.copy == "direct" and load.itemsize >= 4
+    words = _MAX_DIRECT_WORDS * (2 if is_direct and not load.scans else 1)
+    in_registers = words // needs.direct_words if needs.direct_words else MAX_PER_THREAD
     if needs.numbers_positions:
         in_registers = min(in_registers, _MAX_NUMBERS)
     return min(load.arithmetic.max_chunk(load.scans), max(in_registers, MIN_PER_THREAD))

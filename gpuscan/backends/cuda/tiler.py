@@ -13,15 +13,17 @@ from ..work import field_dtypes, has_long_lines
 from . import cards, cost, shapes, sizes
 from .cards import Card
 from .footprint import footprint_of
-from .tiles import WARP, Shape, Size, Tiling
+from .tiles import WARP, Loads, Shape, Size, Tiling, levels_of
 from .workload import workload_of
 
 _MAX_TILES_OF_ONE_LINE = 2**15  # three levels, so that one kernel serves every large 1-D tensor
 _MAX_SCRATCH_SHARE = 0.048  # of the inputs' bytes
 _MAX_FIELDS_TO_KEEP_TOTALS = 2
-# Streaming loads gain most by keeping inputs out of L2. For more bytes than this they pay only on
-# rows of some length, and where loads must be slid into place, only with little arithmetic.
-_MAX_BYTES_ALWAYS_STREAMED, _MIN_STREAMED_ROW, _MAX_INSTRUCTIONS_IF_SLID = 160e6, 16, 6
+# Evict-first loads spare a reduction the write-back of what was in L2. That gains most for inputs
+# of up to the first size. Up to the second it pays unless neighbouring tiles share their sectors.
+_LITTLE_BYTES, _MAX_BYTES_TO_EVICT_FIRST = 160e6, 360e6
+_MIN_FILL_TO_STREAM = 0.6
+_MIN_LONG_LINE = 16  # positions; shorter lines write so many results that they evict L2 anyway
 
 
 class Candidate(NamedTuple):
@@ -56,23 +58,34 @@ class Tiler:
         has_totals_to_scan = levels > 0 and self.problem.formula.fields
         return "lookback" if strategy.endswith("_pass") and not has_totals_to_scan else strategy
 
-    def _has_streaming_loads(self, packed: int) -> bool:
-        load = self.load
-        is_plain_reduction = self.problem.request.reduce and not self.problem.has_offsets
-        if not is_plain_reduction or self.size_class == "small" or not load.last_input:
-            return False
+    def _loads(self, shape: Shape, packed: int) -> Loads:
+        load, problem = self.load, self.problem
+        if not problem.request.reduce or self.size_class == "small" or not load.last_input:
+            return "plain"
         copy = load.last_input.copy_if_packed if packed else load.last_input.copy
-        is_little = load.elements * load.input_bytes <= _MAX_BYTES_ALWAYS_STREAMED
-        if copy == "slid":  # it is short of instructions and registers as it is
-            return is_little and load.arithmetic.per_element(False) <= _MAX_INSTRUCTIONS_IF_SLID
+        read_bytes = load.elements * load.input_bytes
+        is_little, is_long = read_bytes <= _LITTLE_BYTES, load.extent.positions >= _MIN_LONG_LINE
         has_rows = packed or self.view.accesses[self.view.last_input].layout != "along_columns"
-        has_long_rows = bool(has_rows) and load.extent.positions >= _MIN_STREAMED_ROW
-        return copy in ("vector", "flat") and (has_long_rows or is_little)
+        may_stream = copy in ("vector", "flat") and not problem.has_offsets
+        may_stream &= is_little or bool(has_rows and is_long)
+        reads = [traffic for traffic in load.traffic if not traffic.is_written]
+        shares_sectors = not has_rows and not all(traffic.is_aligned for traffic in reads)
+        may_evict = is_long and read_bytes <= _MAX_BYTES_TO_EVICT_FIRST
+        may_evict &= is_little or not shares_sectors
+        # Registers are up to 12% quicker. But they take one operand at a time, a half-empty tile
+        # has too few loads in flight, and a log-sum needs them for itself.
+        operands = sum(access.layout != "per_line" for access in self.view.accesses)
+        fills_tile = load.extent.positions >= _MIN_FILL_TO_STREAM * shape.positions
+        is_light = operands == 1 and fills_tile and not load.arithmetic.combine_has_exponentials
+        if may_stream and (is_light or not may_evict):
+            return "streaming"
+        return "evict_first" if may_evict else "plain"
 
     def tiling(self, shape: Shape, warps: int, tiles_per_line: int, is_exact: bool) -> Tiling:
         """If it `is_exact`, it is specialised for these very sizes, and serves fewer others."""
         load, threads, arithmetic = self.load, WARP * warps, self.load.arithmetic
-        levels = shape.levels(threads, tiles_per_line)
+        team = shapes.team(load, shape, threads) if is_exact else shape.largest_team(threads)
+        levels = levels_of(team, tiles_per_line)
         packed = shapes.packed_columns(load, shape, threads) if is_exact else 0
         sweeps_twice = load.scans and shape.chunk(threads) < shape.positions
         combine_is_expensive = arithmetic.combine_has_exponentials and not arithmetic.is_derivative
@@ -82,7 +95,7 @@ class Tiler:
             shape=shape,
             packed=packed,
             warps=warps,
-            team=shape.team(threads),
+            team=team,
             levels=levels,
             blocks_per_sm=0,
             state_words=self.needs.state_words,
@@ -90,7 +103,7 @@ class Tiler:
             batched=self.view.batches > 1,
             early_exit_step=shapes.early_exit_step(load, shape) if is_exact else 0,
             keeps_totals=sweeps_twice and combine_is_expensive and has_few_fields,
-            streaming_loads=self._has_streaming_loads(packed),
+            loads=self._loads(shape, packed),
         )
         return tiling._replace(
             blocks_per_sm=self.needs.blocks_per_sm(self.card, tiling, arithmetic)

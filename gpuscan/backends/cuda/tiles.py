@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from .layouts import CACHE_LINE_BYTES
 
 WARP = 32
 MAX_CLUSTER_SIZE = 8  # blocks
 _SLOT_BYTES_PER_WORD = 8  # each 32-bit word of a published total lies beside the call's tag
+
+# How vectors get to shared memory: by `cp.async`; by that with L2's evict-first policy; or through
+# registers, with that policy unless the input is huge.
+Loads = Literal["plain", "evict_first", "streaming"]
 
 
 class Shape(NamedTuple):
@@ -29,14 +33,19 @@ class Shape(NamedTuple):
         """The consecutive positions that one thread takes."""
         return min(self.positions, math.prod(self) // threads)
 
-    def team(self, threads: int) -> int:
-        """The lanes that do one line's look-back."""
+    def groups_per_line(self, threads: int) -> int:
+        """The warps that share one line."""
+        return max(self.positions // self.chunk(threads) // max(WARP // self.columns, 1), 1)
+
+    def largest_team(self, threads: int) -> int:
+        """The most lanes that can do one line's look-back."""
         return max(min(WARP, threads // self.lines), 1)
 
-    def levels(self, threads: int, tiles_per_line: int) -> int:
-        """The height of the tree above the tiles. A node has a child for each lane of a team."""
-        bits_per_level = max(self.team(threads).bit_length() - 1, 1)
-        return -(-(tiles_per_line - 1).bit_length() // bits_per_level)
+
+def levels_of(team: int, tiles_per_line: int) -> int:
+    """The height of the tree above the tiles. A node has a child for each lane of a team."""
+    bits_per_level = max(team.bit_length() - 1, 1)
+    return -(-(tiles_per_line - 1).bit_length() // bits_per_level)
 
 
 class Size(NamedTuple):
@@ -59,7 +68,7 @@ class Tiling(NamedTuple):
     batched: bool  # there may be several batches
     early_exit_step: int  # a thread checks this often whether its line has ended; 0 for never
     keeps_totals: bool  # a thread keeps its partial totals in registers, to compute them only once
-    streaming_loads: bool  # inputs are loaded through registers, with L2's evict-first policy
+    loads: Loads
 
     @property
     def size(self) -> Size:

@@ -13,6 +13,7 @@ from .layouts import SECTOR_BYTES, VECTOR_BYTES, alignment
 from .tiles import Shape
 
 _MAX_INPUT_BYTES = 8  # see `Workload.input_bytes`
+_MIN_POSITIONS_TO_SLIDE_STORES = 256
 _PADDED_CHUNK_BYTES = 64  # a chunk of this size is padded in shared memory; see shared_tile.cuh
 
 # How an operand is copied: by aligned vectors; by the vectors that cover a misaligned run, which
@@ -82,7 +83,7 @@ def _run_sides(view: View, n: int, order: Sequence[int]) -> tuple[int, ...]:
 
 
 def _copy_of(view: View, n: int, aligned_to: int, reduces: bool) -> Copy:
-    """As `kLoadPolicy` in transfer.cuh decides it."""
+    """As `kLoadPolicy` in transfer.cuh and `kSlidesToStore` in realign.cuh decide it."""
     operand, access = view.operands[n], view.accesses[n]
     if not access.is_staged:
         return "direct"
@@ -91,7 +92,10 @@ def _copy_of(view: View, n: int, aligned_to: int, reduces: bool) -> Copy:
     if access.dense and aligned_to % VECTOR_BYTES == 0:
         return "flat" if access.layout == "flat" else "vector"
     can_slide = access.dense and access.order[0] == POSITIONS and not access.multi_stride
-    gains = operand.role != "outputs" and (operand.itemsize < 4 or reduces)
+    if operand.role == "outputs":
+        gains = operand.itemsize < 4 and view.length >= _MIN_POSITIONS_TO_SLIDE_STORES
+    else:
+        gains = operand.itemsize < 4 or reduces
     return "slid" if can_slide and gains else "single"
 
 

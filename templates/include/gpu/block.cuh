@@ -46,6 +46,8 @@ template <class Spec> GPUSCAN_INLINE void run_independent_chunks(const Tile<Spec
 template <class Spec, Pass kPass>
 constexpr bool kFinishes = !Spec::kReduce && kPass != Pass::totals &&
                            !(Spec::kTotals && kPass == Pass::whole && (Spec::kLevels > 0 || Spec::kOffsets));
+// Whether the pass needs the nodes of the up-sweep, and not just its total.
+template <class Spec, Pass kPass> constexpr bool kSweepsDown = Spec::kScan && kFinishes<Spec, kPass>;
 
 // From the totals of a line's groups to the prefixes before and through each.
 template <class Spec, Pass kPass> GPUSCAN_INLINE void join_groups(const Team<Spec>& team) {
@@ -53,15 +55,15 @@ template <class Spec, Pass kPass> GPUSCAN_INLINE void join_groups(const Team<Spe
   constexpr int kCount = Spec::Shape::kGroupsPerLine;
   const Tile<Spec>& tile = team.tile;
   Prefixes<Spec>& shared = group_prefixes<Spec>(team.row(), team.column(), team.member % kCount);
-  const auto group_total = shared.through;
-  auto total = sweep_up<Spec, kCount>(group_total);
+  using Groups = Lanes<Spec, kCount>;
+  const auto node = kSweepsDown<Spec, kPass> ? Groups::sweep_up(shared.through) : Groups::total_in_first(shared.through);
+  auto total = Groups::from_member(node, kSweepsDown<Spec, kPass> ? kCount - 1 : 0);
   constexpr bool kLooksBack = kPass == Pass::whole && Spec::kLevels > 0;
   if (kPass == Pass::totals || kPass == Pass::local) team.publish(total);
 
   if constexpr (!kFinishes<Spec, kPass>) {
-    StateOf<Spec> children[Team<Spec>::kLevels];
     const bool is_root = kPass == Pass::whole && tile.is_last();
-    if (kLooksBack) total = team.template climb<true>(total, children, is_root);
+    if (kLooksBack) total = team.total_of_line(total, is_root);
     if constexpr (Spec::kReduce) {
       if (is_root && team.member == 0) store_total(tile, team.row(), team.column(), total);
     } else if (is_root) {
@@ -80,7 +82,7 @@ template <class Spec, Pass kPass> GPUSCAN_INLINE void join_groups(const Team<Spe
       prefixes.before = kPass == Pass::local ? E::identity() : team.initial();
       prefixes.through = E::combine(prefixes.before, total);
     }
-    prefixes = sweep_down<Spec, kCount>(group_total, prefixes);
+    prefixes = Groups::sweep_down(node, prefixes);
     __syncwarp();
     if (team.member < kCount) shared = prefixes;
   }
@@ -95,9 +97,10 @@ template <class Spec, Pass kPass> GPUSCAN_INLINE void run_long_lines(const Tile<
   chunk.with_fast_path([&]() GPUSCAN_INLINE_LAMBDA {
     if (chunk.has_work() && kPass != Pass::finish) total = chunk.total();
   });
+  using Group = Lanes<Spec, Shape::kGroup, Shape::kColumns>;
   if constexpr (kPass != Pass::finish) {
-    const auto group_total = sweep_up<Spec, Shape::kGroup, Shape::kColumns>(total);
-    if (chunk.number % Shape::kGroup == 0) shared.through = group_total;
+    total = kSweepsDown<Spec, kPass> ? Group::sweep_up(total) : Group::total_in_first(total);
+    if (kSweepsDown<Spec, kPass> ? Group::is_last() : Group::member() == 0) shared.through = total;
     __syncthreads();
   }
   const Team<Spec> team(tile);
@@ -106,7 +109,7 @@ template <class Spec, Pass kPass> GPUSCAN_INLINE void run_long_lines(const Tile<
   if constexpr (kFinishes<Spec, kPass> && Spec::kTransform) {
     if (chunk.has_work()) finish_with_total(tile, chunk, shared.through, chunk.start == 0);
   } else if constexpr (kFinishes<Spec, kPass>) {
-    const Prefixes<Spec> prefixes = sweep_down<Spec, Shape::kGroup, Shape::kColumns>(total, shared);
+    const Prefixes<Spec> prefixes = Group::sweep_down(total, shared);
     chunk.with_fast_path([&]() GPUSCAN_INLINE_LAMBDA {
       if (!chunk.has_work()) return;
       chunk.template scan<true>(prefixes.before);

@@ -127,11 +127,24 @@ template <class Spec> struct Chunk {
     return total;
   }
 
+  // A reduction applies a mask that is the same all along the line once, to the total. So this takes such a
+  // mask off the elements, and returns whether it kept them.
+  GPUSCAN_INLINE bool remove_line_mask(List<>) { return true; }
+  template <class Mask> GPUSCAN_INLINE bool remove_line_mask(List<Mask>) {
+    bool was_kept = true;
+    if constexpr (Spec::kReduce && Mask::kLayout == Layout::per_line) {
+      auto& flag = static_cast<Cursor<Spec, Mask>&>(cursors).held;
+      was_kept = cast<bool>(flag), flag = cast<typename Mask::Type>(true);
+    }
+    return was_kept;
+  }
+
   GPUSCAN_INLINE State total() {
-    return node<kLength, Spec::kTotals>(0, [&](int first, int count, State total) {
+    const bool is_kept = remove_line_mask(typename Spec::Mask{});
+    return E::or_identity(is_kept, node<kLength, Spec::kTotals>(0, [&](int first, int count, State total) {
       if (Spec::kKeepsTotals && count >= kEighth && first / count % 2 == 0 && count < kLength)
         left_totals[(first + count) / kEighth] = total;
-    });
+    }));
   }
 
   // The down-sweep; it returns the total. It stores every result but the last inclusive one, which in

@@ -111,8 +111,23 @@ template <int kPending> GPUSCAN_INLINE void await_groups_of_copies() {
 #endif
 }
 
-// A load that may use L2's evict-first policy. `cp.async` takes the same hint, but
-// ptxas 13 turns that into an illegal instruction in some kernels.
+// `copy_async` with L2's evict-first policy; the whole warp must call it. Given the hint, ptxas 13.0 makes
+// an illegal instruction if it can keep part of the shared address in a uniform register. It cannot
+// see through a shuffle, so each lane sends the address to itself.
+template <class T> GPUSCAN_INLINE void copy_async_evict_first(T* to, const T* from, bool wanted) {
+  static_assert(sizeof(T) == 16);
+#if __CUDA_ARCH__ >= 800
+  Word policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  const unsigned address = __shfl_sync(0xffffffffu, unsigned(__cvta_generic_to_shared(to)), threadIdx.x);
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %3;}"
+               ::"r"(address), "l"(from), "r"(int(wanted)), "l"(policy));
+#else
+  if (wanted) *to = *from;
+#endif
+}
+
+// A load into registers that may use that policy.
 template <class T>
 GPUSCAN_INLINE void load_streaming(T& to, const T* from, bool wanted, [[maybe_unused]] bool evicts_first) {
   static_assert(sizeof(T) == 16);

@@ -1,5 +1,4 @@
-// Misaligned runs at the speed of aligned ones. A shared tile has room for the aligned vectors that cover
-// each run. Columns are then read where they fall; a chunk along a line is slid into place.
+// Slides the vectors of a misaligned line: into place once they are loaded, and back to be stored.
 #pragma once
 #include "thread_copy.cuh"
 
@@ -26,92 +25,14 @@ GPUSCAN_INLINE Bytes16 slide(Bytes16 low, Bytes16 high, unsigned bytes) {
   return low;
 }
 
-// One of the aligned vectors that cover a shared tile's runs. It may begin in front of the tensor, which
-// is safe because allocations begin on a vector. They need not end on one.
-template <class Spec, class O> struct CoveringVector {
-  using S = SharedTile<Spec, O>;
-  using Shape = typename Spec::Shape;
-  static constexpr unsigned kPerRun = S::kRun / S::kPer16Bytes + 1;
-  static constexpr bool kRunsArePositions = S::kAlongColumns && !S::kPacked && Shape::kRows == 1;
-  Bytes16* in_shared;
-  const Bytes16* in_global;
-  bool is_whole, is_cut;  // by the tensor's end; neither, if it is not wanted
-
-  static GPUSCAN_INLINE size_t end_of(const GlobalTile<Spec, O>& global) {
-    return size_t(global.data() + global.strides().extent);
+template <int kVectors> GPUSCAN_INLINE void slide_in_place(Bytes16* vectors, unsigned bytes) {
+  Bytes16 low = vectors[0];
+#pragma unroll 4  // or all the vectors would be loaded first, and spill
+  for (int i = 0; i < kVectors; ++i) {
+    const Bytes16 high = vectors[i + 1];
+    vectors[i] = slide(low, high, bytes);
+    low = high;
   }
-
-  static GPUSCAN_INLINE unsigned count(const GlobalTile<Spec, O>& global) {
-    if (global.positions == 0) return 0;
-    return (kRunsArePositions && !Spec::kReverse ? global.positions : S::kElements / S::kRun) * kPerRun;
-  }
-
-  GPUSCAN_INLINE CoveringVector(const GlobalTile<Spec, O>& global, unsigned n) {
-    constexpr int kPositionBytes = S::kWidth * S::kSize;
-    const Tile<Spec>& tile = global.tile;
-    Coord coord = S::coord(n / kPerRun * S::kRun);
-    if (Shape::kRows == 1) coord.row = 0;
-    const int begin = Spec::kReverse ? Shape::kPositions - global.positions : 0, end = begin + global.positions;
-    const size_t run = size_t(global.data() + global.corner + global.distance(coord));
-    const int from = 16 * (n % kPerRun) - run % 16;  // bytes from the start of the run
-    in_shared = reinterpret_cast<Bytes16*>(staged<Spec, O>(coord)) + n % kPerRun;
-    in_global = reinterpret_cast<const Bytes16*>(run + from);
-    const int elements_per_position = S::kAlongRows ? tile.rows : tile.columns;
-    const int run_bytes =
-        S::kRunsAreChunks ? (end - coord.position) * kPositionBytes : elements_per_position * S::kSize;
-    const bool has_begun = !Spec::kReverse || (S::kRunsAreChunks ? from + 16 > (begin - coord.position) * kPositionBytes
-                                                                 : coord.position >= begin);
-    const bool has_ended = !kRunsArePositions && (coord.position >= end || from >= S::kRun * S::kSize);
-    const bool is_wanted = tile.holds(coord.row, coord.column) & has_begun & !has_ended & (from < run_bytes);
-    is_cut = is_wanted & (size_t(in_global) == end_of(global) / 16 * 16);
-    is_whole = is_wanted & !is_cut;
-  }
-};
-
-// `cp.async` could be told to read only a part, but memory checkers take that for the whole vector.
-template <class Spec, class O> GPUSCAN_INLINE void load_cut_vectors(const GlobalTile<Spec, O>& global) {
-  using T = typename O::Type;
-  const unsigned elements = CoveringVector<Spec, O>::end_of(global) % 16 / sizeof(T);
-#pragma unroll 1
-  for (unsigned n = threadIdx.x; n < CoveringVector<Spec, O>::count(global); n += Spec::Shape::kThreads) {
-    const CoveringVector<Spec, O> vector(global, n);
-#pragma unroll 1
-    for (unsigned i = 0; vector.is_cut && i < elements; ++i)
-      reinterpret_cast<T*>(vector.in_shared)[i] = reinterpret_cast<const T*>(vector.in_global)[i];
-  }
-}
-
-template <class Spec, class O> GPUSCAN_INLINE void load_covering_vectors(const GlobalTile<Spec, O>& global) {
-  constexpr unsigned kThreads = Spec::Shape::kThreads;
-  const unsigned count = CoveringVector<Spec, O>::count(global);
-  bool has_cut = false;
-  if constexpr (Spec::kStreamingLoads && SharedTile<Spec, O>::kAlongPositions) {
-    constexpr int kBatch = 5;
-#pragma unroll 1
-    for (unsigned first = threadIdx.x; first < count; first += kBatch * kThreads) {
-      Bytes16 held[kBatch], *const shared_tile = reinterpret_cast<Bytes16*>(staged<Spec, O>({}));
-      int to[kBatch];
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        const CoveringVector<Spec, O> vector(global, first + i * kThreads);
-        const bool wanted = vector.is_whole & (first + i * kThreads < count);
-        load_streaming(held[i], vector.in_global, wanted, global.tile.args.evicts_first);
-        to[i] = wanted ? vector.in_shared - shared_tile : -1;
-        has_cut |= vector.is_cut;
-      }
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i)
-        if (to[i] >= 0) shared_tile[to[i]] = held[i];
-    }
-  } else {
-#pragma unroll 4
-    for (unsigned n = threadIdx.x; n < count; n += kThreads) {
-      const CoveringVector<Spec, O> vector(global, n);
-      copy_async(vector.in_shared, vector.in_global, vector.is_whole);
-      has_cut |= vector.is_cut;
-    }
-  }
-  if (has_cut) load_cut_vectors(global);
 }
 
 // Once the vectors have arrived. Returns whether there was anything to do.
@@ -128,16 +49,51 @@ template <class Spec, class O> GPUSCAN_INLINE bool realign(const Tile<Spec>& til
       const unsigned bytes = global.misalignment(coord);
       if (bytes == 0 || (!Spec::kReverse && coord.position >= global.positions)) continue;
       auto* own = reinterpret_cast<Bytes16*>(staged<Spec, O>(coord));
-      Bytes16 low = own[0];
+      // With a copy of the loop for each whole number of words, `slide` has nothing to select.
 #pragma unroll
-      for (int i = 0; i < S::kChunk / S::kVector; ++i) {
-        const Bytes16 high = own[i + 1];
-        own[i] = slide(low, high, bytes);
-        low = high;
-      }
+      for (unsigned words = 0; words < 4; ++words)
+        if (opaque(bytes / 4) == words) slide_in_place<S::kChunk / S::kVector>(own, 4 * words + bytes % 4);
     }
   }
   return kRealigns<Spec, O>;
+}
+
+// Wider elements are quick enough one by one, and short lines are mostly ends.
+template <class Spec, class O, class S = SharedTile<Spec, O>>
+constexpr bool kSlidesToStore = S::kAlongPositions && O::kDense && !O::kMultiStride && S::kSize < 4 &&
+                                S::kVector == S::kPer16Bytes && Spec::Shape::kPositions >= 256;
+
+// Stores misaligned lines by aligned vectors, each made from two in shared memory, and then their ends.
+template <class Spec, class O> GPUSCAN_INLINE void store_slid_vectors(const GlobalTile<Spec, O>& global) {
+  using S = SharedTile<Spec, O>;
+  using Shape = typename Spec::Shape;
+  constexpr int kVector = S::kVector;
+  const int begin = Spec::kReverse ? Shape::kPositions - global.positions : 0, end = begin + global.positions;
+  const ThreadCopy<Spec, O, kVector> copy{global};
+#pragma unroll
+  for (int move = 0; move < copy.kMoves; ++move) {
+    if (!copy.is_in_tile(move)) break;
+    const Coord coord = copy.coord(move);
+    const unsigned bytes = -size_t(copy.in_global(move)) % 16 / S::kSize * S::kSize;  // up to the next multiple
+    const int first = coord.position + bytes / S::kSize;
+    const bool is_whole = global.tile.holds(coord.row, coord.column) & (first >= begin) & (first + kVector <= end);
+    const auto* low = reinterpret_cast<const Bytes16*>(copy.in_shared(move));
+    // The next vector lies past any padding. At the end of the tile's line there is none, and none is needed.
+    const bool ends_chunk = (coord.position + kVector) % S::kChunk == 0, ends_line = coord.position + kVector == Shape::kPositions;
+    const int next = ends_line ? 0 : ends_chunk ? S::index({0, S::kChunk, 0}) - S::kChunk + kVector : kVector;
+    auto* to = reinterpret_cast<Bytes16*>(reinterpret_cast<char*>(copy.in_global(move)) + bytes);
+    store_if(is_whole, to, slide(*low, low[next / kVector], bytes));
+  }
+#pragma unroll 1
+  for (unsigned n = threadIdx.x; n < Shape::kLines * 2 * kVector; n += Shape::kThreads) {
+    const int line = n / (2 * kVector), k = n % kVector;
+    const bool is_front = n / kVector % 2 == 0;
+    const Coord coord = {line / Shape::kColumns, is_front ? begin + k : end - 1 - k, line % Shape::kColumns};
+    const int vector_start = coord.position - global.misalignment(coord) / S::kSize;
+    const bool is_left = is_front ? vector_start < begin : vector_start + kVector > end;
+    if (is_left && k < global.positions && global.tile.holds(coord.row, coord.column))
+      global.data()[global.corner + global.distance(coord)] = *staged<Spec, O>(coord);
+  }
 }
 
 }  // namespace gpuscan

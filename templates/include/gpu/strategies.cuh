@@ -53,7 +53,7 @@ GPUSCAN_TILE_KERNEL void join_totals(const __grid_constant__ Arguments<Spec> arg
   const unsigned last_step = node / nodes * steps + (node % nodes + 1) * tiles_per_node - 1;
   const Tile<Spec> tile(args, last_step * columns + blockIdx.x % columns);
   const Team<Spec> team(tile);
-  if (team.exists()) team.publish(sweep_up<Spec, Team<Spec>::kSize>(team.await(team.back_to_child(level))));
+  if (team.exists()) team.publish(Team<Spec>::Members::total_in_first(team.await(team.back_to_child(level))));
 }
 
 template <class Spec> struct Strategy : Launcher<Arguments<Spec>> {

@@ -14,6 +14,7 @@ template <class Spec> struct Team {
   using Shape = typename Spec::Shape;
   using E = Elements<Spec>;
   using State = StateOf<Spec>;
+  using Members = Lanes<Spec, Shape::kTeam>;
   static constexpr int kSize = Shape::kTeam, kLevels = max(Spec::kLevels, 1), kWords = Words32<State>::kCount;
   static constexpr int kBits = (kSize > 1) + (kSize > 2) + (kSize > 4) + (kSize > 8) + (kSize > 16);
   static constexpr int kSlotLines = Shape::kPacked > 0 ? Shape::kPacked : Shape::kLines;
@@ -29,8 +30,9 @@ template <class Spec> struct Team {
 
   GPUSCAN_INLINE explicit Team(const Tile<Spec>& tile) : tile(tile) {}
 
-  // A warp's lanes agree on this, so a team may use warp-wide shuffles.
-  GPUSCAN_INLINE bool exists() const { return line < Shape::kLines; }
+  // A warp's lanes agree on this, so a team may use warp-wide shuffles. Taking one lane's answer shows
+  // that to the compiler, which would otherwise guard each of them against divergence.
+  GPUSCAN_INLINE bool exists() const { return Shape::kLines * kSize >= Shape::kThreads || from_lane(line, 0) < Shape::kLines; }
   // A packed tile has teams for columns that the tensor lacks. They shuffle, but touch no slot.
   GPUSCAN_INLINE bool is_idle() const { return Shape::kPacked > 0 && line >= kSlotLines; }
   GPUSCAN_INLINE int row() const { return line / Shape::kColumns; }
@@ -98,11 +100,10 @@ template <class Spec> struct Team {
     return tile.step + 1 - (((tile.step >> shift) - digit(level) + member + 1) << shift);
   }
 
-  // From the tile's total to the totals of each level's children, one a member; later children
-  // count as the identity. Publishes on the way, and returns the total of the line so far. A
-  // round trip to L2 is slow under load, so the levels' polls travel together.
-  template <bool kPublish>
-  GPUSCAN_INLINE State climb(State total, State (&children)[kLevels], bool to_root) const {
+  // Goes up the levels from the tile's total, and publishes on the way. `join(level, child, total)` gets each
+  // earlier child in its member, and gives the next total. A round trip to L2 is slow under load, so the
+  // levels' polls travel together.
+  template <bool kPublish, class Join> GPUSCAN_INLINE State climb(State total, bool to_root, Join join) const {
     Poll seen[kLevels] = {};
     bool closes = kPublish && !tile.is_last();  // it ends every node that it has climbed to, and has yet to publish
     auto is_missing = [&](int level) { return (member < digit(level)) & !is_ready(seen[level]); };
@@ -121,10 +122,16 @@ template <class Spec> struct Team {
 #pragma unroll
         for (int above = level; above < kLevels; ++above) start_poll(seen[above], back_to_child(above), missing[above]);
       }
-      children[level] = member < digit(level) ? seen[level].total() : member == digit(level) ? total : E::identity();
-      total = sweep_up<Spec, kSize>(children[level]);
+      total = join(level, E::either(member < digit(level), seen[level].total(), total), total);
     }
     return total;
+  }
+
+  // Publishes this tile's share of a reduction. With `to_root`, it returns the total of the whole line.
+  GPUSCAN_INLINE State total_of_line(State total, bool to_root) const {
+    return climb<true>(total, to_root, [&](int level, State child, State) GPUSCAN_INLINE_LAMBDA {
+      return Members::total(E::or_identity(member <= digit(level), child));
+    });
   }
 
   // The total of a whole line whose tiles form a cluster. They run together, so each may wait for later ones.
@@ -132,7 +139,7 @@ template <class Spec> struct Team {
     const bool has_tile = member < tile.args.steps.value;
     publish(own);
     const State total = await(tile.step - (has_tile ? member : tile.step));
-    return sweep_up<Spec, kSize>(E::or_identity(has_tile, total));
+    return Members::total(E::or_identity(has_tile, total));
   }
 
   // The line's prefix in front of this tile, and through it.
@@ -145,15 +152,25 @@ template <class Spec> struct Team {
         if (__all_sync(0xffffffffu, before.restarts | is_idle())) return {before, total};
       }
     }
-    State children[kLevels];
-    Prefixes<Spec> prefixes{initial()};
-    prefixes.through = E::combine(prefixes.before, climb<kPublish>(total, children, true));
+    // The climb turns `total` into that of the largest node that ends with this tile, which has `span` tiles.
+    const unsigned span = (tile.step + 1) & ~tile.step;
+    State nodes[kLevels];
+    total = climb<kPublish>(total, true, [&](int level, State child, State so_far) GPUSCAN_INLINE_LAMBDA {
+      nodes[level] = Members::sweep_up(child, digit(level) + 1);
+      return span >> level * kBits ? Members::from_member(nodes[level], digit(level)) : so_far;
+    });
+    // Each set bit of the step stands for a node in front of the tile. The largest comes first.
+    State before = initial(), before_span = before;
 #pragma unroll
-    for (int level = kLevels - 1; level >= 0; --level) {
-      const int lane = threadIdx.x % 32 - member + digit(level);
-      prefixes = from_lane(sweep_down<Spec, kSize>(children[level], prefixes), lane);
+    for (int bit = min(kLevels * kBits, 31) - 1; bit >= 0; --bit) {
+      const int level = bit / max(kBits, 1), bit_of_digit = bit - level * kBits;
+      const State node = Members::from_member(nodes[level], (digit(level) & -(1u << bit_of_digit)) - 1);
+      if (tile.step >> bit & 1) {
+        before = E::combine(before, node);
+        if (span >> bit == 0) before_span = before;
+      }
     }
-    return prefixes;
+    return {before, E::combine(before_span, total)};
   }
 };
 

@@ -1,21 +1,24 @@
 // Copies a tile's operands between global and shared memory. Where a shared tile reaches beyond the
 // tensor, it may hold anything.
 #pragma once
+#include "covering.cuh"
 #include "realign.cuh"
 
 namespace gpuscan {
+
+enum class Loads { plain, evict_first, streaming };  // see `Tiling` in gpuscan/backends/cuda/tiles.py
 
 template <class Spec, class Mask, class ThreadCopy> GPUSCAN_INLINE bool is_kept(const ThreadCopy& copy, int move) {
   return *staged<Spec, Mask>(copy.coord(move));
 }
 
-template <class Spec, class O, int kWidth, class... Masks>
-GPUSCAN_INLINE void load_by(const ThreadCopy<Spec, O, kWidth>& copy, List<Masks...>) {
-  using Unit = typename ThreadCopy<Spec, O, kWidth>::Unit;
-  constexpr int kMoves = ThreadCopy<Spec, O, kWidth>::kMoves;
+template <Loads kLoads, class Spec, class Copy, class... Masks>
+GPUSCAN_INLINE void load_by(const Copy& copy, List<Masks...>) {
+  using Unit = typename Copy::Unit;
+  constexpr int kMoves = Copy::kMoves;
   // Without asynchronous copies, a batch of loads is in flight before the first is stored.
-  constexpr bool kStreamingLoads = Spec::kStreamingLoads && sizeof(Unit) == 16,
-                 kAsync = kCopiesAsync<Unit> && !kStreamingLoads;
+  constexpr bool kIsVector = sizeof(Unit) == 16, kStreamingLoads = kIsVector && kLoads == Loads::streaming;
+  constexpr bool kAsync = kCopiesAsync<Unit> && !kStreamingLoads;
   constexpr int kBatch = kAsync ? 1 : kStreamingLoads ? 8 : sizeof(Unit) > 4 ? 4 : 16;
 #pragma unroll
   for (int first = 0; first < kMoves; first += kBatch) {
@@ -23,7 +26,9 @@ GPUSCAN_INLINE void load_by(const ThreadCopy<Spec, O, kWidth>& copy, List<Masks.
 #pragma unroll
     for (int move = first; move < min(first + kBatch, kMoves); ++move) {
       const bool wanted = copy.is_inside(move) && (is_kept<Spec, Masks>(copy, move) && ...);
-      if constexpr (kAsync) copy_async(copy.in_shared(move), copy.in_global(move), wanted);
+      if constexpr (kAsync && kIsVector && kLoads == Loads::evict_first)
+        copy_async_evict_first(copy.in_shared(move), copy.in_global(move), wanted);
+      else if constexpr (kAsync) copy_async(copy.in_shared(move), copy.in_global(move), wanted);
       else if constexpr (kStreamingLoads)
         load_streaming(held[move - first], copy.in_global(move), wanted, copy.tile.args.evicts_first);
       else if (wanted) held[move - first] = *copy.in_global(move);
@@ -32,6 +37,13 @@ GPUSCAN_INLINE void load_by(const ThreadCopy<Spec, O, kWidth>& copy, List<Masks.
     for (int move = first; move < min(first + kBatch, kMoves); ++move)
       if (!kAsync && copy.is_in_tile(move)) *copy.in_shared(move) = held[move - first];
   }
+}
+
+template <class Spec, class O> GPUSCAN_INLINE void load_covering_vectors(const GlobalTile<Spec, O>& global) {
+  constexpr Loads kLoads = Spec::kLoads == Loads::streaming ? Loads::plain : Spec::kLoads;  // it would spill
+  const CoveringCopy<Spec, O> copy{global};
+  if (copy.reaches_cut_vector()) copy.load_with_cut_vector();
+  else load_by<kLoads, Spec>(copy, List<>{});
 }
 
 // An element that no one instruction can move goes in slices, so that neighbouring threads still
@@ -88,15 +100,15 @@ template <class Spec, class O> GPUSCAN_INLINE void load_operand(const Tile<Spec>
     } else if constexpr (kPolicy == LoadPolicy::slices) {
       copy_by_slices<true>(global, Either<kSkipsDropped<Spec, O>, typename Spec::Mask, List<>>{});
     } else if constexpr (kPolicy == LoadPolicy::kept_elements) {
-      load_by(ThreadCopy<Spec, O, 1>{global}, typename Spec::Mask{});
+      load_by<Spec::kLoads, Spec>(ThreadCopy<Spec, O, 1>{global}, typename Spec::Mask{});
     } else if constexpr (kPolicy == LoadPolicy::covering_vectors) {
       load_covering_vectors(global);
     } else if (global.is_aligned()) {
-      load_by(ThreadCopy<Spec, O, SharedTile<Spec, O>::kVector>{global}, List<>{});
+      load_by<Spec::kLoads, Spec>(ThreadCopy<Spec, O, SharedTile<Spec, O>::kVector>{global}, List<>{});
     } else if constexpr (kPolicy == LoadPolicy::vectors_or_slid) {
       load_covering_vectors(global);
     } else {
-      load_by(ThreadCopy<Spec, O, 1>{global}, List<>{});
+      load_by<Spec::kLoads, Spec>(ThreadCopy<Spec, O, 1>{global}, List<>{});
     }
   }
 }
@@ -170,6 +182,7 @@ template <class Spec, class O> GPUSCAN_INLINE void store_operand(const Tile<Spec
     const GlobalTile<Spec, O> global(tile, tile.view().results.value);
     if constexpr (kSlices<O> > 1) copy_by_slices<false>(global, List<>{});
     else if (global.is_aligned()) store_by(ThreadCopy<Spec, O, SharedTile<Spec, O>::kVector>{global});
+    else if constexpr (kSlidesToStore<Spec, O>) store_slid_vectors(global);
     else store_by(ThreadCopy<Spec, O, 1>{global});
   }
 }

@@ -15,6 +15,7 @@ KINDS = {
     "along_rows": lambda accesses: any(access.layout == "along_rows" for access in accesses),
     "swapped": lambda accesses: any(access.swapped for access in accesses),
 }
+SMALL_TILES = gpuscan.Config(block_size=512, warps=4)
 
 
 def kernel_that_ran():
@@ -29,8 +30,8 @@ def misaligned(shape, dtype, device, order=None):
     return memory.as_strided(shape, like.stride(), 1)
 
 
-def check_scan(x, dim, **options):
-    assert_same(gpuscan.cumsum(x, dim, **options), oracle.cumsum(x, dim, **options))
+def check_scan(x, dim, config=None, **options):
+    assert_same(gpuscan.cumsum(x, dim, config=config, **options), oracle.cumsum(x, dim, **options))
 
 
 def check_total(x, dim, **options):
@@ -80,11 +81,38 @@ def test_threads_stop_where_their_lines_end(gpu, size_class, check):
     assert kernel_that_ran().settings.early_exit_step
 
 
-@pytest.mark.parametrize("length", [4099, 30_011])
-def test_misaligned_rows_are_streamed(gpu, size_class, length):
+@pytest.mark.parametrize(("length", "loads"), [(4099, "evict_first"), (32_768, "streaming")])
+def test_reductions_spare_the_cache(gpu, size_class, length, loads):
     size_class("large")
     check_total(misaligned((5, length), torch.bfloat16, gpu), 1)
-    assert kernel_that_ran().settings.streaming_loads
+    assert kernel_that_ran().settings.loads == loads
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_misaligned_results_leave_their_neighbours_alone(gpu, reverse):
+    """Lines begin and end at every place within a vector, and some are shorter than one."""
+    config = gpuscan.Config(block_size=1024, warps=2)
+    for length in (*range(1020, 1034), 2051):
+        x = misaligned((9, length), torch.float16, gpu)
+        memory = torch.full((9, length + 3), 7.0, dtype=x.dtype, device=gpu)
+        gpuscan.cumsum(x, 1, reverse=reverse, out=memory[:, 1:-2], config=config)
+        assert_same(memory[:, 1:-2], oracle.cumsum(x, 1, reverse=reverse))
+        assert (memory[:, [0, -2, -1]] == 7).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.float32], ids=str)
+def test_a_mask_of_whole_lines_hides_their_nans(gpu, dtype):
+    x, mask = torch.randn(6, 5000, device=gpu), torch.tensor([1, 0, 2, 0, 1, 1], device=gpu)
+    x[1, 77] = torch.nan
+    check_total(x, 1, mask=mask.to(dtype)[:, None])
+
+
+@pytest.mark.parametrize("columns", [2, 4, 8])
+def test_scans_of_few_columns_have_small_teams(gpu, size_class, columns):
+    size_class("large")
+    check_scan(torch.randn(75 * 512 // columns + 3, columns, device=gpu), 0, config=SMALL_TILES)
+    settings = kernel_that_ran().settings
+    assert settings.team < settings.shape.largest_team(32 * settings.warps) and settings.levels > 1
 
 
 def test_log_sums_in_float64_keep_their_precision(backend):
