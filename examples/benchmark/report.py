@@ -12,6 +12,7 @@ TABLES = {"cases": PEERS, "sums": ("torch", "CUB", "two kernels"), "corners": ("
 TABLES |= {"operators": (), "models": ("torch",), "wide": ("torch",)}
 TABLES |= {"rows": ("torch", "compiled")}
 TABLES |= {"loops": ("Python loop", "lax.scan"), "CPU loops": ()}
+MOST_PEER_RATIO = 1.03  # of a large call's time to a peer's
 OPTIONS = ("mask", "offsets", "resets")
 
 
@@ -44,13 +45,13 @@ def sweep_figures(cases: list[dict]) -> tuple[float, float, float, int, int]:
     """The median share, the tenth percentile, the worst, and losses to torch out of how many."""
     shares = [case["share"] for case in cases]
     timed = [case["microseconds"] for case in cases if "torch" in case["microseconds"]]
-    losses = sum(times["gpuscan"] > 1.05 * times["torch"] for times in timed)
+    losses = sum(times["gpuscan"] > MOST_PEER_RATIO * times["torch"] for times in timed)
     tenth = statistics.quantiles(shares, n=10)[0]
     return statistics.median(shares), tenth, min(shares), losses, len(timed)
 
 
 def _sweeps(sweeps: dict[str, list[dict]]) -> str:
-    headings = ["Share", "Median", "Tenth percentile", "Worst", "Over 5% slower than torch"]
+    headings = ["Share", "Median", "Tenth percentile", "Worst", "Over 3% slower than torch"]
     rows = []
     for name, cases in sweeps.items():
         *shares, losses, timed = sweep_figures(cases)

@@ -148,7 +148,7 @@ def draws(count: int, seed: int) -> list[Draw]:
 
 # One of each kind that is hard to make quick.
 CORNERS = [
-    *(Draw(name, torch.float32, (128, 4096, 4095), 1) for name in ("sum", "amax", "argmax")),
+    *(Draw(name, torch.float32, (128, 4096, 4095), 1) for name in ("sum", "mean", "argmax")),
     Draw("sum", torch.bfloat16, (28, 5767458), 0),
     Draw("cumprod", torch.float16, (129, 1154452), 0),
     Draw("sum", torch.bfloat16, (239478, 5, 58, 3), 0),
@@ -157,6 +157,15 @@ CORNERS = [
     Draw("argmax", torch.bfloat16, (2, 1024, 65536), 1, "offsets"),
     Draw("sum", torch.bfloat16, (81_000_000,), 0, "offsets"),
     Draw("cummax", torch.bfloat16, (2780376, 36), 0, "resets"),
+    Draw("linear_recurrence", torch.float32, (16777216, 4), 0),
+    Draw("linear_recurrence", torch.bfloat16, (37734578, 5), 0, "resets"),
+    Draw("cumsum", torch.bfloat16, (145148612,), 0, "reverse"),
+    Draw("cumprod", torch.bfloat16, (16777216, 8), 0),
+    Draw("sum", torch.int64, (3628, 299, 41), 0, "broadcast mask"),
+    Draw("mean", torch.bfloat16, (5523, 90, 353), 0, "broadcast mask"),
+    Draw("mean", torch.float16, (848, 8, 791, 19), 0),
+    Draw("logcumsumexp", torch.bfloat16, (160332226,), 0),
+    Draw("logcumsumexp", torch.float64, (23857445,), 0, "reverse"),
     Draw("logcumsumexp", torch.float64, (4096, 128, 64), 1),
     Draw("logcumsumexp", torch.bfloat16, (4096, 32768), 1, "resets"),
 ]

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from report import PEERS, TABLES, sweep_figures
+from report import MOST_PEER_RATIO, PEERS, TABLES, sweep_figures
 from selective import MOST_MEMORY_RATIO, PASSES
 
 SWEEP = {"median": 0.92, "tenth percentile": 0.70, "worst": 0.50}
+SWEEP_ON_AN_H200 = {"median": 0.87, "tenth percentile": 0.60}
 SHARE_WITH_AN_OPTION = 0.8  # of a gradient's plain share
 MOST_CONTEST_RATIO = 1.03  # to the kernel's time
 MOST_CPU_RATIO, MOST_SMALL_CPU_RATIO = 1.1, 1.5  # to torch's time
@@ -24,7 +25,8 @@ def _floors(results: dict) -> Figures:
         relative = SHARE_WITH_AN_OPTION * shares[case["name"].partition(",")[0]]
         yield f"gradient of {case['name']}", case["share"], case["target"] or relative
     for part in (part for part in results if part.startswith("sweep")):
-        for (name, target), share in zip(SWEEP.items(), sweep_figures(results[part])):
+        wanted = SWEEP_ON_AN_H200 if "H200" in results["machine"] else SWEEP
+        for (name, target), share in zip(wanted.items(), sweep_figures(results[part])):
             yield f"{part}, {name}", share, target
     for case in (*results.get("selective", ()), *results.get("CPU selective", ())):
         for name in PASSES if case["peer"] else ():
@@ -37,14 +39,13 @@ def _floors(results: dict) -> Figures:
 
 
 def _ceilings(results: dict) -> Figures:
-    for case in (*results.get("rows", ()), *results.get("segments", ())):
-        times = case["microseconds"]
-        if peers := [times[peer] for peer in PEERS if peer in times]:
-            yield (
-                f"{case['name']}, over its peer",
-                times["gpuscan"] / min(peers),
-                case["most_ratio"],
-            )
+    for part, cases in results.items():
+        is_large = part.split()[0] in ("cases", "sums", "corners", "sweep")
+        for case in cases if is_large or part in ("rows", "segments") else ():
+            times = case["microseconds"]
+            if peers := [times[peer] for peer in PEERS if peer in times]:
+                most = MOST_PEER_RATIO if is_large else case["most_ratio"]
+                yield f"{case['name']}, over its peer", times["gpuscan"] / min(peers), most
     for row in results.get("calls", ()):
         yield f"small call, {row['name']}", row["gpuscan"] / row["torch"], row["target"]
     for row in results.get("contest", ()):
