@@ -19,15 +19,15 @@ struct Place {
 struct Segment {
   Index number;
   int begin, end;
-  bool is_lowest, is_highest;
   int tail;  // where the segment really ends, if it takes the tail along
+  bool is_lowest, is_highest;  // last, since nvcc may keep a struct with inner padding in local memory
 
   template <class Spec> static GPUSCAN_INLINE Segment of(const Tensors<Spec>& tensors, Index number) {
-    if constexpr (!Spec::kOffsets) return {0, 0, int(tensors.view.length), true, true, int(tensors.view.length)};
+    if constexpr (!Spec::kOffsets) return {0, 0, int(tensors.view.length), int(tensors.view.length), true, true};
     const auto* offsets = tensors.offsets() + number;
     const bool is_highest = number + 1 == tensors.view.segments;
     const int end = Spec::kWalksTail && is_highest ? tensors.view.length : offsets[1];
-    return {number, int(offsets[0]), end, number == 0, is_highest, int(offsets[1])};
+    return {number, int(offsets[0]), end, int(offsets[1]), number == 0, is_highest};
   }
 
   GPUSCAN_INLINE Place at(int position) const { return {position, is_lowest, is_highest, position >= tail}; }
@@ -87,7 +87,7 @@ template <class Spec, class O> constexpr bool kIsWide = kRealsInAnEntry<Spec, O>
 
 // Where one entry of a wide component lies in the operand's element.
 template <class Spec, class O> GPUSCAN_INLINE int place_of(int component, int entry) {
-  constexpr int kReals = kRealsInAnEntry<Spec, O>;
+  constexpr int kReals = max(kRealsInAnEntry<Spec, O>, 1);  // it is compiled for other operands too
   return (component / kReals * Spec::kWidth + entry) * kReals + component % kReals;
 }
 

@@ -96,6 +96,22 @@ def test_gradients_do_not_spill(nvcc, name, tmp_path):
     assert set(re.findall(r"(\d+) bytes (?:spill|stack)", report)) == {"0"}
 
 
+@pytest.mark.slow
+def test_a_wide_gradient_keeps_its_streams_in_registers(nvcc, tmp_path):
+    def delta_rule(s, v, q, k, decay, beta):
+        s = decay * s
+        s = s + beta * (v - (s * k).sum()) * k
+        return s, (s * q).sum().to(v)
+
+    loop = gpuscan.Loop(delta_rule, torch.zeros(128), shapes=((), (128,), (128,), (), ()))
+    v, q, k = torch.empty(3, 4, 2048, 16, 128, device="meta", dtype=torch.bfloat16)
+    decay, beta = torch.empty(2, 4, 2048, 16, 1, device="meta")
+    inputs = [x.requires_grad_() for x in (v, q[..., None, :], k[..., None, :], decay, beta)]
+    calls = calls_made(lambda: gpuscan.scan(inputs, loop, 1).backward(v.detach()))
+    report = compile_report(nvcc, H100.plan(*calls[1]).kernel, tmp_path)
+    assert set(re.findall(r"(\d+) bytes (?:spill|stack)", report)) == {"0"}
+
+
 def test_vectors_of_bytes_compile(nvcc, tmp_path):
     op = gpuscan.Operator(torch.bitwise_xor, torch.zeros(3, dtype=torch.uint8))
     x = torch.empty(700, 3, dtype=torch.uint8, device="meta")
