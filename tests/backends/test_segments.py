@@ -113,8 +113,8 @@ def test_threads_that_walk_segments_keep_tree_order(gpu, size_class, shape, dtyp
             (expected,) = oracle.reduce("sum", (x,), (x.ndim - 2,), torch.float32, offsets=offsets)
             assert_same(gpuscan.sum(x.to(gpu), -2, offsets=offsets.to(gpu)), expected.to(dtype))
     for bounds in BAD:
-        offsets = torch.tensor(bounds, device=gpu)
-        assert gpuscan.sum(x[..., :10, :].to(gpu), -2, offsets=offsets).isnan().all()
+        offsets = 2 * torch.tensor(bounds, device=gpu)
+        assert gpuscan.sum(x[..., :20, :].to(gpu), -2, offsets=offsets).isnan().all()
     assert all(isinstance(variant.settings, Walk) for variant in variants_that_ran())
 
 
@@ -133,10 +133,10 @@ def test_a_walk_with_bad_offsets_reads_nothing_past_its_input():
         emulator.EmulatedLaunch.take_scratch = zeroed_scratch
         size_classes.of_count = lambda count: "large"
         pages = torch.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), dtype=torch.float32).view(2, -1)
-        x, guard = pages[0, -40:].view(10, 4), ctypes.c_void_p(pages[1].data_ptr())
+        x, guard = pages[0, -280:].view(70, 4), ctypes.c_void_p(pages[1].data_ptr())
         assert ctypes.CDLL(None).mprotect(guard, mmap.PAGESIZE, 0) == 0
         for bounds in {BAD}:
-            assert gpuscan.sum(x, 0, offsets=torch.tensor(bounds)).isnan().all()
+            assert gpuscan.sum(x, 0, offsets=7 * torch.tensor(bounds)).isnan().all()
     """
     run_python(script)
 

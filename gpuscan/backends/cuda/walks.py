@@ -20,6 +20,7 @@ from .layouts import SECTOR_BYTES, VECTOR_BYTES, with_best_accesses
 from .workload import workload_of
 
 _MIN_COLUMNS, _FEW_COLUMNS = 4, 16
+_MIN_LENGTH = 16  # along shorter lines, a thread takes longer to set up than to walk
 # Beyond these mean lengths many positions lie in leaves, and tiles are quicker. With few columns
 # that comes sooner, since each thread then reads a stretch of memory far from its neighbours'.
 _MAX_MEAN_LENGTH, _MAX_MEAN_LENGTH_IF_FEW = 256, 32
@@ -99,7 +100,7 @@ def is_suitable(problem: Problem, view: View) -> bool:
         and size_classes.of_problem(problem) != "small"
         and columns >= _MIN_COLUMNS
         and max(view.columns.strides) == 1
-        and 1 < view.length <= mean_length * problem.segments
+        and _MIN_LENGTH <= view.length <= mean_length * problem.segments
         and max(view.length, problem.segments, *strides) <= _MAX_INDEX
         and needs.max_width() > 0
         # With nothing to total, stores of less than a sector are all that it would do.

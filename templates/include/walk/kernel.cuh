@@ -133,9 +133,11 @@ template <class Spec, int kWidth> WalkArguments<Spec> walk_arguments(const Tenso
   WalkArguments<Spec> args{tensors, Divisor::of(strips), Divisor::of(leaves), Divisor::of(view.segments + 1)};
   args.sharing_bits = strips < 16 ? 3 : 0;
   args.shares = Divisor::of(leaves << args.sharing_bits);
-  args.leaf_blocks = covering(rows * leaves * strips, kWalkThreads);
+  const bool may_have_leaves = view.length >= kLeaf;
+  args.leaf_blocks = may_have_leaves ? covering(rows * leaves * strips, kWalkThreads) : 0;
   args.segment_blocks = covering(rows * args.segments.value * strips, kWalkThreads);
-  args.nodes = Spec::kTotals ? 4 * leaves / 3 + 16 : 1;  // with room to round at each level
+  const int levels = (63 - __builtin_clzll(leaves)) / 2 + 1;
+  args.nodes = Spec::kTotals && may_have_leaves ? 4 * leaves / 3 + levels : 0;  // with room to round at each level
   auto after = [](Index at, Index bytes) { return covering(at + bytes, 128) * 128; };
   args.counters_at = after(0, 2 * sizeof(Word));
   args.owners_at = after(args.counters_at, rows * args.nodes * strips * sizeof(unsigned));

@@ -89,3 +89,10 @@ def test_scratch_is_small_on_any_shape(seed, monkeypatch):
         allocated = allocated_scratch_bytes(found, monkeypatch)
         assert 0 <= allocated <= 0.05 * math.prod(shape) * dtype.itemsize, shape
         assert allocated <= scratch_bytes(found), "the planner's estimate is too low"
+
+
+@pytest.mark.parametrize(("length", "share"), [(2, 0.05), (40, 0.05), (256, 0.15)])
+def test_short_lines_by_offsets_need_little_scratch(length, share, monkeypatch):
+    found = planned("sum", shape=(length, 2**26 // length), extras=["offsets"])
+    assert isinstance(found.kernel.variant.settings, Walk) == (length > 2)
+    assert 0 <= allocated_scratch_bytes(found, monkeypatch) <= share * 2**28
