@@ -21,6 +21,7 @@ RESIZINGS = ((2.0, 1.0), (2.0, 2.0), (1.0, 2.0), (1.0, 0.5), (0.5, 1.0), (0.5, 0
 
 _GENERAL_FOR_ROWS, _GENERAL_FOR_COLUMNS = (Shape(4, 512, 1), 4), (Shape(1, 128, 32), 8)  # and warps
 _MAX_TILES_PER_LINE = 2**30
+_MAX_GENERAL_WARPS = 40  # on a multiprocessor; with more, its addresses and tall tree would spill
 
 
 def choose(problem: Problem, view: View, card: Card) -> tuple[View, Tiling]:
@@ -57,4 +58,5 @@ def general(problem: Problem, view: View, card: Card) -> Tiling:
     if (size := sizes.fitted(problem, tiler.needs, card, preferred)) != preferred:
         shape = Shape(1, size.block_size, 1)
     tiling = tiler.tiling(shape, size.warps, _MAX_TILES_PER_LINE, is_exact=False)
-    return tiling._replace(long_strides=True, batched=True)
+    blocks = min(tiling.blocks_per_sm, max(_MAX_GENERAL_WARPS // size.warps, 1))
+    return tiling._replace(long_strides=True, batched=True, loads="plain", blocks_per_sm=blocks)
