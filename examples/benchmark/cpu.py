@@ -67,6 +67,7 @@ CASES = [
     Case("cumprod", target=0.6, dtype=torch.float64),
     *(Case("linear_recurrence", layout, 0.6) for layout in ("long rows", "wide columns")),
     *(Case(function, target=0.35, dtype=torch.bfloat16) for function in ("cumsum", "sum")),
+    Case("sum", target=0.35, dtype=torch.float16),
     Case("argmax", target=0.35),
     *(Case(function, target=0.35, option="mask") for function in ("cumsum", "sum")),
     Case("cumsum", "one long line", 0.35, option="resets"),

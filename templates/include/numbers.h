@@ -51,8 +51,8 @@ struct BFloat16 {
 #if __CUDA_ARCH__ >= 800
     asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result.bits) : "f"(x));
 #else
-    const uint32_t wide = bit_cast<uint32_t>(x);
-    result.bits = x != x ? 0x7fff : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
+    const uint32_t wide = bit_cast<uint32_t>(x != x ? bit_cast<float>(0x7fff0000) : x);
+    result.bits = (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
 #endif
     return result;
   }
@@ -67,11 +67,13 @@ struct Half {
     asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
     return x;
 #else
-    const uint32_t size = bits & 0x7fff;
-    const float x = size < 0x400    ? size * 0x1p-24f
-                    : size < 0x7c00 ? bit_cast<float>((size << 13) + (112u << 23))
-                                    : bit_cast<float>(size << 13 | 0x7f800000);
-    return bits >> 15 ? -x : x;
+    const uint32_t wide = uint32_t(bits) << 16;
+    const int32_t size = (wide & 0x7fff0000) >> 3;
+    // Read as a normal number, a subnormal one is halfway between its true value and 2^-14.
+    const float as_normal = bit_cast<float>(size + (112 << 23)), as_subnormal = as_normal + as_normal - 0x1p-14f;
+    const uint32_t magnitude = bit_cast<uint32_t>(as_subnormal < as_normal ? as_subnormal : as_normal);
+    const uint32_t if_not_finite = -uint32_t(size >= 31 << 23) & 0x7f800000;
+    return bit_cast<float>((wide & 0x80000000) | magnitude | if_not_finite);
 #endif
   }
 

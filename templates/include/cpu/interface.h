@@ -6,8 +6,9 @@
 namespace gpuscan::cpu {
 
 constexpr int kCacheLine = 64;
-constexpr int kMaxElements = 2048, kMaxColumns = 1024;  // of a tile
-constexpr int kFusedElements = 64;  // how many a kernel with leaves lifts or finishes at a time
+constexpr int kMaxElements = 4096;  // in a tile; column leaves may make it kColumnLeafPositions times as large
+constexpr int kMaxColumns = 1024;   // in a tile without column leaves
+constexpr int kColumnLeafPositions = 4;
 constexpr int kSpareLanes = 14;  // what a tile's tree needs beside its nodes, for its levels to run on
 
 constexpr int bits_of(Index n) { return n > 0 ? 64 - __builtin_clzll(n) : 0; }
@@ -32,9 +33,10 @@ struct Prefetch {
   Index run_bytes, stride, runs_left;
 };
 
-// One operand's part of a tile, in the tile's order. So the loops over elements know no strides.
+// One operand's part of a tile, in the tile's order.
 struct TileBuffer {
   char* data;
+  Index pitch;                  // bytes from one position to the next; only column leaves allow a gap
   Index row, column, position;  // strides, only for an operand that is looked up by segment
   Prefetch ahead;
 };
@@ -71,12 +73,21 @@ struct Prefixes {
   Index exclusive, inclusive;
 };
 
+// The bottom of a tile's tree, fused with the lift and the finish. These two functions take the place of
+// the kernel's own, and the sweeps then see only the leaves.
+struct Leaves {
+  int positions;  // that a leaf covers; 0 if the kernel has none
+  int width;      // how many consecutive elements the functions take at a time
+  void (*lift)(Frame&, const Tile&, int left_totals);
+  void (*finish)(Frame&, const Tile&, int left_totals, Prefixes);
+};
+
 struct Kernel {
   int operand_count, field_count, batch_rank, length_rank;
   const OperandKind* operands;
   const int* field_sizes;
   bool reduces, reverses, is_exclusive, is_segmented, is_elementwise, numbers_segments;
-  int tile_size;
+  int tile_size, largest_tile;  // in elements; the second is for tiles of `tile_size` column leaves
   int lanes;  // loops over states take so many at a time, and so may run on past their end
   Areas areas;
 
@@ -90,11 +101,7 @@ struct Kernel {
   int (*sweep_down)(Frame&, const Tile&, int left_totals, int prefixes);
   void (*finish)(Frame&, const Tile&, Index results);
 
-  // Optional. For a tile of one column they take the place of `lift` and `finish`, and the sweeps then
-  // see only its leaves. A leaf covers `leaf_size` elements, and has one fewer left nodes below it.
-  int leaf_size;
-  void (*lift_leaves)(Frame&, const Tile&, int left_totals);
-  void (*finish_leaves)(Frame&, const Tile&, int left_totals, Prefixes);
+  Leaves line_leaves, column_leaves;  // for tiles of one column, and of several
 };
 
 // `Geometry::runtime` points to one. gpuscan/backends/cpu/runtime.py fills it in.

@@ -2,8 +2,9 @@
 #pragma once
 #include "loops.h"  // first, for its pragmas
 
+#include "column_leaves.h"
 #include "cursor.h"
-#include "leaves.h"
+#include "line_leaves.h"
 #include "sweeps.h"
 
 namespace gpuscan::cpu {
@@ -30,7 +31,7 @@ template <class Spec> void start(Frame& frame, const Tile& tile, Index to) {
 template <class Spec> void lift(Frame& frame, const Tile& tile) {
   auto& states = States<Spec>::of(frame);
   const Cursor<Spec> cursor(frame, tile);
-  Loops<Spec>(frame).exactly(tile.size(), [&](unsigned n) GPUSCAN_INLINE_LAMBDA { states.set(n, cursor.element(n)); });
+  Loops<Spec>(frame).exactly(tile.size(), [&](unsigned n) GPUSCAN_INLINE_LAMBDA { states.set(n, cursor.element(cursor.at(n))); });
   // What lies past the end of a line can reach only its total, or a trap in a user's own C++.
   if ((kScans<Spec> && !Spec::kHasCxx) || tile.start + tile.positions <= frame.length) return;
   for (Index first = 0, size = tile.size(); first < size; first += states.kLanes)
@@ -42,26 +43,32 @@ template <class Spec> void lift(Frame& frame, const Tile& tile) {
 template <class Spec> void finish(Frame& frame, const Tile& tile, Index results) {
   const auto& states = States<Spec>::of(frame);
   const Cursor<Spec> cursor(frame, tile);
-  Loops<Spec>(frame).exactly(tile.size(), [&](unsigned n) GPUSCAN_INLINE_LAMBDA { cursor.finish(n, states.get(results + n)); });
+  Loops<Spec>(frame).exactly(tile.size(), [&](unsigned n) GPUSCAN_INLINE_LAMBDA { cursor.finish(cursor.at(n), states.get(results + n)); });
 }
 
 template <class... Os>
 constexpr OperandKind kKinds[] = {{sizeof(typename Os::Type), Os::kShift, Os::kRole, Os::kIndexing, !Os::kStaged}...};
 
+template <class Spec, class Kind> constexpr Leaves described_leaves() {
+  Leaves found{Kind::kPositions, Kind::kWidth, Kind::lift};
+  if constexpr (kScans<Spec>) found.finish = Kind::finish;
+  return found;
+}
+
 template <class Spec, class... Os> constexpr Kernel described(List<Os...>) {
   using S = States<Spec>;
   Kernel kernel{sizeof...(Os), Spec::kElementwise ? 0 : S::kFields, Spec::kBatchRank, Spec::kLengthRank, kKinds<Os...>,
                 Spec::kFieldSizes, Spec::kReduce, Spec::kReverse, Spec::kExclusive, Spec::kSegmented,
-                Spec::kElementwise, Spec::kNumbersSegments, S::kTile, S::kLanes, S::kAreas};
+                Spec::kElementwise, Spec::kNumbersSegments, S::kTile, S::kLargestTile, S::kLanes, S::kAreas};
   kernel.finish = finish<Spec>;
   if constexpr (!Spec::kElementwise) {
     kernel.fill_with_identity = fill_with_identity<Spec>, kernel.copy = copy<Spec>, kernel.lift = lift<Spec>;
     kernel.sweep_up = Sweeps<Spec>::up, kernel.combine = Sweeps<Spec>::combine;
     if constexpr (kScans<Spec>) kernel.sweep_down = Sweeps<Spec>::down;
     if constexpr (Spec::Initial::kSize > 0) kernel.start = start<Spec>;
-    if constexpr (Leaves<Spec>::kAreUsed) {
-      kernel.leaf_size = Square<Spec>::kSide, kernel.lift_leaves = Leaves<Spec>::lift;
-      if constexpr (kScans<Spec>) kernel.finish_leaves = Leaves<Spec>::finish;
+    if constexpr (kHasLeaves<Spec>) {
+      kernel.line_leaves = described_leaves<Spec, LineLeaves<Spec>>();
+      kernel.column_leaves = described_leaves<Spec, ColumnLeaves<Spec>>();
     }
   }
   return kernel;

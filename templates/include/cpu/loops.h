@@ -71,12 +71,16 @@ template <class Spec, class... Os> class Loops<Spec, List<Os...>> {
     }
   }
 
-  // Calls `body` for each block of kSize, with `count` rounded up. The body is vectorised already,
-  // and does the work of kPasses passes over the tile.
+  // To be called for each block of kSize elements, by a loop that does the work of kPasses passes over the tile.
+  template <int kSize, int kPasses> GPUSCAN_INLINE void keep_pace(Index block) {
+    if (Word(block * kSize) % kPace == 0) prefetch_all<kPasses * max(kSize / kPace, 1)>();
+  }
+
+  // Calls `body`, which is vectorised already, for each block of kSize. `count` is rounded up.
   template <int kSize, int kPasses = 1, class Body> GPUSCAN_INLINE void in_blocks(Index count, Body body) {
 #pragma GCC unroll 1
     for (Index block = 0; block * kSize < count; ++block) {
-      if (Word(block * kSize) % kPace == 0) prefetch_all<kPasses>();
+      keep_pace<kSize, kPasses>(block);
       body(block);
     }
   }

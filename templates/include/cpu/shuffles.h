@@ -19,6 +19,12 @@ template <int... kIndices, class Vector> GPUSCAN_INLINE void pick_lanes(Vector& 
   to = __builtin_shuffle(a, b, decltype(a < b){kIndices...});
 }
 
+// One instruction could pick both high halves, but the first Zen cores take longer over it than over these
+// two. GCC would merge them again if they were not in assembly.
+template <class Vector> GPUSCAN_INLINE void pick_high_halves(Vector& to, const Vector& a, const Vector& b) {
+  asm("vextractf128 $1, %1, %x0; vpblendd $0xf0, %2, %0, %0" : "=&x"(to) : "x"(a), "xm"(b));
+}
+
 template <Shuffle kKind> GPUSCAN_INLINE void shuffle(Floats& first, Floats& second) {
   const Floats a = first, b = second;
   if constexpr (kKind == Shuffle::unzip) {
@@ -29,7 +35,7 @@ template <Shuffle kKind> GPUSCAN_INLINE void shuffle(Floats& first, Floats& seco
     pick_lanes<2, 10, 3, 11, 6, 14, 7, 15>(second, a, b);
   } else {
     pick_lanes<0, 1, 2, 3, 8, 9, 10, 11>(first, a, b);
-    pick_lanes<4, 5, 6, 7, 12, 13, 14, 15>(second, a, b);
+    pick_high_halves(second, a, b);
   }
 }
 
@@ -37,7 +43,7 @@ template <Shuffle kKind> GPUSCAN_INLINE void shuffle(Doubles& first, Doubles& se
   const Doubles a = first, b = second;
   if constexpr (kKind == Shuffle::exchange_halves) {
     pick_lanes<0, 1, 4, 5>(first, a, b);
-    pick_lanes<2, 3, 6, 7>(second, a, b);
+    pick_high_halves(second, a, b);
   } else {  // with two lanes to a half, zip and unzip are the same
     pick_lanes<0, 4, 2, 6>(first, a, b);
     pick_lanes<1, 5, 3, 7>(second, a, b);

@@ -17,15 +17,6 @@ template <class Spec> class Square {
 
  public:
   static constexpr int kSide = sizeof(Vector) / kFieldBytes;
-  // All fields must be shuffled alike, and fit in the registers.
-  static constexpr bool kIsUsed = [] {
-    bool is_used = Spec::kVectorBytes == sizeof(Vector) && Spec::kHasSimpleCombine && S::kLanes == 16 && S::kFields <= 3;
-    for (int n = 0; n < S::kFields; ++n) is_used &= Spec::kFieldSizes[n] == sizeof(Vector{}[0]);
-#ifdef __clang__
-    is_used = false;  // its code for squares is slower than its code for levels
-#endif
-    return is_used;
-  }();
 
  private:
   // kSide states, with a vector for each field.
@@ -84,19 +75,19 @@ template <class Spec> class Square {
   };
 
   // The prefix at a node's middle is its left child's inclusive prefix, and its right child's exclusive one.
-  template <int kVectors, bool kInclusive, class Nodes>
-  static GPUSCAN_INLINE void down_sweep(const S& states, PrefixVectors parents, Index left_totals, Nodes& nodes, Index to) {
+  template <int kVectors, class Keep>
+  static GPUSCAN_INLINE void down_sweep(const S& states, PrefixVectors parents, Index left_totals, Index to, Keep keep) {
     if constexpr (kVectors == 1) {
-      store(nodes, to, kInclusive ? parents.inclusive : parents.exclusive);
+      keep(to, parents);
     } else {
       constexpr int kHalf = kVectors / 2 * kSide;
       constexpr Shuffle kShuffle = kVectors == kSide ? Shuffle::exchange_halves : Shuffle::zip;
       const StateVector middle = combine(parents.exclusive, load(states, left_totals + kHalf - kSide));
       PrefixVectors first{parents.exclusive, middle}, second{middle, parents.inclusive};
       shuffle_fields<kShuffle>(first.exclusive, second.exclusive);
-      if constexpr (kInclusive) shuffle_fields<kShuffle>(first.inclusive, second.inclusive);
-      down_sweep<kVectors / 2, kInclusive>(states, first, left_totals, nodes, to);
-      down_sweep<kVectors / 2, kInclusive>(states, second, left_totals + kHalf, nodes, to + kHalf);
+      shuffle_fields<kShuffle>(first.inclusive, second.inclusive);
+      down_sweep<kVectors / 2>(states, first, left_totals, to, keep);
+      down_sweep<kVectors / 2>(states, second, left_totals + kHalf, to + kHalf, keep);
     }
   }
 
@@ -109,11 +100,14 @@ template <class Spec> class Square {
     store(states, to, up_sweep<kSide>(states, nodes, from, left_totals));
   }
 
-  // From the prefixes of those totals, writes the inclusive or the exclusive prefixes of their nodes.
-  template <bool kInclusive, class Nodes>
-  static GPUSCAN_INLINE void down_one(const S& states, Prefixes from, Index left_totals, Nodes& nodes, Index to) {
-    const PrefixVectors totals{load(states, from.exclusive), kInclusive ? load(states, from.inclusive) : StateVector{}};
-    down_sweep<kSide, kInclusive>(states, totals, left_totals, nodes, to);
+  // From the prefixes of those totals, writes both kinds of prefix of their nodes. They go to local arrays,
+  // so the compiler drops the work for a kind that is never read.
+  template <class Nodes>
+  static GPUSCAN_INLINE void down_one(const S& states, Prefixes from, Index left_totals, Nodes& exclusive, Nodes& inclusive, Index to) {
+    const PrefixVectors totals{load(states, from.exclusive), load(states, from.inclusive)};
+    down_sweep<kSide>(states, totals, left_totals, to, [&](Index first, const PrefixVectors& found) GPUSCAN_INLINE_LAMBDA {
+      store(exclusive, first, found.exclusive), store(inclusive, first, found.inclusive);
+    });
   }
 
   // The same for enough squares to have `count` totals, with exclusive prefixes.
@@ -129,7 +123,8 @@ template <class Spec> class Square {
     S& states = S::of(frame);
     Loops<Spec>(frame).template in_blocks<kSide * kSide>(count * kSide, [&](Index square) GPUSCAN_INLINE_LAMBDA {
       const Index n = square * kSide;
-      down_one<false>(states, {from + n}, left_totals + n * (kSide - 1), states, to + n * kSide);
+      auto keep = [&](Index first, const PrefixVectors& found) GPUSCAN_INLINE_LAMBDA { store(states, first, found.exclusive); };
+      down_sweep<kSide>(states, {load(states, from + n)}, left_totals + n * (kSide - 1), to + n * kSide, keep);
     });
   }
 };

@@ -5,6 +5,8 @@
 
 namespace gpuscan::cpu {
 
+template <class Spec> constexpr int kFieldCount = sizeof Spec::kFieldSizes / sizeof(int) - !Spec::kSegmented;
+
 template <class Spec, int kCount> struct StateArrays {
   using State = StateOf<Spec>;
   typename Spec::template Fields<kCount> fields;
@@ -21,17 +23,39 @@ template <class Spec, int kCount> struct StateArrays {
   }
 };
 
+// Whether a kernel has squares (square.h). All fields must be shuffled alike, and fit in the registers.
+template <class Spec> constexpr bool kHasSquares = [] {
+  constexpr int kBytes = Spec::kFieldSizes[0];
+  bool has_them = Spec::kVectorBytes == 32 && Spec::kHasSimpleCombine && !Spec::kHasCxx && kFieldCount<Spec> <= 3 &&
+                  (kBytes == 4 || kBytes == 8) && element_bytes(typename Spec::Operands{}) <= 128;
+  for (int n = 0; n < kFieldCount<Spec>; ++n) has_them &= Spec::kFieldSizes[n] == kBytes;
+#ifdef __clang__
+  has_them = false;  // its code for squares is slower than its code for levels
+#endif
+  return has_them;
+}();
+
+// Whether it has leaves too (line_leaves.h, column_leaves.h). A reduction by offsets cannot, since it picks
+// its results from among the states of all the elements.
+template <class Spec> constexpr bool kHasLeaves =
+    kHasSquares<Spec> && Spec::kHasSimpleLiftAndFinish && !Spec::kElementwise && !(Spec::kReduce && Spec::kOffsets);
+
 // How large a tile is, and how many states a thread needs for it.
 template <class Spec> struct StateCounts {
-  static constexpr int kFields = sizeof Spec::kFieldSizes / sizeof(int) - !Spec::kSegmented;
-  static constexpr int kTileBytes = 12 << 10;  // of states; a scan has three such in use
+  static constexpr int kFields = kFieldCount<Spec>;
+  // Without leaves a scan has three copies of a tile's states in the first-level cache, and with them about one.
+  static constexpr int kTileBytes = (kHasLeaves<Spec> ? 32 : 12) << 10;  // of states
+  static constexpr int kMost = kHasLeaves<Spec> ? kMaxElements : kMaxElements / 2;
   static constexpr int kWidest = max(int(sizeof(StateOf<Spec>)), element_bytes(typename Spec::Operands{}) / 4);
-  static constexpr int kTile = min(max(power_of_two_below(kTileBytes / kWidest), 8), kMaxElements);
+  static constexpr int kTile = min(max(power_of_two_below(kTileBytes / kWidest), 8), kMost);
   // A user's own C++ might trap on what lies past the end of a loop.
   static constexpr int kLanes = Spec::kHasCxx ? 1 : min(max(kTile / 16, 1), Spec::kVectorBytes > 16 ? 16 : 8);
+  static_assert(!kHasSquares<Spec> || kLanes == 16, "squares are stored whole, in the spare lanes");
+  static constexpr int kLargestTile = kHasLeaves<Spec> ? kColumnLeafPositions * kTile : kTile;
   // A sweep also needs room for the prefixes through its lines, and the stack for 2^63 positions.
-  static constexpr int kTree = kTile + kSpareLanes * kLanes, kSweep = kTree + kTile;
-  static constexpr int kStackAt = 2 * kSweep + kScans<Spec> * 16 * kTree, kStack = max(18 * kTile, 140 * kLanes);
+  static constexpr int kSpare = kSpareLanes * kLanes, kSweep = 2 * kLargestTile + kSpare;
+  static constexpr int kStackAt = 2 * kSweep + kScans<Spec> * 16 * (kTile + kSpare);
+  static constexpr int kStack = max((kHasLeaves<Spec> ? 40 : 18) * kTile, 140 * kLanes);
   static constexpr Areas kAreas{0, kSweep, 2 * kSweep, kStackAt, int(covering(kStackAt + kStack, kCacheLine) * kCacheLine)};
 };
 

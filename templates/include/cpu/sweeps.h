@@ -57,7 +57,7 @@ template <class Spec> class Sweeps {
     const Index rows = tile.rows, width = tile.columns;
     Index from = S::kAreas.first, to = S::kAreas.second, left_totals = first_left;
     int nodes = rows * tile.positions;
-    if constexpr (Square<Spec>::kIsUsed)
+    if constexpr (kHasSquares<Spec>)
       while (width == 1 && nodes >= kSide * rows) {
         nodes /= kSide;
         Square<Spec>::up(frame, nodes, from, left_totals, to);
@@ -87,10 +87,10 @@ template <class Spec> class Sweeps {
   static int down(Frame& frame, const Tile& tile, int first_left, int prefixes) {
     const int size = tile.rows * tile.positions;
     int nodes = size, left_totals = first_left;
-    while (Square<Spec>::kIsUsed && tile.columns == 1 && nodes >= kSide * tile.rows)
+    while (kHasSquares<Spec> && tile.columns == 1 && nodes >= kSide * tile.rows)
       left_totals += Square<Spec>::left_nodes_for(nodes /= kSide);
     int from = down_by_levels(frame, tile, nodes, left_totals, prefixes);
-    if constexpr (Square<Spec>::kIsUsed)
+    if constexpr (kHasSquares<Spec>)
       for (; nodes < size; nodes *= kSide, from = S::kAreas.other(from)) {
         left_totals -= Square<Spec>::left_nodes_for(nodes);
         Square<Spec>::down(frame, nodes, from, left_totals, S::kAreas.other(from));

@@ -1,5 +1,6 @@
 """The CPU's tiles, threads and instruction sets never change a bit."""
 
+import math
 import os
 import platform
 import random
@@ -31,6 +32,7 @@ SHAPES = [
     ((2, 50_000), 0),
     ((1, 70_000), 0),
     ((700, 8, 20), 1),
+    ((23, 3900), 1),
 ]
 
 
@@ -102,11 +104,16 @@ def test_the_optimize_pragma_repeats_the_command_line():
     assert {flag for flag in flags if f'"{flag[2:]}"' not in header} == unaffected
 
 
-@pytest.mark.skipif(not instructions.runs_here("AVX2"), reason="needs AVX2")
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_avx2s_squares_keep_tree_order(monkeypatch, threads, dtype):
-    """Every count of levels, with rows that fill the last square or do not. Order matters here."""
+@pytest.fixture
+def avx2(monkeypatch):
+    if not instructions.runs_here("AVX2"):
+        pytest.skip("needs AVX2")
     monkeypatch.setattr(instructions, "best", lambda: "AVX2")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_squares_keep_tree_order(avx2, threads, dtype):
+    """Every count of levels, with rows that fill the last square or do not. Order matters here."""
     shapes = [(rows, 2**levels - rows // 2) for levels in range(2, 13) for rows in (1, 3)]
     for shape in [*shapes, (1, 300_001), (700, 13), (9, 64)]:
         a, b = 1 + torch.randn(shape, dtype=dtype) / 999, torch.randn(shape, dtype=dtype)
@@ -114,20 +121,43 @@ def test_avx2s_squares_keep_tree_order(monkeypatch, threads, dtype):
         assert_same(gpuscan.sum(b, 1), total(b, 1))
 
 
-@pytest.mark.skipif(not instructions.runs_here("AVX2"), reason="needs AVX2")
-@pytest.mark.parametrize(
-    "shape", [(8, 8), (36, 16), (36, 13), (5, 64), (2, 2112), (1, 300_001)], ids=str
-)
-def test_avx2s_leaves_lift_and_finish_each_element(monkeypatch, threads, shape):
-    """Rows that end with a leaf or inside one, in tiles that have leaves and tiles that do not."""
-    monkeypatch.setattr(instructions, "best", lambda: "AVX2")
+# Along dim 1. Lines that end with a leaf or inside one, in tiles that have leaves and tiles that do
+# not; columns that fill their vectors or do not, and rows that take several tiles.
+ONE_COLUMN = [(8, 8), (36, 16), (36, 13), (5, 64), (2, 2112), (1, 300_001)]
+SEVERAL_COLUMNS = [(50, 4, 32), (9, 13, 40), (1, 3001, 45), (2, 19, 700), (1, 23, 9001)]
+
+
+@pytest.mark.parametrize("shape", ONE_COLUMN + SEVERAL_COLUMNS, ids=str)
+def test_leaves_lift_and_finish_each_element(avx2, threads, shape):
     x = torch.randn(shape)
     options = {"reverse": True, "exclusive": True, "offsets": offsets_for(shape[1]), "initial": 0.1}
-    options["mask"] = torch.rand(shape[1]) < 0.8
+    options["mask"] = torch.rand(shape[-1]) < 0.8
     assert_same(gpuscan.cumsum(x, 1, **options), oracle.cumsum(x, 1, **options))
     assert_same(gpuscan.cummax(x, 1).indices, torch.cummax(x, 1).indices)
+    assert_same(gpuscan.sum(x, 1), total(x, 1))
+    a = 1 + torch.randn(shape[-1]) / 999
+    assert_same(
+        gpuscan.linear_recurrence(a, x, 1), oracle.scan("recurrence", (a, x), 1, x.dtype)[1]
+    )
     expected = oracle.cumsum(x, 1)
     assert_same(gpuscan.cumsum(x, 1, out=x), expected)
+
+
+def test_column_leaves_under_a_static_mask_that_all_positions_share(avx2):
+    x, mask = torch.randn(64, 645), torch.rand(645) < 0.7
+    found = gpuscan.cumsum(x, 0, mask=gpuscan.StaticMask(mask))
+    assert_same(found, oracle.cumsum(x, 0, mask=mask))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_leaves_of_16_bit_elements(avx2, dtype):
+    """The inputs start at an odd element, so that no pair is aligned."""
+    for shape in ONE_COLUMN + SEVERAL_COLUMNS:
+        x = torch.randn(1 + math.prod(shape), dtype=dtype)[1:].view(shape)
+        options = {"exclusive": True, "resets": torch.rand(shape) < 0.02}
+        assert_same(gpuscan.cumsum(x, 1, **options), oracle.cumsum(x, 1, **options))
+        expected = oracle.cumsum(x, 1)
+        assert_same(gpuscan.cumsum(x, 1, out=x), expected)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs several instruction sets")
@@ -205,5 +235,6 @@ from tests import oracle
 x, resets = torch.randn(9, 9000).bfloat16(), torch.rand(9000) < 0.01
 for dim in (0, 1):
     oracle.assert_same(gpuscan.cumsum(x, dim, resets=resets), oracle.cumsum(x, dim, resets=resets))
+gpuscan.warm("cumsum", "float16", arch="cpu")  # also the portable kernel, which has no AVX2
 """
     run_python(code, CXX="clang++", GPUSCAN_CACHE_DIR=str(tmp_path))

@@ -10,6 +10,7 @@ class TileBuffers {
   struct Own {
     char* copy;
     bool is_cleared, serves_whole_tiles;
+    Index pitch;         // of a whole tile's memory
     Index lowest, runs;  // of a whole tile's memory: where it begins, and in how many runs it lies
   };
 
@@ -47,7 +48,10 @@ class TileBuffers {
              {tile.rows, tile.positions * across, stride[Problem::kRow] * size}}};
   }
 
-  static bool serves_as_buffer(const Box& box, const Tile& tile) {
+  bool serves_as_buffer(Box box, const Tile& tile) const {
+    // `copy_kept` reads a static mask's buffer as if it had no gaps.
+    const bool takes_any_pitch = tile.rows == 1 && tile.columns > 1 && problem.leaves_of(tile) && static_mask < 0;
+    if (takes_any_pitch) box.sides[1].to = box.sides[1].from;
     bool is_same = box.sides[1].count == tile.positions;
     for (const Box::Side& side : box.sides) is_same &= side.count == 1 || side.to == side.from;
     return is_same;
@@ -65,8 +69,10 @@ class TileBuffers {
     }
   }
 
+  // It also sets the buffer's pitch.
   GPUSCAN_OUTLINED char* loaded(int n, const Tile& tile) {
     const OperandKind& kind = kernel.operands[n];
+    buffers[n].pitch = tile.columns * kind.size;
     // A look-up in a table of no segments is made all the same, and its result is dropped.
     if (kind.indexing == Indexing::segment && problem.segments == 0) return buffers[n] = {}, own[n].copy;
     if (kind.role == Role::offsets || kind.indexing == Indexing::segment)
@@ -75,7 +81,7 @@ class TileBuffers {
     const Box first = box(n, tile, range);
     const bool skips_dropped =
         static_mask >= 0 && kind.role == Role::inputs && kind.indexing == Indexing::own && !kind.is_per_line;
-    if (serves_as_buffer(first, tile) && !skips_dropped) return first.from;
+    if (serves_as_buffer(first, tile) && !skips_dropped) return buffers[n].pitch = first.sides[1].from, first.from;
     if (kind.role == Role::outputs) return own[n].copy;
     // Past the end of a line a buffer may hold any element, but not stray bytes: denormals are slow.
     if (!own[n].is_cleared) memset(own[n].copy, 0, whole.size() * kind.size), own[n].is_cleared = true;
@@ -117,7 +123,7 @@ class TileBuffers {
   static size_t bytes(const Kernel& kernel) {
     size_t total = Arena::room_for(kernel.operand_count * sizeof(Own)) +
                    Arena::room_for(kernel.operand_count * sizeof(TileBuffer));
-    for (int n = 0; n < kernel.operand_count; ++n) total += Arena::room_for(kernel.tile_size * kernel.operands[n].size);
+    for (int n = 0; n < kernel.operand_count; ++n) total += Arena::room_for(kernel.largest_tile * kernel.operands[n].size);
     return total;
   }
 
@@ -130,10 +136,11 @@ class TileBuffers {
     for (int n = 0; n < kernel.operand_count; ++n) {
       const OperandKind& kind = kernel.operands[n];
       const Index* stride = problem.strides(n);
-      own[n] = {arena.take<char>(kernel.tile_size * kind.size), false, false, 0, 1};
-      buffers[n] = {nullptr, stride[Problem::kRow], stride[Problem::kColumn], stride[problem.positions.first]};
+      own[n] = {arena.take<char>(kernel.largest_tile * kind.size), false, false, 0, 0, 1};
+      buffers[n] = {nullptr, 0, stride[Problem::kRow], stride[Problem::kColumn], stride[problem.positions.first]};
       if (kind.is_per_line || problem.order) continue;
       const Box all = box(n, whole, {0, whole.positions});
+      own[n].pitch = all.sides[1].from;
       own[n].serves_whole_tiles = kind.shift == 0 && static_mask < 0 && !straddles_axes && serves_as_buffer(all, whole);
       find_runs(n, all);
     }
@@ -142,10 +149,11 @@ class TileBuffers {
   // Of the operands whose role is `wanted`. For an output, it only finds where the buffer is to be.
   template <class Wanted> GPUSCAN_INLINE void load(const Tile& tile, Wanted wanted) {
     const bool is_whole = tile.size() == whole.size() && tile.start + tile.positions <= problem.length;
-    for (int n = kernel.operand_count - 1; n >= 0; --n)  // a static mask is the last, and is needed first
-      if (wanted(kernel.operands[n].role))
-        buffers[n].data =
-            is_whole && own[n].serves_whole_tiles ? problem.address(n, tile.first, tile.start) : loaded(n, tile);
+    for (int n = kernel.operand_count - 1; n >= 0; --n) {  // a static mask is the last, and is needed first
+      if (!wanted(kernel.operands[n].role)) continue;
+      buffers[n].pitch = own[n].pitch;
+      buffers[n].data = is_whole && own[n].serves_whole_tiles ? problem.address(n, tile.first, tile.start) : loaded(n, tile);
+    }
   }
 
   GPUSCAN_INLINE void store(const Tile& tile) const {

@@ -36,6 +36,18 @@ struct Problem {
   const int offsets = operand_in(Role::offsets);
   const unsigned* const order = static_cast<unsigned*>(data_of(Role::order));
   const bool scans = !kernel.reduces || offsets >= 0;
+  const bool is_in_place = overwrites_an_input();
+
+  // Null if the tile's tree begins with the kernel's own `lift`. Only that pads a reduction with the identity.
+  GPUSCAN_INLINE const Leaves* leaves_of(const Tile& tile) const {
+    const Leaves& leaves = tile.columns == 1 ? kernel.line_leaves : kernel.column_leaves;
+    if (!leaves.positions || tile.positions < leaves.positions || (!scans && tile.start + tile.positions > length)) return nullptr;
+    const int run = tile.columns == 1 ? tile.size() : tile.columns;
+    // If the columns do not fill their last vector, column leaves take some of them twice. In place,
+    // they would then read results as inputs.
+    const bool may_overlap = tile.columns >= leaves.width && !is_in_place;
+    return may_overlap || (run & (leaves.width - 1)) == 0 ? &leaves : nullptr;
+  }
 
   GPUSCAN_INLINE const Index* strides(int operand) const {
     return sizes + (1 + operand) * (positions.first + kernel.length_rank);
@@ -62,6 +74,13 @@ struct Problem {
     for (int n = 0; n < kernel.operand_count; ++n)
       if (kernel.operands[n].role == role) return n;
     return -1;
+  }
+
+  bool overwrites_an_input() const {
+    for (int written = 0; written < kernel.operand_count; ++written)
+      for (int read = 0; kernel.operands[written].role == Role::outputs && read < written; ++read)
+        if (operands[read].data == operands[written].data) return true;
+    return false;
   }
 
   void* data_of(Role role) const { return operand_in(role) < 0 ? nullptr : operands[operand_in(role)].data; }

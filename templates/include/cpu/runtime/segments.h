@@ -42,14 +42,14 @@ class Segments {
   Index first = 0, last = 0;  // those from `first` up to `last` end in the tile
 
   static size_t bytes(const Kernel& kernel) {
-    return 3 * Arena::room_for(kernel.tile_size + 1) + Arena::room_for(kernel.tile_size * sizeof(int));
+    return Arena::room_for(kernel.tile_size + 1) + 2 * Arena::room_for(kernel.largest_tile) + Arena::room_for(kernel.tile_size * sizeof(int));
   }
 
   Segments(const Problem& problem, Arena& arena)
       : problem(problem),
         in_a_line(arena.take<uint8_t>(problem.kernel.tile_size + 1)),
-        opens(arena.take<uint8_t>(problem.kernel.tile_size + 1)),
-        closes(arena.take<uint8_t>(problem.kernel.tile_size + 1)),
+        opens(arena.take<uint8_t>(problem.kernel.largest_tile)),
+        closes(arena.take<uint8_t>(problem.kernel.largest_tile)),
         numbers(arena.take<int>(problem.kernel.tile_size)) {}
 
   // Where a segment begins.

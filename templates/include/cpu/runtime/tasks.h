@@ -15,7 +15,7 @@ class Tasks {
 
   const Problem& problem;
   const int threads;
-  const Tiling tiling{problem, threads};
+  Tiling tiling{problem, threads};
   const bool looks_back = problem.scans && !problem.kernel.is_elementwise;
   Index bundles_per_task = tiling.bundles, partitions = 1, steps_per_partition = 0;  // partitions: of each bundle
   // For each partition, its lines' totals, and then a byte that says they are there.
@@ -38,7 +38,7 @@ class Tasks {
       Tile tile = first ? tiling.tile(first, 0) : tiling.whole;
       for (Index left = min(bundles_per_task, tiling.bundles - first); left > 0; --left) {
         Stack stack = worker.new_stack(tile);
-        const Tile next = worker.take(tile, tiling.steps, stack);
+        const Tile next = worker.take(tile, problem.covered, stack);
         if (!problem.scans) worker.finish_lines(tile, stack);
         tile = next;
       }
@@ -63,7 +63,7 @@ class Tasks {
     for (Index partition; (partition = claim()) < tiling.bundles * partitions;) {
       const Tile tile = first_tile(partition);
       Stack stack = worker.new_stack(tile);
-      worker.take(tile, steps_of(partition), stack);
+      worker.take(tile, min(steps_per_partition * tiling.whole.positions, problem.covered - tile.start), stack);
       if (!problem.scans) publish(worker, partition, stack, tile.columns);
     }
   }
@@ -117,7 +117,7 @@ class Tasks {
     if (count == 1 || tiling.bundles >= (looks_back ? kBusyEnoughToScan : kBusyEnough) * capacity) return;
     slot_bytes = Arena::room_for(tiling.whole.columns * States::bytes_of_one(problem.kernel) + 1);
     // Without the memory, fewer threads have work.
-    if ((published = static_cast<char*>(calloc(tiling.bundles * count, slot_bytes)))) partitions = count;
+    if ((published = static_cast<char*>(calloc(tiling.bundles * count, slot_bytes)))) partitions = count, tiling.cuts_remainders = false;
   }
 
  public:

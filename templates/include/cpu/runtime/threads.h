@@ -20,7 +20,7 @@ struct DefaultArithmetic {
 #endif
 };
 
-// Up to about 600 KB, which is too much for some stacks. It is kept until the thread ends.
+// Up to a few MB, which is too much for some stacks. It is kept until the thread ends.
 inline char* thread_memory(size_t bytes) {
   static thread_local struct Kept {
     void* memory = nullptr;

@@ -5,8 +5,10 @@
 namespace gpuscan::cpu {
 
 class Tiling {
-  static constexpr int kTransposedPositions = 32;
+  static constexpr int kTransposedPositions = 32, kTransposedElements = 2048;
+  static constexpr int kLengthForLeaves = 16;  // in shorter lines, too much would be left over for a partial tile
   const Problem& problem;
+  const int most_padded = problem.scans ? 1024 : 512;  // elements; padding fewer costs less than more tiles would
   Index row_tiles, column_tiles;
 
   // Some operand's memory runs along the lines, though they are columns.
@@ -19,33 +21,45 @@ class Tiling {
   void cut_columns(int threads) {
     const Kernel& kernel = problem.kernel;
     const int fewest = is_transposed() ? min(min(kTransposedPositions, kernel.tile_size / 2), whole.positions) : 1;
+    const bool has_leaves = kernel.column_leaves.positions && fewest == 1 && problem.length >= kLengthForLeaves && !problem.order;
     const int wide = kernel.tile_size / 8;  // so many columns are enough for a tile
     // The stack has two states for each line at each level.
     const int stacked = (kernel.areas.end - kernel.areas.stack) / (2 * bits_of(problem.covered) + 8);
-    Index most = min(min(kernel.tile_size / fewest, kMaxColumns), stacked / kernel.lanes * kernel.lanes);
+    Index most = has_leaves ? kernel.tile_size : min(min(kernel.tile_size, kTransposedElements) / fewest, kMaxColumns);
+    most = min(most, stacked / kernel.lanes * kernel.lanes);
     if (problem.batch.size * problem.rows < threads) most = min(most, max(covering(problem.columns, threads), wide));
     const Index even =
         covering(covering(problem.columns, covering(problem.columns, most)), kernel.lanes) * kernel.lanes;
     whole.columns = min(even, min(most, problem.columns));
     column_tiles = covering(problem.columns, whole.columns);
+    whole.positions = min(whole.positions, power_of_two_below(kernel.tile_size / whole.columns));
+    // Leaves make the tile longer, and not narrower, since memory delivers short runs slowly.
+    if (has_leaves) whole.positions = max(whole.positions, kernel.column_leaves.positions);
     // With one position it is a single run of memory, and need not be copied.
-    const bool is_one_run = fewest == 1 && column_tiles > 1 && whole.columns > wide;
-    whole.positions = is_one_run ? 1 : min(whole.positions, power_of_two_below(kernel.tile_size / whole.columns));
+    else if (fewest == 1 && column_tiles > 1 && whole.columns > wide) whole.positions = 1;
+  }
+
+  // A tile that runs past the end of its lines must be copied and padded. So while many positions are
+  // left, a tile takes the largest power of two that fits in them.
+  GPUSCAN_INLINE int positions_for(Index left) const {
+    if (left >= whole.positions) return whole.positions;
+    return cuts_remainders && left * whole.columns > most_padded ? Index(1) << bits_of(left / 2) : power_of_two_above(left);
   }
 
   GPUSCAN_INLINE Tile at(LineIndex first, Index start) const {
     return {first, start, int(min(problem.rows - first.row, whole.rows)),
-            int(min(problem.columns - first.column, whole.columns)),
-            int(power_of_two_above(min(problem.covered - start, whole.positions)))};
+            int(min(problem.columns - first.column, whole.columns)), positions_for(problem.covered - start)};
   }
 
  public:
   Tile whole{{}, 0, 1, 1, 1};  // the first tile; only those at the edges are smaller
-  Index steps, bundles;
+  Index steps, bundles;          // `steps` counts the tiles of a line as if its remainder were one
+  bool cuts_remainders = true;  // partitions turn it off, since they keep room for a fixed number of tiles
 
   Tiling(const Problem& problem, int threads) : problem(problem), row_tiles(problem.rows), column_tiles(1) {
     whole.positions = min(power_of_two_above(problem.covered), problem.kernel.tile_size);
     if (problem.columns > 1) cut_columns(threads);
+    whole.positions = positions_for(problem.covered);
     steps = (problem.covered - 1 >> bits_of(whole.positions - 1)) + 1;
     if (steps == 1 && problem.rows > 1) {
       whole.rows = min(problem.rows, max(problem.kernel.tile_size / whole.size(), 1));
@@ -61,7 +75,7 @@ class Tiling {
 
   GPUSCAN_INLINE Tile after(const Tile& tile) const {
     LineIndex first = tile.first;
-    if (tile.start + whole.positions < problem.covered) return at(first, tile.start + whole.positions);
+    if (tile.start + tile.positions < problem.covered) return at(first, tile.start + tile.positions);
     if ((first.column += whole.columns) >= problem.columns) first.column = 0, first.row += whole.rows;
     if (first.row >= problem.rows) first.row = 0, ++first.batch;
     return at(first, 0);

@@ -49,42 +49,39 @@ class Worker {
     });
   }
 
-  // A reduction's tile that runs past the end of its lines has none, since only `lift` pads with the identity.
-  GPUSCAN_INLINE bool has_leaves(const Tile& tile) const {
-    return kernel.leaf_size && tile.columns == 1 && tile.positions >= kernel.leaf_size &&
-           tile.size() % kFusedElements == 0 && (problem.scans || tile.start + tile.positions <= problem.length);
-  }
-
   // What is left of a tile's tree for the sweeps. With leaves, it has a position for each leaf, and its
   // left nodes are stored after those below the leaves.
   struct UpperTree {
+    const Leaves* leaves;
     Tile tile;
     int left_totals;
   };
 
   GPUSCAN_INLINE UpperTree upper_tree(const Tile& tile, int left_totals) const {
+    const Leaves* const leaves = problem.leaves_of(tile);
     Tile upper = tile;
-    if (has_leaves(tile)) upper.positions >>= bits_of(kernel.leaf_size - 1);
-    return {upper, left_totals + tile.size() - upper.size()};
+    if (leaves) upper.positions >>= bits_of(leaves->positions - 1);
+    return {leaves, upper, left_totals + tile.size() - upper.size()};
   }
 
   // Returns where the totals of the tile's lines are.
   int total(const Tile& tile, int left_totals) {
     const UpperTree upper = upper_tree(tile, left_totals);
-    if (has_leaves(tile)) kernel.lift_leaves(frame, tile, left_totals);
+    if (upper.leaves) upper.leaves->lift(frame, tile, left_totals);
     else kernel.lift(frame, tile);
     return kernel.sweep_up(frame, upper.tile, upper.left_totals);
   }
 
   // A node's inclusive prefix is the next node's exclusive one, unless it is a row's last.
-  int inclusive_prefixes(const Tile& tile, const Tile& upper, int exclusive, const Stack& stack) {
-    const int last = (upper.positions - 1) * tile.columns;
+  int inclusive_prefixes(const Tile& tile, const UpperTree& upper, int exclusive, const Stack& stack) {
+    const int last = (upper.tile.positions - 1) * tile.columns;
+    if (upper.leaves && last == 0) return stack.prefix();
     int inclusive = exclusive + tile.columns;
     if (tile.rows == 1) {
       states.copy(inclusive + last, stack.prefix(), tile.columns);
     } else if (tile.positions == problem.length) {
-      if (has_leaves(tile)) {  // leaves also need the exclusive prefixes that this would overwrite
-        states.copy(kernel.areas.other(exclusive), inclusive, upper.size());
+      if (upper.leaves) {  // leaves also need the exclusive prefixes that this would overwrite
+        states.copy(kernel.areas.other(exclusive), inclusive, upper.tile.size());
         inclusive = kernel.areas.other(exclusive);
       }
       states.spread(inclusive + last, last + tile.columns, stack.prefix(), tile.rows, tile.columns);
@@ -101,11 +98,11 @@ class Worker {
     stack.push(totals, tile.positions);
     const UpperTree upper = upper_tree(tile, left_totals);
     const int exclusive = kernel.sweep_down(frame, upper.tile, upper.left_totals, kernel.areas.other(totals));
-    const int results = kernel.is_exclusive ? exclusive : inclusive_prefixes(tile, upper.tile, exclusive, stack);
+    const int results = kernel.is_exclusive ? exclusive : inclusive_prefixes(tile, upper, exclusive, stack);
     if (kernel.reduces) return finish_segments(tile, results, kernel.areas.other(exclusive));
-    if (!has_leaves(tile)) return finish(tile, results);
+    if (!upper.leaves) return finish(tile, results);
     buffers.load(tile, is_for_finish);
-    kernel.finish_leaves(frame, tile, left_totals, {exclusive, results});
+    upper.leaves->finish(frame, tile, left_totals, {exclusive, results});
     buffers.store(tile);
   }
 
@@ -136,9 +133,9 @@ class Worker {
     return {states, kernel.areas.stack, tile.lines(), problem.scans};
   }
 
-  // Scans or totals so many tiles of one bundle, and returns the next.
-  GPUSCAN_OUTLINED Tile take(Tile tile, Index count, Stack& stack) {
-    for (Tile next; count > 0; --count, tile = next) {
+  // Scans or totals so many positions of one bundle, and returns the next tile.
+  GPUSCAN_OUTLINED Tile take(Tile tile, Index positions, Stack& stack) {
+    for (Tile next; positions > 0; positions -= tile.positions, tile = next) {
       next = tiling.after(tile);
       // A small tile is done before memory could deliver the next, so prefetch two tiles ahead.
       const Tile ahead = 2 * tiling.whole.size() > kernel.tile_size ? next : tiling.after(next);
