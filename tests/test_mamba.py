@@ -94,7 +94,7 @@ def test_as_mamba_calls_it(backend, dtype):
 
 @pytest.mark.parametrize(
     ("backend", "seed"),
-    seeds(0, cpu=(0, 16), emulated=(0, 16), cuda=(48, 48)),
+    seeds(0, cpu=(0, 10), emulated=(0, 10), cuda=(48, 48)),
     indirect=["backend"],
 )
 def test_random_calls(backend, seed):

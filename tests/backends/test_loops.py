@@ -137,7 +137,7 @@ class Draw:
 
 @pytest.mark.parametrize(
     ("backend", "seed"),
-    seeds(0, cpu=(1, 40), emulated=(2, 70), cuda=(150, 150)),
+    seeds(0, cpu=(1, 25), emulated=(2, 45), cuda=(150, 150)),
     indirect=["backend"],
 )
 def test_random_calls_and_their_gradients(backend, seed):

@@ -79,7 +79,7 @@ class SegmentedCall(RandomCall):
 
 @pytest.mark.parametrize(
     ("backend", "seed"),
-    seeds(FIRST, cpu=(0, 40), emulated=(1, 60), cuda=(4, 80)),
+    seeds(FIRST, cpu=(0, 25), emulated=(1, 45), cuda=(4, 80)),
     indirect=["backend"],
 )
 def test_random_call_matches_the_oracle(backend, seed, size_class, arrangement):

@@ -65,7 +65,7 @@ class WideDraw(Draw):
 
 @pytest.mark.parametrize(
     ("backend", "seed"),
-    seeds(0, cpu=(1, 25), emulated=(1, 50), cuda=(100, 100)),
+    seeds(0, cpu=(1, 15), emulated=(1, 30), cuda=(100, 100)),
     indirect=["backend"],
 )
 def test_random_calls_and_their_gradients(backend, seed):

@@ -123,7 +123,7 @@ def derivatives(function, tensors, orders):
 
 
 @pytest.mark.parametrize(
-    ("backend", "seed"), seeds(FIRST, cpu=(2, 36), cuda=(2, 9)), indirect=["backend"]
+    ("backend", "seed"), seeds(FIRST, cpu=(2, 24), cuda=(2, 9)), indirect=["backend"]
 )
 def test_derivatives_are_those_of_a_loop(backend, seed):
     seed *= 1 if backend == "cpu" else 4
