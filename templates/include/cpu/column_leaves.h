@@ -1,6 +1,6 @@
 // The leaves of a tile of several columns. A leaf is four positions of one column, and a vector holds those of
-// neighbouring columns, so they need no shuffles. Each position may lie apart from the next in memory,
-// and so a tile that takes only part of a wide row needs no copy.
+// neighbouring columns, so they need no shuffles. Their buffers may have any pitch,
+// so a tile that takes only part of a wide row needs no copy.
 #pragma once
 #include "cursor.h"
 #include "states.h"
@@ -22,14 +22,14 @@ template <class Spec> class ColumnLeaves {
   // Calls `visit` with each leaf's index in the tile, and a function that gives the Accessor of each of its elements.
   template <class Visit> static GPUSCAN_INLINE void for_leaves(Frame& frame, const Tile& tile, const Cursor<Spec>& cursor, Visit visit) {
     Loops<Spec> loops(frame);
-    const Index columns = tile.columns, leaves_a_column = tile.rows * tile.positions / kPositions;
+    const Index columns = tile.columns, leaves_per_column = tile.rows * tile.positions / kPositions;
     Index vectors_taken = 0;
-    for (Index leaf = 0; leaf < leaves_a_column; ++leaf)
+    for (Index leaf = 0; leaf < leaves_per_column; ++leaf)
       for (Index first = 0; first < columns; first += kWidth) {
-        loops.template keep_pace<kPositions * kWidth, kPassesFused>(vectors_taken++);
+        loops.template prefetch_for_block<kPositions * kWidth, kPassesFused>(vectors_taken++);
         // The last vector may overlap the one before.
         in_lanes<kWidth>(min(first, columns - kWidth), [&](Index column) GPUSCAN_INLINE_LAMBDA {
-          auto at = [&](int member) GPUSCAN_INLINE_LAMBDA { return cursor.in_column(leaf * kPositions + member, column); };
+          auto at = [&](int in_leaf) GPUSCAN_INLINE_LAMBDA { return cursor.in_column(leaf * kPositions + in_leaf, column); };
           visit(leaf * columns + column, at);
         });
       }
@@ -45,7 +45,7 @@ template <class Spec> class ColumnLeaves {
     });
   }
 
-  // It lifts the elements again, which is quicker than keeping their states.
+  // It lifts the elements again, so their states need not be stored.
   static void finish(Frame& frame, const Tile& tile, int, Prefixes of_leaves) {
     const S& states = S::of(frame);
     const Cursor<Spec> cursor(frame, tile);

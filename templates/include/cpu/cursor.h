@@ -49,13 +49,13 @@ template <class Spec, class... Os> class Cursor<Spec, List<Os...>> {
   struct At {
     const Cursor& all;
     const unsigned row_and_position;  // numbered through the tile
-    const Index pitches, elements;    // in a buffer it lies so many pitches from the start, plus so many elements
+    const Index pitches, elements;    // its address is data + pitches * pitch + elements * size
 
     GPUSCAN_INLINE Index index() const { return pitches * all.columns + elements; }  // in the tile
     GPUSCAN_INLINE int position() const { return row_and_position & ((1u << all.position_bits) - 1); }
 
-    template <class O> GPUSCAN_INLINE auto* buffer(Index pitches_on = 0) const {
-      return reinterpret_cast<typename O::Type*>(all.data[O::kIndex] + pitches_on * all.pitch[O::kIndex]);
+    template <class O> GPUSCAN_INLINE auto* buffer(Index pitch_count = 0) const {
+      return reinterpret_cast<typename O::Type*>(all.data[O::kIndex] + pitch_count * all.pitch[O::kIndex]);
     }
     template <class O> GPUSCAN_INLINE typename O::Type read() const { return buffer<O>(pitches)[elements]; }
     template <class O> GPUSCAN_INLINE void write(typename O::Type value) const { buffer<O>(pitches)[elements] = value; }

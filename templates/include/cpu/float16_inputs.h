@@ -19,11 +19,11 @@ template <class Spec, int kCount, class... Os> class Float16Inputs<Spec, kCount,
   // `Vector` is a parameter only so that clang checks the assembly where it is used, and not in every kernel.
   template <class O, class Vector = Floats> GPUSCAN_INLINE void widen_block(const At& first) {
     if constexpr (kIsFloat16Input<O>) {
-      const auto* eights = reinterpret_cast<const Half(*)[8]>(first.template buffer<O>() + first.index());
+      const auto* packed = reinterpret_cast<const Half(*)[8]>(first.template buffer<O>() + first.index());
 #pragma GCC unroll 8
       for (int n = 0; n < kCount / 8; ++n) {
         Vector widened;
-        asm("vcvtph2ps %1, %0" : "=x"(widened) : "m"(eights[n]));
+        asm("vcvtph2ps %1, %0" : "=x"(widened) : "m"(packed[n]));
         memcpy(&values[O::kIndex][8 * n], &widened, sizeof widened);
       }
     }

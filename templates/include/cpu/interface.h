@@ -87,7 +87,7 @@ struct Kernel {
   const OperandKind* operands;
   const int* field_sizes;
   bool reduces, reverses, is_exclusive, is_segmented, is_elementwise, numbers_segments;
-  int tile_size, largest_tile;  // in elements; the second is for tiles of `tile_size` column leaves
+  int tile_size, largest_tile;  // in elements; only tiles with column leaves exceed `tile_size`
   int lanes;  // loops over states take so many at a time, and so may run on past their end
   Areas areas;
 

@@ -72,7 +72,7 @@ template <class Spec, class... Os> class Loops<Spec, List<Os...>> {
   }
 
   // To be called for each block of kSize elements, by a loop that does the work of kPasses passes over the tile.
-  template <int kSize, int kPasses> GPUSCAN_INLINE void keep_pace(Index block) {
+  template <int kSize, int kPasses> GPUSCAN_INLINE void prefetch_for_block(Index block) {
     if (Word(block * kSize) % kPace == 0) prefetch_all<kPasses * max(kSize / kPace, 1)>();
   }
 
@@ -80,7 +80,7 @@ template <class Spec, class... Os> class Loops<Spec, List<Os...>> {
   template <int kSize, int kPasses = 1, class Body> GPUSCAN_INLINE void in_blocks(Index count, Body body) {
 #pragma GCC unroll 1
     for (Index block = 0; block * kSize < count; ++block) {
-      keep_pace<kSize, kPasses>(block);
+      prefetch_for_block<kSize, kPasses>(block);
       body(block);
     }
   }

@@ -45,9 +45,9 @@ template <class Spec> struct StateCounts {
   static constexpr int kFields = kFieldCount<Spec>;
   // Without leaves a scan has three copies of a tile's states in the first-level cache, and with them about one.
   static constexpr int kTileBytes = (kHasLeaves<Spec> ? 32 : 12) << 10;  // of states
-  static constexpr int kMost = kHasLeaves<Spec> ? kMaxElements : kMaxElements / 2;
+  static constexpr int kMaxTile = kHasLeaves<Spec> ? kMaxElements : kMaxElements / 2;
   static constexpr int kWidest = max(int(sizeof(StateOf<Spec>)), element_bytes(typename Spec::Operands{}) / 4);
-  static constexpr int kTile = min(max(power_of_two_below(kTileBytes / kWidest), 8), kMost);
+  static constexpr int kTile = min(max(power_of_two_below(kTileBytes / kWidest), 8), kMaxTile);
   // A user's own C++ might trap on what lies past the end of a loop.
   static constexpr int kLanes = Spec::kHasCxx ? 1 : min(max(kTile / 16, 1), Spec::kVectorBytes > 16 ? 16 : 8);
   static_assert(!kHasSquares<Spec> || kLanes == 16, "squares are stored whole, in the spare lanes");

@@ -36,7 +36,7 @@ struct Problem {
   const int offsets = operand_in(Role::offsets);
   const unsigned* const order = static_cast<unsigned*>(data_of(Role::order));
   const bool scans = !kernel.reduces || offsets >= 0;
-  const bool is_in_place = overwrites_an_input();
+  const bool is_in_place = kernel.column_leaves.positions && overwrites_an_input();  // matters only to column leaves
 
   // Null if the tile's tree begins with the kernel's own `lift`. Only that pads a reduction with the identity.
   GPUSCAN_INLINE const Leaves* leaves_of(const Tile& tile) const {
@@ -45,8 +45,8 @@ struct Problem {
     const int run = tile.columns == 1 ? tile.size() : tile.columns;
     // If the columns do not fill their last vector, column leaves take some of them twice. In place,
     // they would then read results as inputs.
-    const bool may_overlap = tile.columns >= leaves.width && !is_in_place;
-    return may_overlap || (run & (leaves.width - 1)) == 0 ? &leaves : nullptr;
+    const bool may_repeat_columns = tile.columns >= leaves.width && !is_in_place;
+    return may_repeat_columns || (run & (leaves.width - 1)) == 0 ? &leaves : nullptr;
   }
 
   GPUSCAN_INLINE const Index* strides(int operand) const {

@@ -6,9 +6,9 @@ namespace gpuscan::cpu {
 
 class Tiling {
   static constexpr int kTransposedPositions = 32, kTransposedElements = 2048;
-  static constexpr int kLengthForLeaves = 16;  // in shorter lines, too much would be left over for a partial tile
+  static constexpr int kMinLengthForLeaves = 16;  // in shorter lines, too much would be left over for a partial tile
   const Problem& problem;
-  const int most_padded = problem.scans ? 1024 : 512;  // elements; padding fewer costs less than more tiles would
+  const int max_padded_elements = problem.scans ? 1024 : 512;  // up to this, padding costs less than further tiles
   Index row_tiles, column_tiles;
 
   // Some operand's memory runs along the lines, though they are columns.
@@ -21,7 +21,7 @@ class Tiling {
   void cut_columns(int threads) {
     const Kernel& kernel = problem.kernel;
     const int fewest = is_transposed() ? min(min(kTransposedPositions, kernel.tile_size / 2), whole.positions) : 1;
-    const bool has_leaves = kernel.column_leaves.positions && fewest == 1 && problem.length >= kLengthForLeaves && !problem.order;
+    const bool has_leaves = kernel.column_leaves.positions && fewest == 1 && problem.length >= kMinLengthForLeaves && !problem.order;
     const int wide = kernel.tile_size / 8;  // so many columns are enough for a tile
     // The stack has two states for each line at each level.
     const int stacked = (kernel.areas.end - kernel.areas.stack) / (2 * bits_of(problem.covered) + 8);
@@ -43,7 +43,7 @@ class Tiling {
   // left, a tile takes the largest power of two that fits in them.
   GPUSCAN_INLINE int positions_for(Index left) const {
     if (left >= whole.positions) return whole.positions;
-    return cuts_remainders && left * whole.columns > most_padded ? Index(1) << bits_of(left / 2) : power_of_two_above(left);
+    return cuts_remainders && left * whole.columns > max_padded_elements ? power_of_two_below(left) : power_of_two_above(left);
   }
 
   GPUSCAN_INLINE Tile at(LineIndex first, Index start) const {
