@@ -7,6 +7,8 @@ python examples/benchmark [--only PART ...] [--out FOLDER]
 
 import argparse
 import json
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import cpu
@@ -38,9 +40,10 @@ ON_A_GPU = (
     "stalls",
     "warm",
 )
+Parts = Iterator[tuple[str, object]]  # each one's name and results
 
 
-def measure_gpu(args: argparse.Namespace) -> dict:
+def measure_gpu(args: argparse.Namespace) -> Parts:
     import cases
     import derived
     import kernels
@@ -53,12 +56,12 @@ def measure_gpu(args: argparse.Namespace) -> dict:
     import wide
 
     versions = f"torch {torch.__version__}, CUDA {torch.version.cuda}"
-    results = {"machine": f"{torch.cuda.get_device_name()}, {versions}"}
+    yield "machine", f"{torch.cuda.get_device_name()}, {versions}"
     if "calls" in args.only:
-        results["calls"] = small_calls.wall_times()
-        results["contest"] = small_calls.contest_entries()
+        yield "calls", small_calls.wall_times()
+        yield "contest", small_calls.contest_entries()
     if "loaded" in args.only:
-        results["loaded"] = many_kernels.measure()
+        yield "loaded", many_kernels.measure()
     chosen = {"cases": cases.listed(), "sums": cases.sums(), "models": models.listed()}
     chosen |= {"gradients": derived.gradients(), "operators": derived.operators()}
     chosen |= {"wide": wide.listed(), "rows": segmented.rows(), "segments": segmented.segments()}
@@ -69,19 +72,28 @@ def measure_gpu(args: argparse.Namespace) -> dict:
     compile = not args.no_compile
     kernels.build_in_parallel([case for group in chosen.values() for case in group], compile)
     for part, group in chosen.items():
-        results[part] = [kernels.measure(case, compile) for case in group]
+        yield part, [kernels.measure(case, compile) for case in group]
     if "loops" in args.only:
-        results["loops"], results["loop builds"] = loops.measure_gpu(), loops.first_calls()
+        yield "loops", loops.measure_gpu()
+        yield "loop builds", loops.first_calls()
     if "selective" in args.only:
-        results["selective"] = selective.measure_gpu()
-        results["delta rule"] = selective.measure_delta_rule()
+        yield "selective", selective.measure_gpu()
+        yield "delta rule", selective.measure_delta_rule()
     if "loader" in args.only:
-        results["loader"] = waits.first_calls()
+        yield "loader", waits.first_calls()
     if "stalls" in args.only:
-        results["stalls"] = waits.changing_shapes()
+        yield "stalls", waits.changing_shapes()
     if "warm" in args.only:
-        results["warm"] = waits.default_warm()
-    return results
+        yield "warm", waits.default_warm()
+
+
+def measure(args: argparse.Namespace) -> Parts:
+    if set(args.only) & set(ON_A_GPU):
+        yield from measure_gpu(args)
+    if "cpu" in args.only:
+        yield "cpu", cpu.measure()
+        yield "CPU loops", loops.measure_cpu()
+        yield "CPU selective", selective.measure_cpu()
 
 
 def main() -> None:
@@ -95,15 +107,15 @@ def main() -> None:
     args = parser.parse_args()
     if not set(args.only) <= set(at_hand):
         parser.exit(1, "Only the part `cpu` runs without a GPU, and torch sees none.\n")
-    results = measure_gpu(args) if set(args.only) & set(ON_A_GPU) else {}
-    if "cpu" in args.only:
-        results["cpu"] = cpu.measure()
-        results["CPU loops"] = loops.measure_cpu()
-        results["CPU selective"] = selective.measure_cpu()
 
-    print(report.markdown(results), targets.missed(results), sep="\n")
     args.out.mkdir(parents=True, exist_ok=True)
-    (args.out / "results.json").write_text(json.dumps(results, indent=1))
+    results = {}
+    for part, measured in measure(args):
+        # Saved after each part, so that a run that is cut short keeps what it has timed.
+        results[part] = measured
+        (args.out / "results.json").write_text(json.dumps(results, indent=1))
+        print(f"Saved: {part}", file=sys.stderr)
+    print(report.markdown(results), targets.missed(results), sep="\n")
     if "cases" in results:
         report.plot(results, args.out / "shares.png")
 
