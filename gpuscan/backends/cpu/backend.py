@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
 from ...calls.problem import Problem
 from ...calls.request import Operands
-from ...expressions.nodes import INDEX, Nodes, topological_order
-from ...expressions.operations import OPERATIONS
+from ...expressions.nodes import INDEX
 from ...jit.source import Source, Target
 from .. import render, two_passes
 from ..backend import Backend, Kernel, Plan
@@ -17,23 +17,31 @@ from ..launch import Launch
 from ..regroup import reads_against_memory
 from ..runner import Chain
 from ..view import View
-from ..work import GENERAL_RANK, Variant, Work, general_variant, has_long_lines, view_for
-from . import instructions, runtime
+from ..work import GENERAL_RANK, Variant, Work, general_variant, has_long_lines, view_for, work_of
+from . import instructions, runtime, squares
 from .loops import CpuLoops
 
 # Rough figures for one core. They only decide how soon a fallback kernel is replaced.
 _ELEMENTS_PER_MICROSECOND = 1000
-_SLOWDOWN_OF_NARROWER_VECTORS = 1.5
+_SLOWDOWN_OF_OTHER_INSTRUCTIONS = 1.5
 _SLOWDOWN_OF_64_BIT_INDICES = 1.25
 _SLOWDOWN_AGAINST_MEMORY_ORDER = 8
 
-_MAX_SIMPLE_NODES = 32
+# Each is a long polynomial, so arithmetic outweighs all else in a kernel that has one.
+_EXP_AND_LOG = (
+    "exp", "logaddexp", "sigmoid", "quick_exp", "quick_exp2", "quick_sigmoid", "quick_log1p",
+)  # fmt: skip
 
 
-def _is_simple(nodes: Nodes) -> bool:
-    """Whether they vectorise, and are few enough to be unrolled for a square (`cpu/square.h`)."""
-    operations = [OPERATIONS[node.op] for node in topological_order(nodes)]
-    return len(operations) <= _MAX_SIMPLE_NODES and all(each.vectorises for each in operations)
+@functools.cache
+def _is_quickest_with_avx2(work: Work, long_lines: bool) -> bool:
+    """Only AVX2 kernels have leaves, which save more than AVX-512's wider vectors do."""
+    return squares.suits_leaves(work, long_lines) and not any(map(work.formula.reads, _EXP_AND_LOG))
+
+
+def _quickest_instructions(work: Work, long_lines: bool) -> str:
+    takes_avx2 = instructions.runs_here("AVX2") and _is_quickest_with_avx2(work, long_lines)
+    return "AVX2" if takes_avx2 else instructions.best()
 
 
 def _takes_two_passes(problem: Problem) -> bool:
@@ -52,9 +60,9 @@ class CpuBackend(Backend):
         return CpuLoops(self)
 
     def choose(self, problem: Problem, view: View) -> tuple[View, Variant]:
-        variant = self._portable(problem, view)._replace(
-            long_lines=has_long_lines(view), settings=instructions.best()
-        )
+        long_lines = has_long_lines(view)
+        settings = _quickest_instructions(work_of(problem, view), long_lines)
+        variant = self._portable(problem, view)._replace(long_lines=long_lines, settings=settings)
         padded = view_for(variant, view)
         assert padded is not None
         return padded, variant
@@ -76,8 +84,8 @@ class CpuBackend(Backend):
     def estimate(self, plan: Plan) -> float:
         variant = plan.kernel.variant
         time = math.prod(plan.problem.shape) / _ELEMENTS_PER_MICROSECOND
-        if variant.settings != instructions.best():
-            time *= _SLOWDOWN_OF_NARROWER_VECTORS
+        if variant.settings != _quickest_instructions(plan.kernel.work, variant.long_lines):
+            time *= _SLOWDOWN_OF_OTHER_INSTRUCTIONS
         if variant.long_lines and INDEX in plan.problem.formula.fields:
             time *= _SLOWDOWN_OF_64_BIT_INDICES
         if reads_against_memory(plan.view):
@@ -92,10 +100,8 @@ class CpuBackend(Backend):
     def render(self, work: Work, variant: Variant) -> Source:
         parameters = render.parameters(work, variant, shared_owners=range(len(work.operands)))
         parameters["vector_bytes"] = instructions.SETS[variant.settings].vector_bytes
-        formula = work.formula
-        parameters["has_simple_combine"] = _is_simple(formula.combine)
-        finish = (node for output in formula.results for node in output)
-        parameters["has_simple_lift_and_finish"] = _is_simple((*formula.lift, *finish))
+        parameters["suits_squares"] = squares.suits_squares(work, variant.long_lines)
+        parameters["suits_leaves"] = squares.suits_leaves(work, variant.long_lines)
         flags = instructions.flags(variant.settings)
         return self.source(work.name, "scan.cpp.j2", parameters, flags=flags)
 

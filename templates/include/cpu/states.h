@@ -5,8 +5,6 @@
 
 namespace gpuscan::cpu {
 
-template <class Spec> constexpr int kFieldCount = sizeof Spec::kFieldSizes / sizeof(int) - !Spec::kSegmented;
-
 template <class Spec, int kCount> struct StateArrays {
   using State = StateOf<Spec>;
   typename Spec::template Fields<kCount> fields;
@@ -23,26 +21,18 @@ template <class Spec, int kCount> struct StateArrays {
   }
 };
 
-// Whether a kernel has squares (square.h). All fields must be shuffled alike, and fit in the registers.
-template <class Spec> constexpr bool kHasSquares = [] {
-  constexpr int kBytes = Spec::kFieldSizes[0];
-  bool has_them = Spec::kVectorBytes == 32 && Spec::kHasSimpleCombine && !Spec::kHasCxx && kFieldCount<Spec> <= 3 &&
-                  (kBytes == 4 || kBytes == 8) && element_bytes(typename Spec::Operands{}) <= 128;
-  for (int n = 0; n < kFieldCount<Spec>; ++n) has_them &= Spec::kFieldSizes[n] == kBytes;
+// Whether a kernel has squares (square.h), and leaves too (line_leaves.h, column_leaves.h).
+// backends/cpu/squares.py decides which operators suit them.
 #ifdef __clang__
-  has_them = false;  // its code for squares is slower than its code for levels
+template <class Spec> constexpr bool kHasSquares = false;  // its code for squares is slower than its code for levels
+#else
+template <class Spec> constexpr bool kHasSquares = Spec::kSuitsSquares && Spec::kVectorBytes == 32;
 #endif
-  return has_them;
-}();
-
-// Whether it has leaves too (line_leaves.h, column_leaves.h). A reduction by offsets cannot, since it picks
-// its results from among the states of all the elements.
-template <class Spec> constexpr bool kHasLeaves =
-    kHasSquares<Spec> && Spec::kHasSimpleLiftAndFinish && !Spec::kElementwise && !(Spec::kReduce && Spec::kOffsets);
+template <class Spec> constexpr bool kHasLeaves = kHasSquares<Spec> && Spec::kSuitsLeaves;
 
 // How large a tile is, and how many states a thread needs for it.
 template <class Spec> struct StateCounts {
-  static constexpr int kFields = kFieldCount<Spec>;
+  static constexpr int kFields = sizeof Spec::kFieldSizes / sizeof(int) - !Spec::kSegmented;
   // Without leaves a scan has three copies of a tile's states in the first-level cache, and with them about one.
   static constexpr int kTileBytes = (kHasLeaves<Spec> ? 32 : 12) << 10;  // of states
   static constexpr int kMaxTile = kHasLeaves<Spec> ? kMaxElements : kMaxElements / 2;
