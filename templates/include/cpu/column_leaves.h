@@ -36,12 +36,13 @@ template <class Spec> class ColumnLeaves {
   }
 
  public:
-  static void lift(Frame& frame, const Tile& tile, int) {
+  template <bool kIsPadded> static void lift(Frame& frame, const Tile& tile, int) {
     S& states = S::of(frame);
     const Cursor<Spec> cursor(frame, tile);
     for_leaves(frame, tile, cursor, [&](Index leaf, auto at) GPUSCAN_INLINE_LAMBDA {
-      const State left = E::combine(cursor.element(at(0)), cursor.element(at(1)));
-      states.set(S::kAreas.first + leaf, E::combine(left, E::combine(cursor.element(at(2)), cursor.element(at(3)))));
+      auto element = [&](int in_leaf) GPUSCAN_INLINE_LAMBDA { return cursor.template element_or_identity<kIsPadded>(at(in_leaf)); };
+      const State left = E::combine(element(0), element(1));
+      states.set(S::kAreas.first + leaf, E::combine(left, E::combine(element(2), element(3))));
     });
   }
 

@@ -83,6 +83,12 @@ template <class Spec, class... Os> class Cursor<Spec, List<Os...>> {
     return E::load(at, position(at), is_first(at), is_at_offset(at), initial(at));
   }
 
+  // For a reduction's leaves. What pads a line in its tile must not reach the line's total.
+  template <bool kIsPadded, class Accessor> GPUSCAN_INLINE StateOf<Spec> element_or_identity(const Accessor& at) const {
+    if constexpr (kIsPadded) return E::or_identity(at.position() < inside, element(at));
+    else return element(at);
+  }
+
   // Writes an element's results, from its prefix or its line's total.
   template <class Accessor> GPUSCAN_INLINE void finish(const Accessor& at, StateOf<Spec> state) const {
     if constexpr (Spec::kExclusive) state.value = E::before(state, element(at), initial(at));

@@ -73,12 +73,13 @@ struct Prefixes {
   Index exclusive, inclusive;
 };
 
-// The bottom of a tile's tree, fused with the lift and the finish. These two functions take the place of
+// The bottom of a tile's tree, fused with the lift and the finish. These functions take the place of
 // the kernel's own, and the sweeps then see only the leaves.
 struct Leaves {
   int positions;  // that a leaf covers; 0 if the kernel has none
   int width;      // how many consecutive elements the functions take at a time
   void (*lift)(Frame&, const Tile&, int left_totals);
+  void (*lift_padded)(Frame&, const Tile&, int left_totals);  // for a tile that runs past the end of its lines
   void (*finish)(Frame&, const Tile&, int left_totals, Prefixes);
 };
 

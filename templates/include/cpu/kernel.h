@@ -50,7 +50,7 @@ template <class... Os>
 constexpr OperandKind kKinds[] = {{sizeof(typename Os::Type), Os::kShift, Os::kRole, Os::kIndexing, !Os::kStaged}...};
 
 template <class Spec, class Kind> constexpr Leaves described_leaves() {
-  Leaves found{Kind::kPositions, Kind::kWidth, Kind::lift};
+  Leaves found{Kind::kPositions, Kind::kWidth, Kind::template lift<false>, Kind::template lift<!kScans<Spec>>};
   if constexpr (kScans<Spec>) found.finish = Kind::finish;
   return found;
 }

@@ -40,15 +40,15 @@ template <class Spec> class LineLeaves {
  public:
   static constexpr int kPositions = kSide * kNodeElements, kWidth = kBlockNodes * kNodeElements;
 
-  static void lift(Frame& frame, const Tile& tile, int left_totals) {
+  template <bool kIsPadded> static void lift(Frame& frame, const Tile& tile, int left_totals) {
     S& states = S::of(frame);
     const Cursor<Spec> cursor(frame, tile);
     for_blocks(frame, tile, [&](Index block) GPUSCAN_INLINE_LAMBDA {
       const Float16Inputs<Spec, kBlockNodes> inputs(cursor.in_only_column(block * kWidth));
       BlockStates lifted;
       for_nodes(block, [&](unsigned node, int n) GPUSCAN_INLINE_LAMBDA {
-        if constexpr (Pairs<Spec>::kAreUsed) lifted.set(n, Pairs<Spec>::total(cursor, node));
-        else lifted.set(n, cursor.element(inputs.at(cursor.in_only_column(node), n)));
+        if constexpr (Pairs<Spec>::kAreUsed) lifted.set(n, Pairs<Spec>::template total<kIsPadded>(cursor, node));
+        else lifted.set(n, cursor.template element_or_identity<kIsPadded>(inputs.at(cursor.in_only_column(node), n)));
       });
       for_squares(block, [&](Index leaf, int first) GPUSCAN_INLINE_LAMBDA {
         Square<Spec>::up_one(states, lifted, first, left_totals + leaf * (kSide - 1), S::kAreas.first + leaf);

@@ -45,8 +45,9 @@ template <class Spec> class Pairs {
   static constexpr bool kAreUsed = kElementSizes<Spec>.largest == 2 && Spec::kFieldSizes[0] == 4 && !Spec::kOffsets &&
                                    !has_float16_input(typename Spec::Operands{});
 
-  static GPUSCAN_INLINE State total(const Cursor<Spec>& cursor, unsigned pair) {
-    return E::combine(cursor.element(element_of<false>(cursor, pair)), cursor.element(element_of<true>(cursor, pair)));
+  template <bool kIsPadded> static GPUSCAN_INLINE State total(const Cursor<Spec>& cursor, unsigned pair) {
+    return E::combine(cursor.template element_or_identity<kIsPadded>(element_of<false>(cursor, pair)),
+                      cursor.template element_or_identity<kIsPadded>(element_of<true>(cursor, pair)));
   }
 
   // From the pair's two prefixes. Its even element is lifted again, so its state need not be stored.

@@ -15,7 +15,7 @@ from gpuscan.caches import CACHES
 from gpuscan.jit.source import TEMPLATES, Target
 from tests import oracle
 from tests.oracle import assert_same
-from tests.planning import variants_that_ran
+from tests.planning import CPU, kernel, variants_that_ran
 from tests.processes import run_python
 
 # Each is cut or shared among threads in a way of its own.
@@ -96,6 +96,20 @@ def test_every_instruction_set_gives_the_same_bits(monkeypatch):
             assert_same(other, first)
 
 
+@pytest.mark.parametrize(
+    ("name", "extras", "wanted"),
+    [
+        ("cumsum", (), "AVX2"),
+        ("cumsum", ("offsets",), "AVX2"),
+        ("sum", ("offsets",), "AVX512"),
+        ("logcumsumexp", (), "AVX512"),
+    ],
+)
+def test_avx512_gives_way_to_leaves_unless_there_is_an_exp(monkeypatch, name, extras, wanted):
+    monkeypatch.setattr(instructions, "best", lambda: "AVX512")
+    assert kernel(name, gpu=CPU, extras=extras).variant.settings == wanted
+
+
 def test_the_optimize_pragma_repeats_the_command_line():
     """GCC 11 and earlier forget any flag that it leaves out, even -ftree-vectorize."""
     header = (TEMPLATES / "include/cpu/loops.h").read_text()
@@ -141,6 +155,15 @@ def test_leaves_lift_and_finish_each_element(avx2, threads, shape):
     )
     expected = oracle.cumsum(x, 1)
     assert_same(gpuscan.cumsum(x, 1, out=x), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_a_reductions_leaves_leave_out_the_padding(avx2, dtype):
+    """Where a line's last tile is padded, its buffer still holds elements of the tile before."""
+    for shape in [(700, 13), (300, 101), (3, 9001), (90, 19, 32), (2, 1301, 45)]:
+        x = (-1 - torch.rand(shape)).to(dtype)  # and 0, in a fresh buffer, would be the largest
+        assert_same(gpuscan.amax(x, 1), x.amax(1))
+        assert_same(gpuscan.sum(x, 1), total(x.float(), 1).to(dtype))
 
 
 def test_column_leaves_under_a_static_mask_that_all_positions_share(avx2):

@@ -41,7 +41,7 @@ struct Problem {
   // Null if the tile's tree begins with the kernel's own `lift`. Only that pads a reduction with the identity.
   GPUSCAN_INLINE const Leaves* leaves_of(const Tile& tile) const {
     const Leaves& leaves = tile.columns == 1 ? kernel.line_leaves : kernel.column_leaves;
-    if (!leaves.positions || tile.positions < leaves.positions || (!scans && tile.start + tile.positions > length)) return nullptr;
+    if (!leaves.positions || tile.positions < leaves.positions) return nullptr;
     const int run = tile.columns == 1 ? tile.size() : tile.columns;
     // If the columns do not fill their last vector, column leaves take some of them twice. In place,
     // they would then read results as inputs.

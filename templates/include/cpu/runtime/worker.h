@@ -67,8 +67,9 @@ class Worker {
   // Returns where the totals of the tile's lines are.
   int total(const Tile& tile, int left_totals) {
     const UpperTree upper = upper_tree(tile, left_totals);
-    if (upper.leaves) upper.leaves->lift(frame, tile, left_totals);
-    else kernel.lift(frame, tile);
+    if (!upper.leaves) kernel.lift(frame, tile);
+    else if (tile.start + tile.positions > problem.length) upper.leaves->lift_padded(frame, tile, left_totals);
+    else upper.leaves->lift(frame, tile, left_totals);
     return kernel.sweep_up(frame, upper.tile, upper.left_totals);
   }
 
