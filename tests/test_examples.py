@@ -101,7 +101,11 @@ def run_blocks(page, fence, capsys):
         assert capsys.readouterr().out.splitlines() == promised
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "page",
+    quick_and_slow(PAGES, [page for page in PAGES if page.name == "README.md"]),
+    ids=lambda path: path.name,
+)
 def test_the_manual(page, capsys):
     run_blocks(page, "python", capsys)
     for file, place in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text()):
@@ -127,7 +131,7 @@ def public_names():
     return {name: value for name, value in found.items() if callable(value) and name not in errors}
 
 
-@pytest.mark.parametrize("name", public_names())
+@pytest.mark.parametrize("name", quick_and_slow(public_names(), ["gpuscan.cumsum", "gpuscan.scan"]))
 def test_every_docstring_has_an_example_that_works(name, request, monkeypatch):
     if "distributed" in name:
         monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")

@@ -15,7 +15,7 @@ FIRST = int(os.environ.get("GPUSCAN_TEST_SEED", 0))
 
 @pytest.mark.parametrize(
     ("backend", "seed"),
-    seeds(FIRST, cpu=(10, 70), emulated=(8, 70), cuda=(10, 100)),
+    seeds(FIRST, cpu=(5, 70), emulated=(5, 70), cuda=(10, 100)),
     indirect=["backend"],
 )
 def test_random_call_matches_the_oracle(backend, seed, size_class, arrangement, python_calls):

@@ -6,9 +6,12 @@ from torch.testing import assert_close
 
 import gpuscan
 from tests import oracle
+from tests.marks import quick_and_slow
 
 
-@pytest.mark.parametrize("name", ["cumsum", "cumprod", "sum", "prod", "mean"])
+@pytest.mark.parametrize(
+    "name", quick_and_slow(["cumsum", "cumprod", "sum", "prod", "mean"], ["cumprod", "sum"])
+)
 def test_like_torch_with_conjugate_views(device, name):
     z = torch.polar(torch.ones(3, 50), torch.randn(3, 50)).to(device).requires_grad_()
     for view in (z, z.conj(), z, z.conj()):  # the native path must tell them apart

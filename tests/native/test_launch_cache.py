@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import gpuscan
 from gpuscan.native import extension
 from tests import oracle
+from tests.marks import quick_and_slow
 from tests.oracle import assert_same
 from tests.processes import run_python
 
@@ -189,7 +190,7 @@ RESIZED = {
 }
 
 
-@pytest.mark.parametrize("name", RESIZED)
+@pytest.mark.parametrize("name", quick_and_slow(RESIZED, ["rows", "broadcast", "carry", "out"]))
 def test_sizes_never_seen(backend, name, python_calls, monkeypatch):
     RESIZED[name](*strided_views(7, 100, 24, backend))
     for sizes in ((5, 65, 17), (8, 127, 31), (6, 90, 30)):

@@ -9,6 +9,7 @@ from torch.testing import assert_close
 
 import gpuscan
 from gpuscan import Operator
+from tests.marks import quick_and_slow
 
 Step = namedtuple("Step", "gain shift")
 
@@ -30,7 +31,7 @@ def operator(name):
     return Operator(lambda p, q: nest(*flat(parts(p), parts(q))), nest(1, torch.zeros(2)))
 
 
-@pytest.mark.parametrize("name", NESTINGS)
+@pytest.mark.parametrize("name", quick_and_slow(NESTINGS, ["nested"]))
 def test_inputs_results_initial_and_carries_are_nested_alike(device, name):
     (nest, _), op, plain = NESTINGS[name], operator(name), Operator(flat, (1, torch.zeros(2)))
     inputs = torch.rand(5, device=device), torch.rand(5, 2, device=device)
