@@ -17,7 +17,7 @@ from ..jit import BuildError
 from ..jit.source import digest_of
 from ..operators import Formula, transforms
 from . import loop_code, structs
-from .view import Operand
+from .view import Operand, has_role
 from .work import Variant, Work, field_dtypes
 
 # Of combine. If a longer one were inlined, a build would take minutes.
@@ -64,7 +64,7 @@ def _finishing(formula: Formula, has_summary: bool) -> dict[str, Any]:
 
 def _operator(work: Work, long_lines: bool) -> dict[str, Any]:
     """The parameters of `operator.j2`."""
-    formula, has_offsets = work.formula, any(o.role == "offsets" for o in work.operands)
+    formula, has_offsets = work.formula, has_role(work.operands, "offsets")
     is_elementwise = transforms.is_elementwise(formula) if work.transform else not formula.fields
     graphs = {name: getattr(formula, name) for name in ("identity", "lift", "start", "combine")}
     graphs["defeats_identity"] = [formula.defeats_identity]

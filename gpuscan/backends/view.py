@@ -48,6 +48,16 @@ class Operand(NamedTuple):
         return self.dtype.itemsize * self.entries
 
 
+def has_role(operands: tuple[Operand, ...], role: str) -> bool:
+    return any(operand.role == role for operand in operands)
+
+
+def has_restart_flag(operands: tuple[Operand, ...], formula: Formula) -> bool:
+    """Whether the kernel adds a flag to the state, and starts each segment afresh."""
+    restarts_at_offsets = has_role(operands, "offsets") and not formula.restarts_itself
+    return restarts_at_offsets or has_role(operands, "resets")
+
+
 class Access(NamedTuple):
     """What a kernel assumes of one operand's strides. `Operand` in include/view.h has the same."""
 
@@ -134,11 +144,10 @@ class View(NamedTuple):
         return all(operand.is_in_memory for operand in self.operands)
 
     def has(self, role: str) -> bool:
-        return any(operand.role == role for operand in self.operands)
+        return has_role(self.operands, role)
 
     def restarts(self, formula: Formula) -> bool:
-        """Whether the kernel adds a flag to the state, and starts each segment afresh."""
-        return self.has("resets") or (self.has("offsets") and not formula.restarts_itself)
+        return has_restart_flag(self.operands, formula)
 
     def in_memory_order(self, axes: list[Axis]) -> list[Axis]:
         """Fastest first in the last input, or in the last output where that input broadcasts."""

@@ -37,6 +37,7 @@ class Operation(NamedTuple):
     promotion: Promotion = "common"
     instructions: tuple[int, int] = (1, 1)  # on a GPU: for any other dtype, and for float64
     vectorises: bool = True  # on a CPU; false if it calls the scalar maths library
+    is_polynomial_on_cpu: bool = False  # as exp is; such long arithmetic gains from wider vectors
     torch_name: str | None = None  # if users can call it
 
     # What it becomes for other kinds of argument, in terms of other operations.
@@ -151,7 +152,7 @@ OPERATIONS: dict[str, Operation] = {
 
     # The maths library.
     **_float_call("sqrt", lambda y, x: (0.5 / y,), 8, on_complex=complex.sqrt),
-    **_float_call("exp", lambda y, x: (y,), 8, on_complex=complex.exp),
+    **_float_call("exp", lambda y, x: (y,), 8, on_complex=complex.exp, is_polynomial_on_cpu=True),
     **_float_call("expm1", lambda y, x: (apply("exp", x),), 20, on_complex=complex.expm1,
                   vectorises=False),
     **_float_call("log", lambda y, x: (1 / x,), 20, on_complex=complex.log, vectorises=False,
@@ -159,9 +160,9 @@ OPERATIONS: dict[str, Operation] = {
     **_float_call("log1p", lambda y, x: (1 / (x + 1),), 20, on_complex=complex.log1p,
                   vectorises=False),
     **_float_call("logaddexp", partials.of_logaddexp, 20, on_floats=_logaddexp,
-                  on_complex=complex.logaddexp),
+                  on_complex=complex.logaddexp, is_polynomial_on_cpu=True),
     **_float_call("sigmoid", lambda y, x: (y * (1 - y),), 16, on_complex=complex.sigmoid,
-                  on_floats=lambda x: 1 / (1 + math.exp(-x))),
+                  on_floats=lambda x: 1 / (1 + math.exp(-x)), is_polynomial_on_cpu=True),
     **_float_call("tanh", lambda y, x: (1 - y * y,), 20, on_complex=complex.tanh, vectorises=False),
     # These three have long branches for rare arguments, which fill the instruction cache.
     **_float_call("sin", lambda y, x: (apply("cos", x),), 70, on_complex=complex.sin,
@@ -175,13 +176,15 @@ OPERATIONS: dict[str, Operation] = {
 
     # Quicker forms, from `include/exponentials.h`. `operators/primitives.py` gives their ranges.
     **_float_call("quick_exp", lambda y, x: (y,), torch_name=None, instructions=(1, 40),
-                  on_floats=math.exp, is_never_zero=True),
+                  on_floats=math.exp, is_never_zero=True, is_polynomial_on_cpu=True),
     **_float_call("quick_exp2", lambda y, x: (apply("mul_zero_wins", y, math.log(2)),),
-                  torch_name=None, instructions=(1, 40), on_floats=lambda x: 2.0**x),
+                  torch_name=None, instructions=(1, 40), on_floats=lambda x: 2.0**x,
+                  is_polynomial_on_cpu=True),
     **_float_call("quick_sigmoid", lambda y, x: (y * (1 - y),), torch_name=None,
-                  instructions=(4, 60), on_floats=lambda x: 1 / (1 + math.exp(-x))),
+                  instructions=(4, 60), on_floats=lambda x: 1 / (1 + math.exp(-x)),
+                  is_polynomial_on_cpu=True),
     **_float_call("quick_log1p", lambda y, x: (apply("quick_reciprocal", x + 1),), torch_name=None,
-                  instructions=(1, 50), on_floats=math.log1p),
+                  instructions=(1, 50), on_floats=math.log1p, is_polynomial_on_cpu=True),
     **_call("quick_reciprocal", lambda y, x: (-(y * y),), torch_name=None, is_never_zero=True),
 
     # Comparisons and logic. With & and | on bools, nvcc would move them out of predicate registers.

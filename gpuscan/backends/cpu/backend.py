@@ -9,7 +9,9 @@ from typing import Any
 
 from ...calls.problem import Problem
 from ...calls.request import Operands
-from ...expressions.nodes import INDEX
+from ...expressions.nodes import INDEX, topological_order
+from ...expressions.operations import OPERATIONS
+from ...expressions.storage import nodes_in
 from ...jit.source import Source, Target
 from .. import render, two_passes
 from ..backend import Backend, Kernel, Plan
@@ -23,23 +25,23 @@ from .loops import CpuLoops
 
 # Rough figures for one core. They only decide how soon a fallback kernel is replaced.
 _ELEMENTS_PER_MICROSECOND = 1000
-_SLOWDOWN_OF_OTHER_INSTRUCTIONS = 1.5
+_SLOWDOWN_OF_OTHER_INSTRUCTION_SET = 1.5
 _SLOWDOWN_OF_64_BIT_INDICES = 1.25
 _SLOWDOWN_AGAINST_MEMORY_ORDER = 8
-
-# Each is a long polynomial, so arithmetic outweighs all else in a kernel that has one.
-_EXP_AND_LOG = (
-    "exp", "logaddexp", "sigmoid", "quick_exp", "quick_exp2", "quick_sigmoid", "quick_log1p",
-)  # fmt: skip
 
 
 @functools.cache
 def _is_quickest_with_avx2(work: Work, long_lines: bool) -> bool:
-    """Only AVX2 kernels have leaves, which save more than AVX-512's wider vectors do."""
-    return squares.suits_leaves(work, long_lines) and not any(map(work.formula.reads, _EXP_AND_LOG))
+    """Only AVX2 kernels fuse `lift` and `finish` with the tree's lowest levels.
+
+    That saves more than AVX-512's wider vectors do, unless arithmetic takes most of the time.
+    """
+    nodes = topological_order(nodes_in(work.formula))
+    is_compute_bound = any(OPERATIONS[node.op].is_polynomial_on_cpu for node in nodes)
+    return squares.suits_leaves(work, long_lines) and not is_compute_bound
 
 
-def _quickest_instructions(work: Work, long_lines: bool) -> str:
+def _quickest_instruction_set(work: Work, long_lines: bool) -> str:
     takes_avx2 = instructions.runs_here("AVX2") and _is_quickest_with_avx2(work, long_lines)
     return "AVX2" if takes_avx2 else instructions.best()
 
@@ -61,7 +63,7 @@ class CpuBackend(Backend):
 
     def choose(self, problem: Problem, view: View) -> tuple[View, Variant]:
         long_lines = has_long_lines(view)
-        settings = _quickest_instructions(work_of(problem, view), long_lines)
+        settings = _quickest_instruction_set(work_of(problem, view), long_lines)
         variant = self._portable(problem, view)._replace(long_lines=long_lines, settings=settings)
         padded = view_for(variant, view)
         assert padded is not None
@@ -84,8 +86,8 @@ class CpuBackend(Backend):
     def estimate(self, plan: Plan) -> float:
         variant = plan.kernel.variant
         time = math.prod(plan.problem.shape) / _ELEMENTS_PER_MICROSECOND
-        if variant.settings != _quickest_instructions(plan.kernel.work, variant.long_lines):
-            time *= _SLOWDOWN_OF_OTHER_INSTRUCTIONS
+        if variant.settings != _quickest_instruction_set(plan.kernel.work, variant.long_lines):
+            time *= _SLOWDOWN_OF_OTHER_INSTRUCTION_SET
         if variant.long_lines and INDEX in plan.problem.formula.fields:
             time *= _SLOWDOWN_OF_64_BIT_INDICES
         if reads_against_memory(plan.view):

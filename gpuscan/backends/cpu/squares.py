@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ...expressions.nodes import Nodes, topological_order
 from ...expressions.operations import OPERATIONS
+from ..view import has_restart_flag, has_role
 from ..work import Work, field_dtypes
 
 _MAX_SIMPLE_NODES = 32
@@ -18,10 +19,9 @@ def _is_simple(nodes: Nodes) -> bool:
 
 
 def suits_squares(work: Work, long_lines: bool) -> bool:
-    formula, roles = work.formula, {operand.role for operand in work.operands}
-    is_segmented = "resets" in roles or ("offsets" in roles and not formula.restarts_itself)
+    formula = work.formula
     field_sizes = [dtype.itemsize for dtype in field_dtypes(formula, long_lines)]
-    field_sizes += [_RESTART_FLAG_BYTES] * is_segmented
+    field_sizes += [_RESTART_FLAG_BYTES] * has_restart_flag(work.operands, formula)
     return (
         bool(formula.fields)
         and set(field_sizes) in ({4}, {8})  # all the fields are shuffled alike
@@ -36,7 +36,7 @@ def suits_leaves(work: Work, long_lines: bool) -> bool:
     """Whether `lift` and `finish` can be fused with the lowest squares."""
     formula = work.formula
     # A reduction by offsets picks its results from among the states of all the elements.
-    needs_every_state = work.reduce and any(operand.role == "offsets" for operand in work.operands)
+    needs_every_state = work.reduce and has_role(work.operands, "offsets")
     finish = (node for output in formula.results for node in output)
     return (
         not needs_every_state

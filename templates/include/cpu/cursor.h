@@ -77,7 +77,7 @@ template <class Spec, class... Os> class Cursor<Spec, List<Os...>> {
     return {*this, unsigned(row_and_position), row_and_position, column};
   }
 
-  GPUSCAN_INLINE bool is_inside(unsigned n) const { return at(n).position() < inside; }
+  GPUSCAN_INLINE bool is_inside(const At& at) const { return at.position() < inside; }
 
   template <class Accessor> GPUSCAN_INLINE StateOf<Spec> element(const Accessor& at) const {
     return E::load(at, position(at), is_first(at), is_at_offset(at), initial(at));
@@ -85,7 +85,7 @@ template <class Spec, class... Os> class Cursor<Spec, List<Os...>> {
 
   // For a reduction's leaves. What pads a line in its tile must not reach the line's total.
   template <bool kIsPadded, class Accessor> GPUSCAN_INLINE StateOf<Spec> element_or_identity(const Accessor& at) const {
-    if constexpr (kIsPadded) return E::or_identity(at.position() < inside, element(at));
+    if constexpr (kIsPadded) return E::or_identity(is_inside(at), element(at));
     else return element(at);
   }
 

@@ -36,7 +36,7 @@ template <class Spec> void lift(Frame& frame, const Tile& tile) {
   if ((kScans<Spec> && !Spec::kHasCxx) || tile.start + tile.positions <= frame.length) return;
   for (Index first = 0, size = tile.size(); first < size; first += states.kLanes)
     in_lanes<States<Spec>::kLanes>(first, [&](Index n) GPUSCAN_INLINE_LAMBDA {
-      states.set(n, Elements<Spec>::or_identity(cursor.is_inside(n), states.get(n)));
+      states.set(n, Elements<Spec>::or_identity(cursor.is_inside(cursor.at(n)), states.get(n)));
     });
 }
 
@@ -50,6 +50,7 @@ template <class... Os>
 constexpr OperandKind kKinds[] = {{sizeof(typename Os::Type), Os::kShift, Os::kRole, Os::kIndexing, !Os::kStaged}...};
 
 template <class Spec, class Kind> constexpr Leaves described_leaves() {
+  // Padding comes after all of a scan's results, so only a reduction must replace it with the identity.
   Leaves found{Kind::kPositions, Kind::kWidth, Kind::template lift<false>, Kind::template lift<!kScans<Spec>>};
   if constexpr (kScans<Spec>) found.finish = Kind::finish;
   return found;

@@ -105,7 +105,7 @@ def test_every_instruction_set_gives_the_same_bits(monkeypatch):
         ("logcumsumexp", (), "AVX512"),
     ],
 )
-def test_avx512_gives_way_to_leaves_unless_there_is_an_exp(monkeypatch, name, extras, wanted):
+def test_which_kernels_use_avx2_on_a_processor_with_avx512(monkeypatch, name, extras, wanted):
     monkeypatch.setattr(instructions, "best", lambda: "AVX512")
     assert kernel(name, gpu=CPU, extras=extras).variant.settings == wanted
 
@@ -158,7 +158,7 @@ def test_leaves_lift_and_finish_each_element(avx2, threads, shape):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
-def test_a_reductions_leaves_leave_out_the_padding(avx2, dtype):
+def test_padding_does_not_reach_a_reductions_total(avx2, dtype):
     """Where a line's last tile is padded, its buffer still holds elements of the tile before."""
     for shape in [(700, 13), (300, 101), (3, 9001), (90, 19, 32), (2, 1301, 45)]:
         x = (-1 - torch.rand(shape)).to(dtype)  # and 0, in a fresh buffer, would be the largest

@@ -38,7 +38,7 @@ struct Problem {
   const bool scans = !kernel.reduces || offsets >= 0;
   const bool is_in_place = kernel.column_leaves.positions && overwrites_an_input();  // matters only to column leaves
 
-  // Null if the tile's tree begins with the kernel's own `lift`. Only that pads a reduction with the identity.
+  // Null if the tile's tree begins with the kernel's own `lift`.
   GPUSCAN_INLINE const Leaves* leaves_of(const Tile& tile) const {
     const Leaves& leaves = tile.columns == 1 ? kernel.line_leaves : kernel.column_leaves;
     if (!leaves.positions || tile.positions < leaves.positions) return nullptr;
